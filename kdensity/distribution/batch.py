@@ -1,0 +1,173 @@
+"""Storage for many mixtures, and the loop that feeds them to solvers in bounded memory."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdensity.arrays import Array, Floats, Ints
+from kdensity.checks import require_memory
+from kdensity.components import Components, lower_indices
+from kdensity.families import Family
+
+BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache
+_SORTED_VALUES = 2**21  # how many weights are grouped by their live count at a time
+
+
+class Block(NamedTuple):
+    """Rows with the same number of live components, the dead ones left out.
+
+    Attributes:
+        rows: Their places in the batch, shape `(n,)`.
+        live: The index that each live component has in the batch, shape `(n, m)`.
+    """
+
+    rows: Ints
+    live: Ints
+    components: Components
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Checked parameters with one batch axis: `Components`, but with components second.
+
+    Attributes:
+        weights: Shape `(n, k)`, as is `df`.
+        loc: Shape `(n, k, d)`, as is `scale`, the Cholesky factor's diagonal.
+        lower: Shape `(n, k, d(d-1)/2)`.
+    """
+
+    family: Family
+    weights: Floats
+    loc: Floats
+    scale: Floats
+    lower: Array = None
+    df: Array = None
+
+    def __post_init__(self) -> None:
+        for name, array in self._arrays().items():
+            object.__setattr__(self, name, np.ascontiguousarray(array))
+            getattr(self, name).flags.writeable = False
+
+    @classmethod
+    def from_factor(
+        cls, family: Family, weights: Floats, loc: Floats, factor: Floats, df: Array
+    ) -> "Batch":
+        """From Cholesky factors of shape `(n, k, d, d)`."""
+        dim = loc.shape[-1]
+        lower = factor[(..., *lower_indices(dim))] if dim > 1 else None
+        return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower, df)
+
+    @classmethod
+    def join(cls, parts: Iterable[Components], rows: int) -> "Batch":
+        """Copy consecutive runs of `rows` mixtures in all, holding one run at a time."""
+        arrays: dict[str, Any] = {}
+        start = 0
+        for part in parts:
+            for name, values in part.arrays().items():
+                run = np.moveaxis(values, -1, 1)
+                if name not in arrays:
+                    arrays[name] = np.empty((rows, *run.shape[1:]))
+                arrays[name][start : start + len(run)] = run
+            start += len(part.loc)
+        weights = np.exp(arrays["log_weights"], out=arrays.pop("log_weights"))
+        weights /= weights.sum(axis=1, keepdims=True)
+        return cls(part.family, weights, **arrays)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def dim(self) -> int:
+        """The number of targets."""
+        return self.loc.shape[-1]
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def take(self, rows: Ints | slice) -> "Batch":
+        """Some of the rows."""
+        return dataclasses.replace(self, **{name: a[rows] for name, a in self._arrays().items()})
+
+    def factor(self) -> Floats:
+        """The Cholesky factors, shape `(n, k, d, d)`."""
+        require_memory((*self.loc.shape, self.dim), "The Cholesky factors")
+        return _assemble(self.scale, self.lower)
+
+    def blocks(self, cost: Callable[[int], int] = int) -> Iterator[Block]:
+        """Every row once.
+
+        Args:
+            cost: The size of a solver's working array for one row with this many components.
+        """
+        span = max(_SORTED_VALUES // self.weights.shape[1], 1)
+        for start in range(0, len(self), span):
+            alive = self.weights[start : start + span] > 0
+            counts = np.einsum("nk->n", alive, dtype=np.intp)
+            for count in np.flatnonzero(np.bincount(counts)):
+                rows = np.flatnonzero(counts == count)
+                size = max(BLOCK_VALUES // (cost(int(count)) * self.dim), 1)
+                for some in np.split(rows, range(size, len(rows), size)):
+                    live = np.flatnonzero(alive[some]).reshape(-1, count) % alive.shape[1]
+                    yield self._block(start + some, live)
+
+    def _block(self, rows: Ints, live: Ints) -> Block:
+        # Gathered with rows innermost in memory, since NumPy is slow over a short last axis.
+        places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
+        fields = {
+            name: np.moveaxis(array.reshape(-1, *array.shape[2:]).take(places, axis=0), 0, -1)
+            for name, array in self._arrays().items()
+        }
+        return Block(rows, live, Components(self.family, np.log(fields.pop("weights")), **fields))
+
+    def map(
+        self,
+        solver: Callable[[Block], Array],
+        tail: tuple[int, ...] = (),
+        cost: Callable[[int], int] = int,
+        dtype: type = np.float64,
+    ) -> Array:
+        """Collect the results of a solver, which gives shape `tail` for each row."""
+        require_memory((len(self), *tail), "The result")
+        result: Array = np.empty((len(self), *tail), dtype)
+        for block in self.blocks(cost):
+            result[block.rows] = solver(block)
+        return result
+
+    def map_values(
+        self,
+        solver: Callable[[Block, Floats], Array],
+        values: Floats,
+        tail: tuple[int, ...] = (),
+        cost: Callable[[int], int] = int,
+        dtype: type = np.float64,
+    ) -> Array:
+        """Like `map`, for a solver that is asked of `values` of shape `(m, n, ...)`."""
+        require_memory((*values.shape[:2], *tail), "The result")
+        result: Array = np.empty((*values.shape[:2], *tail), dtype)
+        for block in self.blocks(lambda count: cost(count) * min(max(len(values), 1), 8)):
+            size = max(BLOCK_VALUES // (len(block.rows) * cost(block.live.shape[1])), 1)
+            for start in range(0, len(values), size):
+                some = slice(start, start + size)
+                result[some, block.rows] = solver(block, values[some, block.rows])
+        return result
+
+
+def _assemble(scale: Floats, lower: Array) -> Floats:
+    factor = scale[..., None] * np.eye(scale.shape[-1])
+    if lower is not None:
+        factor[(..., *lower_indices(scale.shape[-1]))] = lower
+    return factor
+
+
+def cholesky_factors(components: Components) -> Floats:
+    """The components' Cholesky factors, shape `(n, k, d, d)`."""
+    lower = None if components.lower is None else components.lower.swapaxes(-1, -2)
+    return _assemble(components.scale.swapaxes(-1, -2), lower)
+
+
+def scale_matrices(components: Components) -> Floats:
+    """L Lᵀ for each component, shape `(n, k, d, d)`."""
+    factors = cholesky_factors(components)
+    return factors**2 if components.lower is None else factors @ factors.swapaxes(-1, -2)

@@ -1,0 +1,96 @@
+"""Answers with a varying number of lines a row, as tidy DataFrames."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kdensity.arrays import NUMPY, Array
+from kdensity.checks import require_memory
+from kdensity.components import Components
+from kdensity.distribution import joint
+from kdensity.distribution.batch import Batch, Block
+from kdensity.distribution.grouping import label_branches
+from kdensity.distribution.line import Line
+from kdensity.distribution.moments import deviations, moments
+from kdensity.distribution.peaks import find_peaks
+
+Columns = dict[str, Array]
+
+
+def tidy(columns: Columns) -> pd.DataFrame:
+    """A DataFrame in which a column for several targets becomes `name_0`, `name_1`, ..."""
+    flat = {}
+    for name, values in columns.items():
+        if values.ndim == 1 or values.shape[1] == 1:
+            flat[name] = values.reshape(-1)
+        else:
+            flat.update({f"{name}_{i}": column for i, column in enumerate(values.T)})
+    return pd.DataFrame(flat, copy=False)
+
+
+def collect(
+    batch: Batch,
+    solver: Callable[[Block], Columns],
+    empty: Columns,
+    cost: Callable[[int], int] = int,
+) -> Columns:
+    """Join the lines that a solver gives for each block, in the order of their rows.
+
+    Args:
+        empty: The columns of an answer with no lines, other than `row`.
+    """
+    parts: dict[str, list[Any]] = {"row": [np.empty(0, np.intp)]}
+    parts.update({name: [values] for name, values in empty.items()})
+    for block in batch.blocks(cost):
+        lines = solver(block)
+        lines["row"] = block.rows[lines["row"]]
+        for name, values in lines.items():
+            parts[name].append(values)
+    order = np.argsort(np.concatenate(parts["row"]), kind="stable")
+    return {name: np.concatenate(parts.pop(name))[order] for name in list(parts)}
+
+
+def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
+    """A line for each live component."""
+    require_memory((np.count_nonzero(batch.weights), 4 + 2 * batch.dim), "The table")
+    live = batch.weights > 0
+    fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale, "df": batch.df}
+    columns = {name: values[live] for name, values in fields.items() if values is not None}
+    return tidy(dict(zip(("row", "component"), np.nonzero(live), strict=True)) | columns)
+
+
+def mode_lines(components: Components) -> Columns:
+    """A line for each local maximum."""
+    if components.dim > 1:
+        rows, value, height, mass = joint.find_modes(components)
+    else:
+        line = Line.of(components)
+        rows, top, height, _, left, right = find_peaks(line)
+        value, mass = line.family.from_latent(top, NUMPY)[:, None], line.between(left, right, rows)
+    return {"row": rows, "value": value, "density": np.exp(height), "mass": mass}
+
+
+def mode_cost(dim: int) -> Callable[[int], int]:
+    """The `cost` of `mode_lines`, for `Batch.blocks`."""
+    return int if dim == 1 else lambda k: max(k**3 * dim // 32, k)
+
+
+def branch_cost(dim: int) -> Callable[[int], int]:
+    """The `cost` of `label_branches`, for `Batch.blocks`."""
+    return int if dim == 1 else lambda k: max(k**2 * dim // 8, k)
+
+
+def branch_lines(components: Components) -> Columns:
+    """A line for each branch."""
+    labels, lines = label_branches(components), []
+    for branch in range(labels.max() + 1):
+        rows = np.flatnonzero(labels.max(axis=1) >= branch)
+        members = components.take(rows)
+        weights = np.exp(members.log_weights) * (labels[rows] == branch)
+        total = weights.sum(axis=1)
+        mean, covariance = moments(members, weights / total[:, None])
+        lines.append((rows, np.full(len(rows), branch), total, mean, deviations(covariance)))
+    columns = map(np.concatenate, zip(*lines, strict=True))
+    return dict(zip(("row", "branch", "weight", "mean", "std"), columns, strict=True))
