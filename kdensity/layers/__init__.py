@@ -1,0 +1,8 @@
+"""The Keras layers."""
+
+from kdensity.layers.head import Head
+from kdensity.layers.kernel_head import KernelMixtureHead
+from kdensity.layers.mixture_head import MixtureHead
+from kdensity.layers.sampler import MixtureSampler
+
+__all__ = ["Head", "KernelMixtureHead", "MixtureHead", "MixtureSampler"]

@@ -1,0 +1,89 @@
+"""Drawing from a head's output inside the graph."""
+
+import dataclasses
+from typing import Any
+
+import keras
+from keras import ops
+
+from kdensity.arrays import Array
+from kdensity.checks import as_temperature
+from kdensity.components import temper_log_weights
+from kdensity.layers.head import wide_dtype
+from kdensity.reading import OutputReader
+
+
+@keras.saving.register_keras_serializable(package="kdensity")
+class MixtureSampler(keras.layers.Layer):
+    """A layer that draws one value of y from each mixture, for generating step by step.
+
+    The input is a head's output, and the output has shape `(..., d)`.
+
+    Args:
+        temperature: The weights are raised to the power 1 / `temperature`.
+            At 0 the heaviest component is always taken.
+        scale_temperature: The factor on every scale. At 0 the draw is the
+            component's location.
+        centers: The centres, after a kernel head.
+        seed: Makes the sequence of draws repeatable.
+
+    Example:
+        >>> output = kd.MixtureHead(k=5)(np.ones((2, 16)))
+        >>> tuple(kd.MixtureSampler(seed=0)(output).shape)
+        (2, 1)
+    """
+
+    def __init__(
+        self,
+        temperature: float = 1.0,
+        scale_temperature: float = 1.0,
+        centers: Any = None,
+        seed: int | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dtype=wide_dtype(dtype), **kwargs)
+        self.temperature = as_temperature(temperature, "temperature")
+        self.scale_temperature = as_temperature(scale_temperature, "scale_temperature")
+        self.reader = OutputReader("MixtureSampler", centers=centers)
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.supports_masking = True
+
+    def call(self, inputs: Array) -> Array:
+        components = self.reader.components(inputs, least_weight=0.0)
+        chosen = self._choose(temper_log_weights(components.log_weights, self.temperature, ops))
+
+        def pick(values: Array, mask: Array) -> Array:
+            return ops.sum(ops.where(mask, values, 0.0), axis=-1, keepdims=True)
+
+        fields = {name: getattr(components, name) for name in ("loc", "scale", "lower")}
+        one = dataclasses.replace(
+            components,
+            **{n: pick(v, ops.expand_dims(chosen, -2)) for n, v in fields.items() if v is not None},
+        )
+        df = None if one.df is None else ops.expand_dims(pick(one.df, chosen), -2)
+        z = keras.random.normal(ops.shape(one.loc), dtype=self.dtype, seed=self.seed_generator)
+        return one.place(z * one.family.stretch(df, self._gamma, ops) * self.scale_temperature, ops)
+
+    def _choose(self, log_weights: Array) -> Array:
+        """A mask of one component a row, drawn by the Gumbel-max trick."""
+        shape = ops.shape(log_weights)
+        uniform = keras.random.uniform(shape, 1e-20, 1.0, self.dtype, self.seed_generator)
+        winner = ops.argmax(log_weights - ops.log(-ops.log(uniform)), axis=-1)
+        return ops.equal(ops.arange(shape[-1]), ops.expand_dims(winner, -1))
+
+    def _gamma(self, alpha: Array) -> Array:
+        return keras.random.gamma(ops.shape(alpha), alpha, self.dtype, self.seed_generator)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return self.reader.target_shape(input_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "temperature": self.temperature,
+            "scale_temperature": self.scale_temperature,
+            "centers": self.reader.listed_centers,
+            "seed": self.seed,
+        }

@@ -1,0 +1,105 @@
+"""The three losses: the sum over components, or their maximum, on either head."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from kdensity.arrays import Array
+from kdensity.layers.head import wide_dtype
+from kdensity.reading import OutputReader
+
+
+class MixtureLoss(keras.losses.Loss):
+    """A loss on the terms log p_i + log f_i(y), with one value a sample."""
+
+    def __init__(
+        self,
+        k: int | None = None,
+        centers: Any = None,
+        name: str | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        owner = type(self).__name__
+        super().__init__(name=name or owner, dtype=wide_dtype(dtype), **kwargs)
+        self.reader = OutputReader(owner, k, centers)
+
+    def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> Array:
+        y_true = ops.convert_to_tensor(y_true, self.dtype)
+        y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
+        y_true, sample_weight = self.reader.hide_ignored(y_true, y_pred, sample_weight)
+        return super().__call__(y_true, y_pred, sample_weight)
+
+    def call(self, y_true: Array, y_pred: Array) -> Array:
+        y = self.reader.targets(y_true, y_pred)
+        return -self.combine(self.reader.components(y_pred).log_terms(y, ops))
+
+    def combine(self, log_terms: Array) -> Array:
+        """Reduce the last axis: by default, to the log of the sum of the terms."""
+        return ops.logsumexp(log_terms, axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "k": self.reader.k, "centers": self.reader.listed_centers}
+
+
+@keras.saving.register_keras_serializable(package="kdensity")
+class mdn_nll(MixtureLoss):
+    """The negative log-likelihood of a mixture: -log Σ p_i f_i(y).
+
+    Args:
+        k: If given, the output must have this many components.
+        centers: Given, the loss reads a kernel head or any other output of K
+            weights and K variances. Left out, it reads a `MixtureHead`.
+        **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
+
+    Example:
+        >>> rows = np.array([[[np.log(0.5), 0.0, 1.0], [np.log(0.5), 0.0, 1.0]]])
+        >>> round(float(kd.mdn_nll(k=2)(np.zeros(1), rows)), 3)
+        0.919
+    """
+
+
+@keras.saving.register_keras_serializable(package="kdensity")
+class cec_nll(MixtureLoss):
+    """The cross-entropy clustering cost of CEC-MMR: -log max p_i f_i(y).
+
+    Only the component that explains a sample best learns from it, so one that
+    never wins loses its weight. The value is an upper bound on the negative
+    log-likelihood; `kd.metrics.NLL` reports the real one.
+
+    Args:
+        k: If given, the output must have this many components.
+        centers: Given, the loss reads a kernel head or any other output of K
+            weights and K variances. Left out, it reads a `MixtureHead`.
+        **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
+
+    Example:
+        >>> rows = np.array([[[np.log(0.5), 0.0, 1.0], [np.log(0.5), 0.0, 1.0]]])
+        >>> round(float(kd.cec_nll(k=2)(np.zeros(1), rows)), 3)
+        1.612
+    """
+
+    def combine(self, log_terms: Array) -> Array:
+        return ops.max(log_terms, axis=-1)
+
+
+@keras.saving.register_keras_serializable(package="kdensity")
+class kmn_nll(MixtureLoss):
+    """The negative log-likelihood of a kernel mixture: -log Σ p_i N(y; c_i, v_i).
+
+    Args:
+        centers: The K centres. The output must be K weights that sum to 1 and
+            then K variances, from a `KernelMixtureHead` or a network of your own.
+        **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
+
+    Example:
+        >>> output = np.array([[0.5, 0.5, 1.0, 1.0]])
+        >>> round(float(kd.kmn_nll([-1.0, 1.0])(np.zeros(1), output)), 3)
+        1.419
+    """
+
+    def __init__(self, centers: Any, **kwargs: Any) -> None:
+        if centers is None:
+            raise ValueError("kmn_nll needs the centers. For a MixtureHead, use mdn_nll().")
+        super().__init__(centers=centers, **kwargs)
