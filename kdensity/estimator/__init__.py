@@ -1,0 +1,5 @@
+"""The scikit-learn estimator. Importing this package imports scikit-learn."""
+
+from kdensity.estimator.regressor import MixtureDensityRegressor, log_likelihood_scorer
+
+__all__ = ["MixtureDensityRegressor", "log_likelihood_scorer"]

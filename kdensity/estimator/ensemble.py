@@ -1,0 +1,81 @@
+"""A trained ensemble as plain arrays, and its members pooled into one mixture."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from keras import ops
+from scipy import special
+
+from kdensity.arrays import Floats
+from kdensity.components import Components
+from kdensity.estimator.network import Architecture
+from kdensity.estimator.pool import borrow
+from kdensity.estimator.training import (
+    DESIGNS,
+    Rows,
+    Trained,
+    log_likelihood,
+    read_components,
+    widened,
+)
+
+_PREDICTED_VALUES = 2**21
+_SHARES = np.linspace(0.1, 0.9, 9)
+_FACTORS = np.exp(np.linspace(-0.5, 0.2, 15))
+_PRIOR_STRENGTH = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """Everything that prediction needs, with no Keras object, so that it pickles.
+
+    Attributes:
+        widening: The factor on each member's scales.
+        shares: Each member's weight in the pooled mixture.
+    """
+
+    architecture: Architecture
+    weights: list[np.ndarray]
+    widening: Floats
+    shares: Floats
+
+    @classmethod
+    def calibrate(cls, architecture: Architecture, trained: Trained, rows: Rows) -> "Ensemble":
+        """Weigh the two designs, and narrow the scales, on the rows that both held out.
+
+        Pooling adds the members' disagreement to the spread, which each
+        member's own widening has allowed for already.
+        """
+        y, weights = rows.y[trained.held_out], rows.weights[trained.held_out][::DESIGNS]
+        components = read_components(architecture, trained.output)
+        splits = np.c_[_SHARES, 1 - _SHARES]
+        evidence = np.empty((len(_FACTORS), len(splits)))
+        for i, factor in enumerate(_FACTORS):
+            scores = log_likelihood(widened(components, trained.widening * factor), y)
+            fine, selective = scores[::DESIGNS], scores[1::DESIGNS]
+            for j, split in enumerate(np.log(splits)):
+                evidence[i, j] = (
+                    weights * np.logaddexp(split[0] + fine, split[1] + selective)
+                ).sum()
+        # A posterior mean, since a small table's held-out rows cannot settle either choice.
+        posterior = special.softmax(evidence + _PRIOR_STRENGTH * np.log(splits).sum(axis=1))
+        factor, split = posterior.sum(axis=1) @ _FACTORS, posterior.sum(axis=0) @ splits
+        shares = np.resize(split, architecture.members)
+        return cls(architecture, trained.weights, trained.widening * factor, shares / shares.sum())
+
+    def predict(self, x: np.ndarray) -> Iterator[Components]:
+        """The pooled mixtures, for a run of rows at a time."""
+        members = self.architecture.members
+        size = max(_PREDICTED_VALUES // (members * self.architecture.ramps), 1)
+        with borrow(self.architecture, training=False) as network:
+            network.set_weights(self.weights)
+            for start in range(0, len(x), size):
+                inputs = np.repeat(x[None, start : start + size], members, axis=0)
+                output = ops.convert_to_numpy(network(inputs, training=False)).astype(np.float64)
+                yield self._pool(widened(read_components(self.architecture, output), self.widening))
+
+    def _pool(self, components: Components) -> Components:
+        log_weights = components.log_weights + np.log(self.shares)[:, None, None]
+        weighted = dataclasses.replace(components, log_weights=log_weights)
+        return weighted.map(lambda members: np.concatenate(members, axis=-1))

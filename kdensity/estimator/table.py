@@ -1,0 +1,118 @@
+"""From a table as it comes to a matrix of unit-scale numbers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from kdensity.arrays import Floats
+from kdensity.checks import refuse_rows
+
+REACH = 5.0  # every encoded value lies within ±REACH
+_MOST_CATEGORIES = 128
+_CLIP = 0.005
+_ISO_DATE = r"\s*\d{4}-\d{2}-\d{2}"
+_MISSING = "\0missing"
+
+
+class Table:
+    """Learns each column's kind, and encodes it.
+
+    A number is standardised, with a flag where it was missing. A date becomes
+    its time and its place in the year, the week and the day. Anything else is a
+    category, one-hot encoded, with the rare and the unseen sharing a column.
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.kinds = [_kind(column) for _, column in frame.items()]
+        numbers, labels = self._read(frame)
+        imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+        self.numbers = make_pipeline(imputer, StandardScaler()).set_output(transform="default")
+        if numbers.size:
+            filled = imputer.fit_transform(numbers)
+            # Outliers would squeeze all other values together, so they do not set the scale.
+            low, high = np.quantile(filled, [_CLIP, 1 - _CLIP], axis=0)
+            self.numbers[1].fit(np.where(high > low, filled.clip(low, high), filled))
+        self.labels = OneHotEncoder(
+            handle_unknown="infrequent_if_exist",
+            min_frequency=2,
+            max_categories=_MOST_CATEGORIES,
+            sparse_output=False,
+            dtype=np.float32,
+        ).set_output(transform="default")
+        if labels.size:
+            self.labels.fit(labels)
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The float32 matrix for a table with the same columns."""
+        numbers, labels = self._read(frame)
+        parts = [self.labels.transform(labels)] if labels.size else []
+        if numbers.size:
+            z = self.numbers.transform(numbers)
+            parts.append(z / np.hypot(1, z / REACH))
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def _read(self, frame: pd.DataFrame) -> tuple[Floats, np.ndarray]:
+        numbers, labels = [np.empty((len(frame), 0))], [np.empty((len(frame), 0), object)]
+        for kind, (name, column) in zip(self.kinds, frame.items(), strict=True):
+            try:
+                values = _READERS[kind](column)
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"Column {name!r} must hold {kind}s, as in training: {error}"
+                ) from error
+            (labels if kind == "label" else numbers).append(values)
+        return np.column_stack(numbers), np.column_stack(labels)
+
+
+def _kind(column: pd.Series) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "label"
+    present = column.dropna()
+    inferred = types.infer_dtype(present)
+    if inferred == "complex":
+        raise ValueError(f"Complex data not supported: split column {column.name!r} in two.")
+    if inferred.startswith(("date", "period")):
+        return "date"
+    if inferred == "string" and len(present) and present.str.match(_ISO_DATE).all():
+        return "date"
+    if inferred.startswith("timedelta") or pd.to_numeric(present, errors="coerce").notna().all():
+        return "number"
+    return "label"
+
+
+def _read_numbers(column: pd.Series) -> Floats:
+    if types.infer_dtype(column).startswith("timedelta"):
+        column = pd.to_timedelta(column).dt.total_seconds()
+    elif types.is_datetime64_any_dtype(column):
+        raise TypeError("it holds dates.")
+    values = pd.to_numeric(column.astype(object) if column.dtype == "category" else column)
+    numbers = values.to_numpy(np.float64, na_value=np.nan)
+    refuse_rows(np.isinf(numbers), "it holds inf", "Replace it with NaN.")
+    return numbers
+
+
+def _read_dates(column: pd.Series) -> Floats:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    time = pd.to_datetime(column, format="ISO8601", utc=True)
+    days = ((time - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64)
+    angles = 2 * np.pi * np.column_stack([days % cycle / cycle for cycle in (365.2425, 7, 1)])
+    return np.column_stack([days, np.sin(angles), np.cos(angles)])
+
+
+def _read_labels(column: pd.Series) -> np.ndarray:
+    codes, distinct = pd.factorize(column)
+    return np.array([*map(_label, distinct), _MISSING], object)[codes]
+
+
+def _label(value: Any) -> str:
+    """One missing cell turns a column of integers into floats; 3.0 is still category 3."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+_READERS = {"number": _read_numbers, "date": _read_dates, "label": _read_labels}
