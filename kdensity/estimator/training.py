@@ -18,7 +18,7 @@ from kdensity.estimator.pool import STEPS_PER_ROUND, borrow
 from kdensity.layout import Layout, unpack_kernels
 
 DESIGNS = 2  # members 2i and 2i + 1 differ in design, and hold out the same rows
-WIDENINGS = np.exp(np.linspace(-0.4, 1.4, 10))
+WIDENINGS = np.exp(np.linspace(-0.8, 1.4, 12))
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 3000
 _LEARNING_RATE = 3e-3
 _AVERAGING = 0.75  # the share of the running average of the weights that outlives a round
