@@ -13,10 +13,16 @@ import kdensity as kd
 from benchmarks.common import interleave, keras, parser, ratio
 
 
+def mean_square(y, output):
+    """The cheapest loss that uses every output: a floor under any mixture head's cost."""
+    return keras.ops.mean(keras.ops.square(output), axis=-1)
+
+
 def heads(k: int, y: np.ndarray) -> dict:
     dim, centers = y.shape[1], kd.make_centers(y[:, 0], k)
     result = {
         "mse": (keras.layers.Dense(dim), "mse"),
+        "bare Dense of the same size": (keras.layers.Dense(k * (1 + 2 * dim)), mean_square),
         "keras-mdn-layer": (
             keras_mdn_layer.MDN(dim, k),
             keras_mdn_layer.get_mixture_loss_func(dim, k),
@@ -49,7 +55,7 @@ def compare(k: int, dim: int, batch: int, rounds: int, **options) -> None:
         jobs[name] = functools.partial(model.fit, **data, shuffle=False, verbose=0)
     times = interleave(jobs, rounds) / steps
     print(f"{keras.backend.backend()}, k={k}, {dim} target(s), {options}")
-    for name in (name for name in jobs if name.endswith("nll")):
+    for name in list(jobs)[1:]:
         print(
             f"  {name}: {1e3 * times[name].median():.2f} ms; {ratio(times, name, 'mse')} × MSE; "
             f"{ratio(times, name, 'keras-mdn-layer')} × keras-mdn-layer",

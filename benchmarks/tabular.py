@@ -80,11 +80,11 @@ def _fit_ngboost(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
 def _fit_paper_network(method: str, k: int, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
     """2×64 tanh with batch normalisation and dropout 0.2, in batches of 32.
 
-    The paper gives no number of epochs. This takes 8,000 steps of Adam, with its
+    The paper gives no number of epochs. This takes 5,000 steps of Adam, with its
     β2 of 0.99 and a cosine decay from 3e-3, and keeps the last weights.
     """
     keras.utils.set_random_seed(seed)
-    scaler, layers, steps = StandardScaler().fit(x), keras.layers, 8000
+    scaler, layers, steps = StandardScaler().fit(x), keras.layers, 5000
     network = keras.Sequential([keras.Input(x.shape[1:])])
     for _ in range(2):
         for layer in layers.Dense(64, "tanh"), layers.BatchNormalization(), layers.Dropout(0.2):

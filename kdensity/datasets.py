@@ -106,7 +106,8 @@ class Curves(Shape):
 class InverseSine(Shape):
     """Bishop's inverse problem: x = y + 0.3 sin(2πy) + noise, with y uniform on [0, 1].
 
-    The noise is uniform on [-0.1, 0.1], so y is uniform on one to three intervals.
+    The noise is uniform on [-0.1, 0.1], so y is uniform on one interval or two:
+    the noise is wide enough to join the middle arm to one of its neighbours.
     """
 
     _NOISE = 0.1
@@ -132,8 +133,8 @@ class InverseSine(Shape):
             return np.where(possible, -np.log(above - below), -np.inf)
 
     def n_branches(self, x: Any) -> Ints:
-        offset, reach = np.abs(_flat(x) - 0.5), self._forward(self._TURN) - 0.5
-        return 1 + (offset < reach + self._NOISE).astype(int) + (offset < reach - self._NOISE)
+        offset, reach = _flat(x) - 0.5, self._forward(self._TURN) - 0.5
+        return 1 + np.sum([np.abs(offset + side * self._NOISE) < reach for side in (-1, 1)], axis=0)
 
 
 def _flat(values: Any) -> Floats:

@@ -59,8 +59,11 @@ class OutputReader:
 
     def targets(self, y: Array, output: Array) -> Array:
         """`y` with shape `(..., d)`, so that nothing broadcasts by accident."""
-        shape, given = tuple(output.shape), tuple(y.shape)
+        shape = tuple(output.shape)
         wanted = self.target_shape(shape)
+        if getattr(y.shape, "rank", 0) is None:  # TensorFlow, once it has seen y in two shapes
+            y = ops.reshape(y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1]))
+        given = tuple(y.shape)
         if wanted[-1] == 1 and len(given) == len(wanted) - 1:
             y = ops.expand_dims(y, -1)
         if len(y.shape) != len(wanted) or not _agree(y.shape[:-1], wanted[:-1]):

@@ -19,7 +19,7 @@ _LEAST_WEIGHT = 0.0075
 # In nats for each unit of the pair's weight. Joining two equal normals 4σ apart
 # costs 0.11, and a 1% branch 6σ from the rest 0.10, so both stay apart.
 _CHARGE = 0.06
-_SHALLOW = 0.5  # a valley above this share of the lower peak parts nothing
+_SHALLOW = 0.6  # a valley above this share of the lower peak parts nothing
 _APART = 5.0  # in scales of the wider group: from here on, the valley is deep
 _ALONG = np.linspace(0, 1, 10)[:, None]
 

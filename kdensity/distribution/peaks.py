@@ -43,7 +43,8 @@ def find_peaks(line: Line) -> Peaks:
         _, slope, bend = line.profile(u, rows[cells])
         return sign[cells] * slope, sign[cells] * bend
 
-    secant = low + (high - low) * low_slope / (low_slope - high_slope)
+    # The start stays off the ends, which can be turns of the neighbouring cells.
+    secant = low + (high - low) * np.clip(low_slope / (low_slope - high_slope), 0.01, 0.99)
     turn = find_roots(evaluate, low, high, secant, 1e-10)
     new_row = rows[1:] != rows[:-1]
     first, last = line.bounds()

@@ -53,7 +53,7 @@ class Trained:
 
 def default_steps(rows: int) -> int:
     """Enough for precise data; noisy data stops earlier."""
-    return int(np.interp(rows, [0, 250, 3000, 50_000, 500_000], [0, 5000, 6000, 12_000, 40_000]))
+    return int(np.interp(rows, [0, 250, 3000, 50_000, 500_000], [0, 5000, 6000, 12_000, 30_000]))
 
 
 def read_components(architecture: Architecture, output: np.ndarray) -> Components:
@@ -92,7 +92,7 @@ def train(
         _reset(network, ramps, rows, rng)
         with tqdm(total=rounds, desc="Fitting", delay=_PROGRESS_DELAY, disable=not verbose) as bar:
             coach = _Coach(architecture, rows, held_out, rounds, bar)
-            batches = _batches(rows, seen, 64 if len(rows.x) < 3000 else 256, rng)
+            batches = _batches(rows, seen, 64 if len(rows.x) < 3000 else 128 if len(rows.x) < 12_000 else 256, rng)
             coach.set_model(network)
             coach.run(batches)
     return coach.result()

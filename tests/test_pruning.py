@@ -1,0 +1,139 @@
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kdensity as kd
+from tests.helpers import random_mixture, small_model, trained_model
+
+X, Y = kd.datasets.two_branches(64)
+
+
+def counts(model):
+    return kd.predict_distribution(model, X).n_components
+
+
+def test_pruning_is_algorithm_one():
+    dist = random_mixture(n=200, k=8)
+    kept = np.where(dist.weights > 0.1, dist.weights, 0)
+    assert_allclose(kd.ComponentPruner(0.1).prune(dist).weights, kept / kept.sum(1, keepdims=True))
+    assert kd.ComponentPruner(0.25).prune(kd.Mixture([0.75, 0.25], [0, 1], 1)).n_components == 1
+
+
+def test_pruning_keeps_the_heaviest_component():
+    dist = kd.Mixture([[0.2, 0.5, 0.3], [0.4, 0.4, 0.2]], np.zeros((2, 3)), 1)
+    assert_array_equal(kd.ComponentPruner(0.9).prune(dist).weights, [[0, 1, 0], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_model_is_pruned_before_or_after_early_stopping(order):
+    model = small_model(kd.MixtureHead(5))
+    assert_array_equal(counts(model), 5)
+    stopper = keras.callbacks.EarlyStopping(restore_best_weights=True)
+    callbacks = [kd.ComponentPruner(0.9), stopper][::order]
+    model.fit(X, Y, epochs=3, validation_data=(X, Y), callbacks=callbacks, verbose=0)
+    assert_array_equal(counts(model), 1)
+
+
+def test_training_is_never_pruned():
+    pruned, whole = small_model(kd.MixtureHead(5, threshold=0.9)), small_model(kd.MixtureHead(5))
+    whole.set_weights(pruned.get_weights())
+    assert pruned.train_on_batch(X, Y) == pytest.approx(whole.train_on_batch(X, Y))
+
+
+def test_a_nested_head_beside_a_plain_output_trains_prunes_and_predicts():
+    inputs = keras.Input((1,))
+    inner = keras.Sequential([keras.Input((1,)), kd.MixtureHead(5).adapt(Y)], name="inner")
+    model = keras.Model(inputs, [inner(inputs), keras.layers.Dense(1, name="plain")(inputs)])
+    model.compile("adam", {"inner": kd.cec_nll(5), "plain": "mse"})
+    targets = {"inner": Y, "plain": Y}
+    model.fit(X, targets, callbacks=[kd.ComponentPruner(0.9, (X, targets))], verbose=0)
+    dist, plain = kd.predict_distribution(model, X)
+    assert_array_equal(dist.n_components, 1)
+    assert plain.shape == (64, 1)
+
+
+def test_a_subclassed_model_trains_prunes_and_predicts():
+    class Model(keras.Model):
+        def build(self, input_shape):
+            self.head = kd.MixtureHead(5).adapt(Y)
+            self.head.build(input_shape)
+
+        def call(self, inputs):
+            return self.head(inputs)
+
+    model = Model()
+    model.compile("adam", kd.cec_nll())
+    model.fit(X, Y, callbacks=[kd.ComponentPruner(0.9, (X, Y))], verbose=0)
+    assert_array_equal(counts(model), 1)
+
+
+@pytest.mark.parametrize("name", ["rare_branch", "three_branches"])
+def test_the_default_recipe_counts_branches_and_shrinks(name, tmp_path):
+    shape = kd.datasets.SHAPES[name]
+    (x, y), (x_test, y_test) = shape(4000), shape(2000, seed=2)
+    pruner = kd.ComponentPruner(validation_data=shape(1000, seed=1))
+    model = trained_model(kd.MixtureHead().adapt(y), kd.cec_nll(20), x, y, 1500, [pruner])
+    dist = kd.predict_distribution(model, x_test)
+    assert np.mean(dist.n_branches == shape.n_branches(x_test)) > 0.9
+    assert np.mean(shape.log_prob(x_test, y_test) - dist.log_prob(y_test)) < 0.07
+    assert pruner.report_.cost < 0.01
+    assert pruner.report_.branches == pytest.approx(dist.n_branches.mean(), abs=0.1)
+
+    kd.shrink(model, x_test).save(tmp_path / "small.keras")
+    small = kd.predict_distribution(keras.saving.load_model(tmp_path / "small.keras"), x_test)
+    assert small.k < 15
+    assert_array_equal(small.n_components, dist.n_components)
+    assert_allclose(small.log_prob(y_test), dist.log_prob(y_test), atol=1e-4)
+
+
+def test_auto_drops_a_ghost_but_not_a_real_branch_of_the_same_weight():
+    dist = kd.Mixture(np.tile([0.98, 0.02], (1000, 1)), np.tile([0, 10], (1000, 1)), 1)
+    for y, count in (dist.sample(1, seed=0)[0], 2), (np.zeros(1000), 1):
+        assert_array_equal(kd.ComponentPruner().prune(dist, y).n_components, count)
+    assert_array_equal(kd.ComponentPruner().prune(dist[:30], np.zeros(30)).n_components, 2)
+
+
+def test_validation_rows_of_weight_zero_are_ignored():
+    model = small_model(kd.MixtureHead(5))
+    padded = np.r_[X, X], np.r_[Y, Y * np.nan], np.arange(128) < 64
+    reports = []
+    for data in (X.tolist(), Y.tolist()), padded:
+        pruner = kd.ComponentPruner(validation_data=data)
+        pruner.apply(model)
+        reports.append(str(pruner.report_))
+    assert reports[0] == reports[1]
+
+
+def test_a_diverged_fit_warns_and_ends():
+    model, pruner = small_model(kd.MixtureHead(5)), kd.ComponentPruner(validation_data=(X, Y))
+    with pytest.warns(UserWarning, match="NaN in x"):
+        model.fit(X, Y * np.nan, callbacks=[pruner], verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("head", "data", "message"),
+    [
+        (lambda: keras.layers.Dense(1), None, "no MixtureHead"),
+        (kd.MixtureHead, (X, np.c_[Y, Y]), "head needs"),
+        (kd.MixtureHead, (X, Y * np.nan), "NaN"),
+        (kd.MixtureHead, (X, Y[:9]), "as many in x as in y"),
+        (kd.MixtureHead, X, r"must be \(x, y\)"),
+    ],
+)
+def test_mistakes_are_named_before_training(head, data, message):
+    model = small_model(head())
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, Y, callbacks=[kd.ComponentPruner(validation_data=data)], verbose=0)
+    assert int(model.optimizer.iterations.numpy()) == 0
+
+
+@pytest.mark.parametrize("threshold", [-0.1, 5, "high", float("nan"), None])
+def test_a_bad_threshold_is_refused(threshold):
+    with pytest.raises(ValueError, match="threshold must be"):
+        kd.ComponentPruner(threshold)
+
+
+def test_shrink_needs_a_pruned_model():
+    with pytest.raises(ValueError, match="not pruned"):
+        kd.shrink(small_model(kd.MixtureHead()), X)
