@@ -144,10 +144,12 @@ def prune_log_weights(log_weights: Array, threshold: float, xp: Namespace) -> Ar
     """
     if threshold == 0:
         return log_weights
-    heaviest = xp.expand_dims(xp.argmax(log_weights, axis=-1), -1)
+    # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
+    k, top = log_weights.shape[-1], xp.max(log_weights, axis=-1, keepdims=True)
+    heaviest = xp.min(xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True)
     # Written so that a NaN stays, where prediction can report it.
     light = log_weights <= math.log(threshold)
-    drop = xp.logical_and(light, xp.not_equal(xp.arange(log_weights.shape[-1]), heaviest))
+    drop = xp.logical_and(light, xp.not_equal(xp.arange(k), heaviest))
     return xp.log_softmax(xp.where(drop, -math.inf, log_weights), axis=-1)
 
 

@@ -14,7 +14,9 @@ import kdensity as kd
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ["normal", "student_t", "lognormal"]
-on_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs TensorFlow")
+on_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="needs TensorFlow"
+)
 to_numpy = keras.ops.convert_to_numpy
 
 
@@ -96,7 +98,9 @@ def after_one_step(model, x, y, sample_weight=None):
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(1.0), model.loss)
     loss = model.train_on_batch(x, y, sample_weight)
-    change = np.concatenate([np.ravel(a - b) for a, b in zip(model.get_weights(), before, strict=True)])
+    change = np.concatenate(
+        [np.ravel(a - b) for a, b in zip(model.get_weights(), before, strict=True)]
+    )
     model.set_weights(before)
     return float(loss), change
 
@@ -105,6 +109,8 @@ def run_python(*arguments, cwd=ROOT, check=True, **environment):
     """Run a new interpreter, and return its finished process."""
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=400
+    )
     assert not (check and done.returncode), done.stderr[-3000:]
     return done

@@ -16,13 +16,17 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-@pytest.mark.parametrize(("n", "k", "excess"), [(300, 7, 1e-9), (60_000, 20, 0.02), (60_000, 100, 0.05)])
+@pytest.mark.parametrize(
+    ("n", "k", "excess"), [(300, 7, 1e-9), (60_000, 20, 0.02), (60_000, 100, 0.05)]
+)
 def test_natural_breaks_are_near_the_exact_optimum(sample, n, k, excess):
     y = SAMPLES[sample](np.random.default_rng(0), n)
     centers = kd.make_centers(y, np.int64(k))
     assert len(centers) == k
     assert (np.diff(centers) > 0).all()
-    assert sum_of_squares(y, centers) <= (1 + excess) * sum_of_squares(y, ckwrap.ckmeans(y, k).centers)
+    assert sum_of_squares(y, centers) <= (1 + excess) * sum_of_squares(
+        y, ckwrap.ckmeans(y, k).centers
+    )
 
 
 def test_a_large_offset_moves_the_centres_and_nothing_else():

@@ -21,7 +21,9 @@ X = np.random.default_rng(0).normal(size=(8, 1)).astype("float32")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("dim", "covariance"), [(1, "diag"), (1, "full"), (3, "diag"), (3, "full")])
+@pytest.mark.parametrize(
+    ("dim", "covariance"), [(1, "diag"), (1, "full"), (3, "diag"), (3, "full")]
+)
 def test_losses_equal_scipys(family, dim, covariance):
     output = lively_output(kd.MixtureHead(4, dim, family, covariance))
     dist = kd.Mixture.from_output(output)
@@ -44,7 +46,11 @@ def test_mdn_loss_equals_tensorflow_probabilitys():
 def test_kernel_losses_equal_scipys():
     output, y = lively_output(kd.KernelMixtureHead(CENTERS)), np.linspace(-2, 2, 12)
     terms = output[:, :3] * stats.norm.pdf(y[:, None], CENTERS, np.sqrt(output[:, 3:]))
-    for loss, expected in (kd.kmn_nll, terms.sum(1)), (kd.mdn_nll, terms.sum(1)), (kd.cec_nll, terms.max(1)):
+    for loss, expected in (
+        (kd.kmn_nll, terms.sum(1)),
+        (kd.mdn_nll, terms.sum(1)),
+        (kd.cec_nll, terms.max(1)),
+    ):
         value = loss(centers=CENTERS, reduction=None)(y, output)
         assert_allclose(to_numpy(value), -np.log(expected), rtol=1e-5)
 
@@ -112,7 +118,9 @@ def test_rows_of_weight_zero_change_nothing(name):
     assert np.abs(clean[1]).max() > 0
 
 
-@pytest.mark.parametrize("jit_compile", [False, "auto" if keras.backend.backend() == "torch" else True])
+@pytest.mark.parametrize(
+    "jit_compile", [False, "auto" if keras.backend.backend() == "torch" else True]
+)
 @pytest.mark.parametrize("loss", [kd.mdn_nll, kd.cec_nll])
 def test_a_nan_target_that_counts_spoils_the_loss(loss, jit_compile):
     model = small_model(kd.MixtureHead(20), loss(), jit_compile=jit_compile)
@@ -132,12 +140,19 @@ def padded_sequences():
 
 @pytest.mark.parametrize("layer", ["GRU", "Conv1D"])
 def test_padded_steps_of_weight_zero_change_nothing(layer):
-    options = {"return_sequences": True} if layer == "GRU" else {"kernel_size": 2, "padding": "causal"}
-    model, (x, y, real) = sequence_model(getattr(keras.layers, layer)(4, **options)), padded_sequences()
+    options = (
+        {"return_sequences": True} if layer == "GRU" else {"kernel_size": 2, "padding": "causal"}
+    )
+    model, (x, y, real) = (
+        sequence_model(getattr(keras.layers, layer)(4, **options)),
+        padded_sequences(),
+    )
     clean = after_one_step(model, x, y, 1.0 * real)
     dirty = after_one_step(model, x, np.where(real, y, np.nan)[..., None], 1.0 * real)
     assert_allclose(dirty[1], clean[1], atol=1e-6)
-    assert dirty[0] == pytest.approx(-(kd.predict_distribution(model, x).log_prob(y) * real).mean(), rel=1e-5)
+    assert dirty[0] == pytest.approx(
+        -(kd.predict_distribution(model, x).log_prob(y) * real).mean(), rel=1e-5
+    )
 
 
 def test_a_mask_hides_steps_and_one_weight_covers_a_sequence():

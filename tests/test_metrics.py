@@ -34,7 +34,10 @@ REFUSED = {
 @pytest.mark.parametrize("name", EXPECTED)
 def test_metrics_equal_the_weighted_queries_or_refuse_by_name(name, head):
     centers = CENTERS if head == "kernel" else None
-    output, metric = lively_output(HEADS[head](), (3, 8, 4)), getattr(kd.metrics, name)(centers=centers)
+    output, metric = (
+        lively_output(HEADS[head](), (3, 8, 4)),
+        getattr(kd.metrics, name)(centers=centers),
+    )
     dist = kd.Mixture.from_output(output, centers)
     y = dist.sample(1, seed=0, scale_temperature=2)[0]
     if (name, head) in REFUSED:
@@ -42,7 +45,9 @@ def test_metrics_equal_the_weighted_queries_or_refuse_by_name(name, head):
             metric.update_state(y, output)
         return
     weights = np.arange(24.0).reshape(3, 8) % 3
-    expected = np.average(EXPECTED[name](dist, y), weights=weights) ** (0.5 if name == "RMSE" else 1)
+    expected = np.average(EXPECTED[name](dist, y), weights=weights) ** (
+        0.5 if name == "RMSE" else 1
+    )
     y[weights == 0] = np.nan
     metric.update_state(y[:1], output[:1], weights[:1])
     metric.update_state(y[1:], output[1:], weights[1:])

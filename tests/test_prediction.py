@@ -38,7 +38,9 @@ def test_a_head_and_a_loss_with_different_centres_are_refused():
 def test_outputs_of_one_shape_are_told_apart(compiled):
     inputs = keras.Input((1,))
     layers = kd.KernelMixtureHead(CENTERS), keras.layers.Dense(6), kd.KernelMixtureHead(2 * CENTERS)
-    model = keras.Model(inputs, {name: layer(inputs) for name, layer in zip("zab", layers, strict=True)})
+    model = keras.Model(
+        inputs, {name: layer(inputs) for name, layer in zip("zab", layers, strict=True)}
+    )
     if compiled:
         model.compile("sgd", {"z": kd.kmn_nll(CENTERS), "a": "mse", "b": kd.kmn_nll(2 * CENTERS)})
     outputs = kd.predict_distribution(model, X)
@@ -49,4 +51,6 @@ def test_outputs_of_one_shape_are_told_apart(compiled):
 
 def test_nan_inputs_are_named():
     with pytest.raises(ValueError, match=r"first in row 1.*NaN in x"):
-        kd.predict_distribution(small_model(kd.MixtureHead(3, threshold=0.1)), np.array([[0], [np.nan]]))
+        kd.predict_distribution(
+            small_model(kd.MixtureHead(3, threshold=0.1)), np.array([[0], [np.nan]])
+        )

@@ -9,6 +9,7 @@ from keras import ops
 
 from kdensity.arrays import Array, Floats
 from kdensity.layers import KernelMixtureHead, MixtureHead
+from kdensity.layers.head import portable_activation
 from kdensity.losses import MixtureLoss, cec_nll, mdn_nll
 
 _DROPOUT = (0.03, 0.1)  # for members of the fine design, and of the selective one
@@ -78,7 +79,7 @@ class MemberDense(keras.layers.Layer):
     def __init__(self, members: int, units: int, activation: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.members, self.units = members, units
-        self.activation = keras.activations.get(activation)
+        self.activation = portable_activation(activation)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         self.kernel = self.add_weight(
@@ -93,10 +94,7 @@ class MemberDense(keras.layers.Layer):
         self.bias.assign(np.zeros(self.bias.shape))
 
     def call(self, inputs: Array) -> Array:
-        outputs = ops.matmul(inputs, self.kernel) + self.bias
-        if self.activation is keras.activations.gelu:  # the tanh form is twice as fast on a CPU
-            return ops.gelu(outputs, approximate=True)
-        return self.activation(outputs)
+        return self.activation(ops.matmul(inputs, self.kernel) + self.bias)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], self.units)

@@ -35,7 +35,8 @@ class Table:
         if numbers.size:
             filled = imputer.fit_transform(numbers)
             # Outliers would squeeze all other values together, so they do not set the scale.
-            low, high = np.quantile(filled, [_CLIP, 1 - _CLIP], axis=0)
+            low = np.quantile(filled, _CLIP, axis=0, method="higher")
+            high = np.quantile(filled, 1 - _CLIP, axis=0, method="lower")
             self.numbers[1].fit(np.where(high > low, filled.clip(low, high), filled))
         self.labels = OneHotEncoder(
             handle_unknown="infrequent_if_exist",

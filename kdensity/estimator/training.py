@@ -92,7 +92,9 @@ def train(
         _reset(network, ramps, rows, rng)
         with tqdm(total=rounds, desc="Fitting", delay=_PROGRESS_DELAY, disable=not verbose) as bar:
             coach = _Coach(architecture, rows, held_out, rounds, bar)
-            batches = _batches(rows, seen, 64 if len(rows.x) < 3000 else 128 if len(rows.x) < 12_000 else 256, rng)
+            batches = _batches(
+                rows, seen, 64 if len(rows.x) < 3000 else 128 if len(rows.x) < 12_000 else 256, rng
+            )
             coach.set_model(network)
             coach.run(batches)
     return coach.result()

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from kdensity.arrays import Array
 from kdensity.checks import as_threshold
 
 
@@ -11,6 +12,16 @@ def wide_dtype(dtype: Any) -> str:
     """float32 or wider, whatever the policy: 16 bits cannot place a narrow component."""
     policy = keras.dtype_policies.get(dtype)
     return "float64" if policy.compute_dtype == "float64" else "float32"
+
+
+def portable_activation(activation: Any) -> Any:
+    """The named activation, but gelu in its tanh form: the exact one does not export to ONNX."""
+    function = keras.activations.get(activation)
+    return _tanh_gelu if function is keras.activations.gelu else function
+
+
+def _tanh_gelu(values: Array) -> Array:
+    return keras.ops.gelu(values, approximate=True)
 
 
 class Head(keras.layers.Layer):
@@ -33,9 +44,11 @@ class Head(keras.layers.Layer):
         """The shape of the output for one sample."""
         raise NotImplementedError
 
-    def make_dense(self, units: int, **kwargs: Any) -> keras.layers.Layer:
+    def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> keras.layers.Layer:
         """Make one of the head's inner layers."""
-        return keras.layers.Dense(units, dtype=self.dtype_policy, **kwargs)
+        return keras.layers.Dense(
+            units, portable_activation(activation), dtype=self.dtype_policy, **kwargs
+        )
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*input_shape[:-1], *self.event_shape)

@@ -24,7 +24,10 @@ def test_counts_for_one_target_and_for_two(case, unit):
     weights, loc, scale, count = CASES[case]
     loc, scale = unit * np.array(loc), unit * np.array(scale)
     assert kd.Mixture(weights, loc, scale).n_branches == count
-    assert kd.Mixture(weights, np.c_[0 * loc, loc], np.c_[np.ones(len(loc)), scale]).n_branches == count
+    assert (
+        kd.Mixture(weights, np.c_[0 * loc, loc], np.c_[np.ones(len(loc)), scale]).n_branches
+        == count
+    )
 
 
 @pytest.mark.parametrize("dim", [1, 3])
@@ -35,7 +38,9 @@ def test_branches_add_up_to_the_mixture(dim):
     first, rows = dist.marginal(0), branches["row"]
     assert_array_equal(rows.value_counts(sort=False), dist.n_branches)
     assert_allclose((weight * mean).groupby(rows).sum(), first.mean())
-    assert_allclose((weight * (mean**2 + std**2)).groupby(rows).sum(), first.mean() ** 2 + first.std() ** 2)
+    assert_allclose(
+        (weight * (mean**2 + std**2)).groupby(rows).sum(), first.mean() ** 2 + first.std() ** 2
+    )
     assert (mean.groupby(rows).diff().dropna() > 0).all()
     assert_array_equal(dist.n_branches, [row.n_branches for row in dist])
 

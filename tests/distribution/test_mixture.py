@@ -75,7 +75,9 @@ def test_std_keeps_its_detail_under_a_large_offset():
 def test_crps_agrees_with_quadrature(family):
     dist, y = random_mixture(family, n=3, k=3), np.array([-1.0, 0.7, 40.0])
     for row, value, score in zip(dist, y, dist.crps(y), strict=True):
-        cuts = np.sort(np.r_[-np.inf, 0, row.quantile([1e-6, 0.1, 0.5, 0.9, 1 - 1e-6]), value, np.inf])
+        cuts = np.sort(
+            np.r_[-np.inf, 0, row.quantile([1e-6, 0.1, 0.5, 0.9, 1 - 1e-6]), value, np.inf]
+        )
 
         def integrand(t, row=row, value=value):
             return oracle(row, "cdf" if t < value else "sf", t) ** 2
@@ -92,7 +94,10 @@ def test_every_query_keeps_the_batch_shape(shape, family):
     dist, y = kd.Mixture(np.full((*shape, 2), 0.5), loc, 1.0, family, df), np.full(shape, 9.0)
     region = dist.hdr(0.9)
     for result in (
-        *(query(y) for query in (dist.log_prob, dist.cdf, dist.crps, dist.assign, dist.assign_branch)),
+        *(
+            query(y)
+            for query in (dist.log_prob, dist.cdf, dist.crps, dist.assign, dist.assign_branch)
+        ),
         *(query() for query in (dist.mean, dist.std, dist.mode, dist.median, dist.probability)),
         *(dist.n_components, dist.n_branches, region.width, region.contains(y), *dist.interval()),
     ):

@@ -51,7 +51,9 @@ def test_regions_match_the_densest_cells_of_a_fine_grid(family, level):
         grid = fine_grid(row, 6000)
         mass, length = np.diff(oracle(row, "cdf", grid)), np.diff(grid)
         order = np.argsort(-oracle(row, "pdf", grid[:-1] + length / 2))
-        assert width == pytest.approx(np.interp(level, mass[order].cumsum(), length[order].cumsum()), rel=1e-4)
+        assert width == pytest.approx(
+            np.interp(level, mass[order].cumsum(), length[order].cumsum()), rel=1e-4
+        )
     assert_allclose(region.to_frame().groupby("row")["mass"].sum(), level, rtol=1e-6)
     assert region.contains(dist.sample(4000, seed=0)).mean() == pytest.approx(level, abs=0.01)
 
@@ -67,7 +69,9 @@ def test_a_region_comes_in_pieces():
 def test_regions_of_scales_a_billion_apart_hold_their_mass(level):
     dist = kd.Mixture([0.5, 0.5], [1, 0], [1e-6, 1e3])
     pieces = dist.hdr(level).to_frame()
-    assert dist.probability(pieces["lower"], pieces["upper"]).sum() == pytest.approx(level, rel=1e-4)
+    assert dist.probability(pieces["lower"], pieces["upper"]).sum() == pytest.approx(
+        level, rel=1e-4
+    )
 
 
 def test_a_margin_lowers_the_edge():

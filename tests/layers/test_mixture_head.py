@@ -30,7 +30,9 @@ def test_raw_prices_fit_the_same_in_any_unit():
     for unit in 1, 1e-9:
         keras.utils.set_random_seed(0)
         head = kd.MixtureHead().adapt(unit * y[:2000])
-        dist = kd.predict_distribution(trained_model(head, kd.cec_nll(), x[:2000], unit * y), x[2000:])
+        dist = kd.predict_distribution(
+            trained_model(head, kd.cec_nll(), x[:2000], unit * y), x[2000:]
+        )
         scores.append(-dist.log_prob(unit * y[2000:]).mean() - np.log(unit))
     assert_allclose(scores, 10.47, atol=0.1)
 
@@ -72,7 +74,10 @@ def test_adapt_reads_datasets():
     import tensorflow as tf
 
     y, weights = np.r_[RNG.normal(50, 5, 60), np.nan], 1.0 * (np.arange(61) < 60)
-    expected, slices = starting_output(kd.MixtureHead(4).adapt(y[:60])), tf.data.Dataset.from_tensor_slices
+    expected, slices = (
+        starting_output(kd.MixtureHead(4).adapt(y[:60])),
+        tf.data.Dataset.from_tensor_slices,
+    )
     for data in slices(y[:60]), slices((y[:60], y[:60])).batch(7), slices((y, y, weights)).batch(7):
         assert_allclose(starting_output(kd.MixtureHead(4).adapt(data)), expected)
     with pytest.raises(ValueError, match="row 60"):

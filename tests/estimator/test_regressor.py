@@ -1,0 +1,105 @@
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import kdensity as kd
+
+X, Y = kd.datasets.two_branches(600)
+
+
+def quick(**options):
+    defaults = {"n_members": 2, "hidden_units": (32,), "max_steps": 300, "random_state": 0}
+    return kd.MixtureDensityRegressor(**defaults | options)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return quick().fit(X, Y)
+
+
+@parametrize_with_checks(
+    [quick(max_steps=100)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "Batches and held-out rows are drawn by row."
+    },
+)
+def test_it_is_a_scikit_learn_estimator(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("method", ["mdn", "cec", "kmn"])
+def test_each_method_finds_two_branches_in_timestamps(method):
+    x_test, y_test = kd.datasets.two_branches(500, seed=1)
+    dist = quick(method=method, n_members=4).fit(X, 1.7e9 + 50 * Y).predict_distribution(x_test)
+    truth = kd.datasets.two_branches.log_prob(x_test, y_test) - np.log(50)
+    assert np.mean(truth - dist.log_prob(1.7e9 + 50 * y_test)) < 0.25
+    assert np.mean(dist.n_branches == 2) > 0.9
+
+
+def test_a_seed_repeats_the_fit_and_leaves_global_seeds_alone(fitted):
+    before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    quick(random_state=1, k=3).fit(X, -Y)
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
+    assert (quick(random_state=1).fit(X, Y).predict(X) != fitted.predict(X)).all()
+    assert_array_equal(clone(fitted).fit(X, Y).predict(X), fitted.predict(X))
+    assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(X), fitted.predict(X))
+
+
+def test_sample_weights_count_and_zero_hides_a_row():
+    weights = np.where(Y > 0, 9.0, 1.0)
+    weights[:50] = 0
+    dist = quick().fit(X, np.where(weights, Y, np.nan), weights).predict_distribution(X)
+    assert dist.probability(lower=0).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_grid_search_over_a_pipeline_picks_by_likelihood():
+    pipeline, grid = (
+        make_pipeline(StandardScaler(), quick()),
+        {"mixturedensityregressor__k": [1, 5]},
+    )
+    search = GridSearchCV(pipeline, grid, scoring=kd.log_likelihood_scorer, cv=2, refit=False)
+    assert search.fit(X, Y).best_index_ == 1
+
+
+def test_correlated_positive_targets():
+    noise = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 600)
+    y = np.exp(0.3 * noise + X) * [1, 1e6]
+    dist = quick(family="lognormal", covariance="full").fit(X, y).predict_distribution([[0.0]])
+    logs = np.log(dist.sample(5000, seed=0)[:, 0] / [1, 1e6])
+    assert np.corrcoef(logs.T)[0, 1] == pytest.approx(0.9, abs=0.07)
+    assert_allclose(logs.std(axis=0), 0.3, rtol=0.25)
+    assert_allclose(logs.mean(axis=0), 0, atol=0.15)
+
+
+def test_conformal_sets_cover_even_when_the_model_is_wrong(fitted):
+    x, y = kd.datasets.two_branches(4000, seed=1)
+    y += np.random.default_rng(0).normal(0, 0.5, 4000)
+    assert fitted.predict_region(x).contains(y).mean() < 0.7
+    model = pickle.loads(pickle.dumps(fitted)).conformalize(x[:2000], y[:2000])
+    x, y = x[2000:], y[2000:]
+    lower, upper = model.predict_interval(x)
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.025)
+    assert model.predict_region(x).contains(y).mean() == pytest.approx(0.9, abs=0.025)
+    with pytest.raises(ValueError, match="at least 99 calibration rows"):
+        model.conformalize(x[:50], y[:50]).predict_interval(x, 0.99)
+
+
+def test_columns_are_matched_by_name_and_mistakes_are_named():
+    table = pd.DataFrame({"a": X[:, 0], "b": np.where(Y > 0, "up", "down")})
+    model = quick(max_steps=25).fit(table, Y)
+    expected = model.predict(table)
+    assert_array_equal(model.predict(table[["b", "a"]]), expected)
+    with pytest.raises(ValueError, match=r"(?s)unseen.*- c.*missing.*- b"):
+        model.predict(table.rename(columns={"b": "c"}))
+    with pytest.raises(ValueError, match=r"'price' is missing.*row 3"):
+        model.fit(X, pd.Series(Y, name="price").drop(3).reindex(range(600)))
+    assert_array_equal(model.predict(table), expected)
