@@ -2,19 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
-from kdensity.checks import as_floats, as_threshold, refuse_rows
+from kdensity.checks import as_threshold
 from kdensity.components import SAFE_THRESHOLD
 from kdensity.distribution import Mixture
-from kdensity.prediction import fitting_batch_size
-from kdensity.targets import read_weights
 from kdensity.threshold import HeldOut, PruningReport, choose_threshold
-from kdensity.wiring import by_output, find_heads, read_outputs, set_threshold, unpruned
+from kdensity.validation import check_validation, counted_rows, predict_held_out
+from kdensity.wiring import find_heads, set_threshold
 
 _VALIDATION_ROWS = 20_000  # more would cost time and not move the threshold
 
@@ -58,12 +55,12 @@ class ComponentPruner(keras.callbacks.Callback):
         self.verbose = verbose
         self._checked = False
         if validation_data is not None:
-            _check_validation(validation_data)
+            check_validation(validation_data)
 
     def apply(self, model: keras.Model) -> keras.Model:
         """Prune a trained model in place, such as one loaded from a checkpoint, and return it."""
         self._require_heads(model)
-        self._prune_model(model, self._held_out(model, _VALIDATION_ROWS))
+        self._prune_model(model, predict_held_out(model, self.validation_data, _VALIDATION_ROWS))
         return model
 
     def prune(self, dist: Mixture, y: Any = None) -> Mixture:
@@ -78,7 +75,7 @@ class ComponentPruner(keras.callbacks.Callback):
                 "predict_distribution, or prune a model with apply(model)."
             )
         if y is not None or not hasattr(self, "threshold_"):
-            self._choose([] if y is None else [_counted_rows(dist, y, None)])
+            self._choose([] if y is None else [counted_rows(dist, y, None)])
         return dist.prune(self.threshold_)
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -106,7 +103,7 @@ class ComponentPruner(keras.callbacks.Callback):
     def _check_wiring(self) -> None:
         """Fail before training does its work, not after."""
         self._require_heads(self.model)
-        self._held_out(self.model, rows=1)
+        predict_held_out(self.model, self.validation_data, rows=1)
         self._checked = True
 
     @staticmethod
@@ -129,84 +126,3 @@ class ComponentPruner(keras.callbacks.Callback):
         self.report_ = PruningReport.measure(self.threshold_, heads)
         if self.verbose:
             print(self.report_)
-
-    def _held_out(self, model: keras.Model, rows: int) -> list[HeldOut]:
-        if self.validation_data is None:
-            return []
-        with unpruned(model):
-            outputs, y, weights = _run(model, self.validation_data, rows)
-        targets = by_output(model, y, outputs)
-        parts = zip(
-            read_outputs(model, outputs), targets, by_output(model, weights, outputs), strict=True
-        )
-        heads = [_counted_rows(*part) for part in parts if isinstance(part[0], Mixture)]
-        return [head for head in heads if len(head.y)]
-
-
-def _check_validation(data: Any) -> None:
-    if isinstance(data, tuple | list) and len(data) in (2, 3):
-        lengths = {len(leaf) for leaf in keras.tree.flatten(_as_arrays(data)) if leaf is not None}
-        if len(lengths) > 1 or 0 in lengths:
-            raise ValueError(
-                f"validation_data needs rows, as many in x as in y, but has {sorted(lengths)}."
-            )
-    elif isinstance(data, tuple | list | Iterator) or hasattr(data, "shape"):
-        raise ValueError(
-            "validation_data must be (x, y), (x, y, sample_weight), or a dataset of such batches "
-            "that can be read more than once."
-        )
-
-
-def _as_arrays(data: Any) -> tuple[Any, ...]:
-    """Each part with NumPy leaves; a list of numbers is one array, not a structure."""
-
-    def convert(leaf: Any) -> Any:
-        return keras.ops.convert_to_numpy(leaf) if keras.ops.is_tensor(leaf) else np.asarray(leaf)
-
-    return tuple(
-        None if part is None
-        else np.asarray(part) if all(map(np.isscalar, keras.tree.flatten(part)))
-        else keras.tree.map_structure(convert, part)
-        for part in keras.utils.unpack_x_y_sample_weight(tuple(data))
-    )  # fmt: skip
-
-
-def _batches(data: Any) -> Iterator[tuple[Any, ...]]:
-    if not isinstance(data, tuple | list):
-        yield from map(_as_arrays, data)
-        return
-    data = _as_arrays(data)
-    size = fitting_batch_size(data[0])
-    for start in range(0, len(keras.tree.flatten(data)[0]), size):
-        rows = slice(start, start + size)
-        yield keras.tree.map_structure(lambda a, rows=rows: None if a is None else a[rows], data)
-
-
-def _run(model: keras.Model, data: Any, rows: int) -> tuple[Any, ...]:
-    """The outputs, targets and weights of at least `rows` rows.
-
-    Calling the model is quicker here than `predict`, which compiles first, and
-    it also works inside a multi-worker strategy.
-    """
-    results = []
-    for x, y, weights in _batches(data):
-        outputs = keras.tree.map_structure(keras.ops.convert_to_numpy, model(x, training=False))
-        results.append((outputs, y, weights))
-        rows -= len(keras.tree.flatten(outputs)[0])
-        if rows <= 0:
-            break
-    return keras.tree.map_structure(
-        lambda *parts: None if parts[0] is None else np.concatenate(parts), *results
-    )
-
-
-def _counted_rows(dist: Mixture, y: Any, sample_weight: Any) -> HeldOut:
-    """The rows of positive weight, along one axis."""
-    y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, dist.batch_shape)
-    shape = (*dist.batch_shape, dist.dim)
-    if y.shape not in (shape, shape[:-1] if dist.dim == 1 else shape):
-        raise ValueError(f"The validation y has shape {y.shape}, but the head needs {shape}.")
-    y, counted = y.reshape(shape), weights > 0
-    bad = counted[..., None] & ~np.isfinite(y)
-    refuse_rows(bad, "The validation y holds NaN or inf", "Drop those rows, or weight them 0.")
-    return HeldOut(dist[counted], y[counted], weights[counted])

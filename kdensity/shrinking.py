@@ -11,6 +11,11 @@ from kdensity.layers import MixtureHead
 from kdensity.prediction import predict_distribution
 from kdensity.wiring import find_heads, unpruned
 
+_BY_HAND = (
+    "shrink cannot reach a head inside a subclassed model or a wrapper layer. Build that model "
+    "again around head.select(components), with the components that dist.to_frame() lists."
+)
+
 
 def shrink(model: keras.Model, x: Any) -> keras.Model:
     """Copy a pruned model, leaving out the components that no row of `x` keeps.
@@ -32,7 +37,7 @@ def shrink(model: keras.Model, x: Any) -> keras.Model:
         predicted = keras.tree.flatten(predict_distribution(model, x))
     dist = next(output for output in predicted if isinstance(output, Mixture))
     small = head.select(_needed(dist.weights.reshape(-1, head.k), head.threshold))
-    copies = {}
+    copies: dict[keras.layers.Layer, keras.layers.Layer] = {}
 
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer:
         if layer is head:
@@ -45,12 +50,6 @@ def shrink(model: keras.Model, x: Any) -> keras.Model:
     for layer, twin in copies.items():
         twin.set_weights(layer.get_weights())
     return clone
-
-
-_BY_HAND = (
-    "shrink cannot reach a head inside a subclassed model or a wrapper layer. Build that model "
-    "again around head.select(components), with the components that dist.to_frame() lists."
-)
 
 
 def _pruned_head(model: keras.Model) -> MixtureHead:

@@ -82,7 +82,7 @@ class PruningReport:
         if self.nll is None:
             return f"Pruned at {self.threshold:.3g}, without validation data."
         return (
-            f"Pruned at {self.threshold:.3g}: {self.components:.1f} of {self.components_before:.0f} "
-            f"components a row remain, in {self.branches:.1f} branches. Validation NLL is "
-            f"{self.nll:.3f}, a change of {self.cost:+.4f}."
+            f"Pruned at {self.threshold:.3g}: {self.components:.1f} of "
+            f"{self.components_before:.0f} components a row remain, in {self.branches:.1f} "
+            f"branches. Validation NLL is {self.nll:.3f}, a change of {self.cost:+.4f}."
         )

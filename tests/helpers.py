@@ -94,7 +94,7 @@ def trained_model(head, loss, x, y, steps=800, callbacks=()):
 
 
 def after_one_step(model, x, y, sample_weight=None):
-    """The loss, and the change from one step of plain gradient descent; the model is left as it was."""
+    """The loss, and the change from one step of gradient descent, which is then undone."""
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(1.0), model.loss)
     loss = model.train_on_batch(x, y, sample_weight)

@@ -54,7 +54,8 @@ results = []
 for scope in contextlib.nullcontext(), spread.scope():
     with scope:
         keras.utils.set_random_seed(0)
-        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), kd.MixtureHead(5).adapt(y)])
+        head = kd.MixtureHead(5).adapt(y)
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), head])
         model.compile("sgd", kd.cec_nll())
         pruner = kd.ComponentPruner(0.2, validation_data=(x, y))
         history = model.fit(x, y, 64, 2, shuffle=False, verbose=0, callbacks=[pruner]).history

@@ -111,6 +111,15 @@ def test_an_exported_model_predicts_the_same_without_kdensity(model, kind, tmp_p
     assert_same_predictions(run_and_load(script, tmp_path), model)
 
 
+def test_importing_adds_no_heavy_package_to_those_of_keras():
+    script = (
+        "import sys, keras; old = {*sys.modules}; import kdensity; print(*{*sys.modules} - old)"
+    )
+    added = {name.split(".")[0] for name in run_python("-c", script).stdout.split()}
+    assert "kdensity" in added
+    assert not added & {"tensorflow_probability", "matplotlib", "sklearn"}
+
+
 def test_a_model_of_format_1_still_opens():
     outputs = np.load(SAVED / "format_1.npz")
     model = keras.saving.load_model(SAVED / "format_1.keras")

@@ -76,7 +76,7 @@ class MixtureBase:
 
     @property
     def loc(self) -> Floats:
-        """Shape `(n, k)`, or `(n, k, d)`. For a normal, the mean; for a lognormal, that of log y."""
+        """Shape `(n, k)`, or `(n, k, d)`. The mean of a normal, or of a lognormal's log y."""
         return self._per_target(self._batch.loc)
 
     @property
@@ -172,10 +172,10 @@ class MixtureBase:
         if values.shape == (dim,):
             values = np.broadcast_to(values, wanted)
         if values.shape[-len(wanted) :] != wanted:
+            needed = self._shape if dim == 1 else wanted
             raise ValueError(
-                f"{name} has shape {given}, but these distributions need {wanted[: -1 if dim == 1 else None]}: "
-                "a value for each row, or one for all. To try many values on every row, use "
-                "pdf_grid or cdf_grid."
+                f"{name} has shape {given}, but these distributions need {needed}: a value for "
+                "each row, or one for all. To try many values on every row, use pdf_grid."
             )
         repeats = math.prod(values.shape[: -len(wanted)])
         return values.reshape(repeats, len(self._batch), dim), values.shape[:-1]

@@ -54,7 +54,7 @@ def collect(
 
 def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     """A line for each live component."""
-    require_memory((np.count_nonzero(batch.weights), 4 + 2 * batch.dim), "The table")
+    require_memory((int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim), "The table")
     live = batch.weights > 0
     fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale, "df": batch.df}
     columns = {name: values[live] for name, values in fields.items() if values is not None}

@@ -2,8 +2,9 @@
 
 A group is summed up by the normal with its weight, mean and covariance, whose
 cost under cross-entropy clustering is p (½ log det Σ - log p). Two groups may
-join if that raises the cost by less than a small charge, if no real valley parts them, or if one is too
-light to be an answer of its own. The pair that costs least joins first.
+join if that raises the cost by less than a small charge, if no real valley parts
+them, or if one is too light to be an answer of its own. The pair that costs
+least joins first.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from kdensity.components import Components
 from kdensity.distribution.batch import scale_matrices
 from kdensity.distribution.moments import outer
 
-_LEAST_WEIGHT = 0.0075
+_LEAST_WEIGHT = 0.005
 # In nats for each unit of the pair's weight. Joining two equal normals 4σ apart
 # costs 0.11, and a 1% branch 6σ from the rest 0.10, so both stay apart.
 _CHARGE = 0.06

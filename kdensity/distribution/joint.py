@@ -1,6 +1,7 @@
 """Queries that need several targets: marginals, conditionals, modes and regions."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -22,7 +23,7 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
     if batch.lower is None:
         return dataclasses.replace(batch, loc=loc, scale=batch.scale[..., targets])
     # QR refactors the chosen rows of L without squaring their condition number.
-    upper = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
+    upper: Any = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
     factor = upper.swapaxes(-1, -2) * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
     return Batch.from_factor(batch.family, batch.weights, loc, factor, batch.df)
 

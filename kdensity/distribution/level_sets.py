@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.line import Line
 from kdensity.distribution.peaks import find_peaks
 from kdensity.distribution.roots import find_roots
@@ -49,7 +49,10 @@ class _Flanks:
     def __init__(self, line: Line) -> None:
         peaks = find_peaks(line)
         self.line = line
-        self.rows, self.top, self.top_height, bend = (np.repeat(field, 2) for field in peaks[:4])
+        self.rows = np.repeat(peaks.rows, 2)
+        self.top, self.top_height, bend = np.repeat(
+            [peaks.top, peaks.height, peaks.bend], 2, axis=1
+        )
         self.side = np.tile([-1.0, 1.0], len(peaks.rows))
         self.foot = np.c_[peaks.left, peaks.right].ravel()
         self.foot_height = line.profile(self.foot, self.rows)[0]
@@ -82,7 +85,7 @@ class _Flanks:
         crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
         steepness = self._move_edges(crossed, height[crossed])
         density = np.exp(height[crossed] + self.line.family.logarithmic * self.edge[crossed])
-        loss = np.bincount(self.rows[crossed], density / steepness, len(self.line))
+        loss: Array = np.bincount(self.rows[crossed], density / steepness, len(self.line))
         return np.add.reduceat(self.side * self.edge_cdf, self.starts)[rows], loss[rows]
 
     def _move_edges(self, flanks: Ints, height: Floats) -> Floats:

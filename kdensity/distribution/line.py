@@ -64,10 +64,11 @@ class Line:
         size = max(_CACHED_VALUES // len(self.loc), 1)
         for start in range(0, len(u), size):
             some = slice(start, start + size)
-            loc, scale, df, taken = (
-                None if array is None else array.take(rows[some], axis=1, mode="clip")
-                for array in (self.loc, self.scale, self.df, amplitude)
+            loc, scale, taken = (
+                array.take(rows[some], axis=1, mode="clip")
+                for array in (self.loc, self.scale, amplitude)
             )
+            df = None if self.df is None else self.df[:, rows[some]]
             yield some, (u[some] - loc) / scale, scale, df, taken
 
     def tail(self, u: Floats, rows: Ints, side: Array = 1.0) -> Floats:

@@ -7,7 +7,7 @@ from kdensity.families.normal import Normal
 from kdensity.families.student_t import StudentT
 
 # The order is part of the output format (see `layout`): add new families at the end.
-FAMILIES = {family.name: family for family in (Normal(), LogNormal(), StudentT())}
+FAMILIES: dict[str, Family] = {kind.name: kind() for kind in (Normal, LogNormal, StudentT)}
 NORMAL = FAMILIES["normal"]
 
 

@@ -114,7 +114,7 @@ class MixtureHead(Head):
     def select(self, components: Any) -> Self:
         """A built copy of this trained head that has only the components of these indices."""
         keep = np.arange(self.k)[components]
-        config = self.get_config() | {"k": len(keep)}
+        config: dict[str, Any] = {**self.get_config(), "k": len(keep)}
         config["scaling"]["start"] = np.array(config["scaling"]["start"])[:, keep]
         head = self.from_config(config)
         kernel, bias = self.projection.get_weights()
@@ -156,7 +156,7 @@ class MixtureHead(Head):
         return Components(raw.family, log_weights, loc, scale, lower, df)
 
     def _lower(self, slopes: Array, scale: Array) -> Array:
-        """The network gives unit-free slopes, so narrow scales leave the factor well conditioned."""
+        """From unit-free slopes, which keep the factor well conditioned as scales narrow."""
         rows, columns = lower_indices(self.dim)
         relative = ops.take(scale / self.unit, columns, axis=-2)
         return slopes * relative * ops.take(self.unit, rows, axis=0)

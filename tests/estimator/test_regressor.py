@@ -29,7 +29,7 @@ def fitted():
 @parametrize_with_checks(
     [quick(max_steps=100)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "Batches and held-out rows are drawn by row."
+        "check_sample_weight_equivalence_on_dense_data": "Batches are drawn by row."
     },
 )
 def test_it_is_a_scikit_learn_estimator(estimator, check):

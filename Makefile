@@ -1,0 +1,40 @@
+# Each target sets up what it needs in .venv. Pass options as: make demo ARGS="--dataset zigzag"
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+LAYER_TESTS := tests/layers tests/test_losses.py tests/test_metrics.py tests/test_pruning.py
+
+.PHONY: demo test test-backends lint docs figures
+.PRECIOUS: $(VENV)/has-%
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/demo_app.py $(ARGS)
+
+test: $(VENV)/has-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-backends: $(VENV)/has-dev $(VENV)/has-backends
+	KERAS_BACKEND=jax $(BIN)/pytest -n 2 $(LAYER_TESTS)
+	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(LAYER_TESTS)
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/has-docs
+	$(BIN)/sphinx-build -W -q -b doctest docs docs/_build/doctest
+	$(BIN)/sphinx-build -W -q -b html docs docs/_build/html
+	@echo "Open docs/_build/html/index.html"
+
+figures: $(VENV)/has-demo
+	for name in demo_app circles zigzag_ellipse mouse car robot_arm forecast; do \
+		$(BIN)/python examples/$$name.py --out docs/images || exit 1; \
+	done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
