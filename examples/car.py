@@ -52,7 +52,7 @@ model = fit(kd.MixtureHead(k=2).adapt(height), kd.cec_nll(k=2), inputs, height, 
 dist = kd.predict_distribution(model, inputs).prune(0.05)
 
 figure, axes = pyplot.subplots(
-    1, 2, figsize=(11, 3.8), subplot_kw={"projection": "3d"}, layout="constrained"
+    1, 2, figsize=(9, 4.4), subplot_kw={"projection": "3d"}, layout="constrained"
 )
 axes[0].scatter(*ground.T, height, s=3, c=np.array(kd.plots.COLORS)[dist.assign(height)])
 for component, color in enumerate(kd.plots.COLORS[:2]):
@@ -60,7 +60,7 @@ for component, color in enumerate(kd.plots.COLORS[:2]):
     axes[1].plot_trisurf(*ground[live].T, dist.loc[live, component], color=color, linewidth=0)
 for ax, title in zip(axes, ("Points, by component", "The two components' locations"), strict=True):
     ax.set(title=title, zlim=(height.min(), height.max()))
-    ax.set_box_aspect(np.ptp(np.c_[ground, height], axis=0), zoom=1.45)
+    ax.set_box_aspect(np.ptp(np.c_[ground, height], axis=0), zoom=1.08)
     ax.view_init(14, -65)
     ax.set_axis_off()
 save(figure, args.out, args.obj.stem if args.obj else "car")

@@ -10,8 +10,8 @@ from kdensity.distribution.line import Line
 from kdensity.distribution.peaks import find_peaks
 from kdensity.distribution.roots import find_roots
 
-_MASS_TOLERANCE = 1e-7  # on the logit scale
-_HEIGHT_TOLERANCE = 1e-10
+_MASS_TOLERANCE = 1e-6  # on the logit scale
+_HEIGHT_TOLERANCE = 1e-4  # one more Newton step, which needs no evaluation, then squares it
 
 
 class Pieces(NamedTuple):
@@ -55,7 +55,7 @@ class _Flanks:
         )
         self.side = np.tile([-1.0, 1.0], len(peaks.rows))
         self.foot = np.c_[peaks.left, peaks.right].ravel()
-        self.foot_height = line.profile(self.foot, self.rows)[0]
+        self.foot_height = line.profile(self.foot, self.rows, bend=False)[0]
         self.top_cdf = np.repeat(line.tail(peaks.top, peaks.rows), 2)
         self.foot_cdf = line.tail(self.foot, self.rows)
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
@@ -91,15 +91,16 @@ class _Flanks:
     def _move_edges(self, flanks: Ints, height: Floats) -> Floats:
         rows, side, top = self.rows[flanks], self.side[flanks], self.top[flanks]
         drop = np.sqrt(2 * (self.top_height[flanks] - height))
-        steepness = np.ones(len(flanks))
+        excess, steepness = np.zeros(len(flanks)), np.ones(len(flanks))
 
         def evaluate(distance: Floats, some: Ints) -> tuple[Floats, Floats]:
-            found, slope, _ = self.line.profile(top[some] + side[some] * distance, rows[some])
-            steepness[some] = np.abs(slope)
-            return height[some] - found, steepness[some]
+            found, slope = self.line.profile(top[some] + side[some] * distance, rows[some], False)
+            excess[some], steepness[some] = height[some] - found, np.maximum(np.abs(slope), 1e-300)
+            return excess[some], steepness[some]
 
         length, guess = np.abs(self.foot[flanks] - top), drop * self.width[flanks]
         distance = find_roots(evaluate, np.zeros(len(top)), length, guess, _HEIGHT_TOLERANCE)
+        distance = np.clip(distance - excess / steepness, 0, length)
         self.width[flanks] = distance / drop
         self.edge[flanks] = top + side * distance
         self.edge_cdf[flanks] = self.line.tail(self.edge[flanks], rows)

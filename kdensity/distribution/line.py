@@ -97,9 +97,9 @@ class Line:
             result[some] = _dot(weights, np.abs(mass))
         return result
 
-    def profile(self, u: Floats, rows: Ints) -> Floats:
-        """The log density of y and its first two derivatives along u, stacked."""
-        result = np.empty((3, len(u)))
+    def profile(self, u: Floats, rows: Ints, bend: bool = True) -> Floats:
+        """The log density of y, its slope along u and, if asked, its second derivative."""
+        result = np.empty((2 + bend, len(u)))
         for some, z, scale, df, terms in self._chunks(u, rows, self._log_amplitude):
             r2 = z * z
             terms += self.family.log_density(r2, 1, df, NUMPY)
@@ -110,9 +110,11 @@ class Line:
             precision, change = self.family.precision(r2, 1, df)
             share /= scale
             slope = -_dot(share, z if df is None else z * precision) / total
-            share /= scale
-            bend = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
-            result[:, some] = top + np.log(total), slope, bend - slope**2
+            result[:2, some] = top + np.log(total), slope
+            if bend:
+                share /= scale
+                curve = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
+                result[2, some] = curve - slope**2
         if self.family.logarithmic:
             result[0] -= u
             result[1] -= 1

@@ -45,7 +45,7 @@ def find_peaks(line: Line) -> Peaks:
 
     # The start stays off the ends, which can be turns of the neighbouring cells.
     secant = low + (high - low) * np.clip(low_slope / (low_slope - high_slope), 0.01, 0.99)
-    turn = find_roots(evaluate, low, high, secant, 1e-10)
+    turn = find_roots(evaluate, low, high, secant, 1e-8)
     new_row = rows[1:] != rows[:-1]
     first, last = line.bounds()
     left = np.where(np.r_[True, new_row], first[rows], np.roll(turn, 1))
