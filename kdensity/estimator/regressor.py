@@ -83,6 +83,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on a DataFrame or array `X`, and `y` of shape `(n,)` or `(n, d)`."""
         frame = _as_frame(X)
+        named = X if isinstance(X, pd.DataFrame) else frame
+        validate_data(BaseEstimator(), named, skip_check_array=True)  # fail before training
         targets, weights = self._read_y(y, len(frame), sample_weight)
         counted = weights > 0
         if counted.sum() < 2:
@@ -94,7 +96,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             Rows(table.encode(frame), units.standardise(targets[counted]), weights), units
         )
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
-        validate_data(self, X if isinstance(X, pd.DataFrame) else frame, skip_check_array=True)
+        validate_data(self, named, skip_check_array=True)
         self.table_, self.units_, self.ensemble_ = table, units, ensemble
         self.calibration_: tuple[np.ndarray, Floats] | None = None
         self.format_version_ = 1
