@@ -1,5 +1,6 @@
 """The models and scores that the table benchmarks share."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 import kdensity as kd
 from benchmarks.common import keras, timed
 
+PAPER_STEPS = 5000  # the paper gives no number of epochs
 Split = tuple[Any, np.ndarray, Any, np.ndarray]  # x and y for training, then for testing
 
 
@@ -78,27 +80,38 @@ def _fit_ngboost(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
 
 
 def _fit_paper_network(method: str, k: int, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """2×64 tanh with batch normalisation and dropout 0.2, in batches of 32.
-
-    The paper gives no number of epochs. This takes 5,000 steps of Adam, with its
-    β2 of 0.99 and a cosine decay from 3e-3, and keeps the last weights.
-    """
+    """Train from fresh weights in batches of 32, and keep the last weights."""
+    centers = tuple(kd.make_centers(y, min(k, len(np.unique(y))))) if method == "kmn" else None
+    network, scaler = _paper_network(method, k, x.shape[1], centers), StandardScaler().fit(x)
     keras.utils.set_random_seed(seed)
-    scaler, layers, steps = StandardScaler().fit(x), keras.layers, 5000
-    network = keras.Sequential([keras.Input(x.shape[1:])])
+    network.set_weights(_paper_layers(k, x.shape[1], centers).get_weights())
+    for variable in network.optimizer.variables:
+        variable.assign(np.zeros(variable.shape))
+    if centers is None:
+        network.layers[-1].adapt(y)
+    rng, rows = np.random.default_rng(seed), 32 * PAPER_STEPS
+    order = np.concatenate([rng.permutation(len(y)) for _ in range(rows // len(y) + 1)])[:rows]
+    network.fit(scaler.transform(x)[order], y[order], batch_size=32, shuffle=False, verbose=0)
+    return lambda rows: kd.Mixture.from_output(network(scaler.transform(rows)), centers)
+
+
+def _paper_layers(k: int, width: int, centers: Any) -> keras.Model:
+    """2×64 tanh with batch normalisation and dropout 0.2."""
+    layers, network = keras.layers, keras.Sequential([keras.Input((width,))])
     for _ in range(2):
         for layer in layers.Dense(64, "tanh"), layers.BatchNormalization(), layers.Dropout(0.2):
             network.add(layer)
-    if method == "kmn":
-        centers = kd.make_centers(y, min(k, len(np.unique(y))))
-        head, loss = kd.KernelMixtureHead(centers, (), ()), kd.kmn_nll(centers)
-    else:
-        head, loss = kd.MixtureHead(k).adapt(y), getattr(kd, f"{method}_nll")(k)
-    network.add(head)
-    adam = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(3e-3, steps), beta_2=0.99)
-    network.compile(adam, loss, jit_compile=True, steps_per_execution=500)
-    rng = np.random.default_rng(seed)
-    order = np.concatenate([rng.permutation(len(y)) for _ in range(32 * steps // len(y) + 1)])
-    order = order[: 32 * steps]
-    network.fit(scaler.transform(x)[order], y[order], batch_size=32, shuffle=False, verbose=0)
-    return lambda rows: kd.predict_distribution(network, scaler.transform(rows))
+    network.add(kd.MixtureHead(k) if centers is None else kd.KernelMixtureHead(centers, (), ()))
+    return network
+
+
+@functools.cache  # compiling takes longer than training
+def _paper_network(method: str, k: int, width: int, centers: Any) -> keras.Model:
+    """With Adam at the paper's β2 of 0.99, and a cosine decay from 3e-3."""
+    network = _paper_layers(k, width, centers)
+    rate = keras.optimizers.schedules.CosineDecay(3e-3, PAPER_STEPS)
+    loss = (kd.cec_nll if method == "cec" else kd.mdn_nll)(centers=centers)
+    network.compile(
+        keras.optimizers.Adam(rate, beta_2=0.99), loss, jit_compile=True, steps_per_execution=500
+    )
+    return network

@@ -31,7 +31,7 @@ autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 doctest_global_setup = "import keras, numpy as np, kdensity as kd; keras.utils.set_random_seed(0)"
 
-mathmpl_fontsize = 14
+mathmpl_fontsize = 14.0
 mathmpl_srcset = ["2x"]
 plot_include_source = True
 plot_formats = [("png", 100)]
