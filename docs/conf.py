@@ -1,9 +1,12 @@
 """Sphinx settings."""
 
+import inspect
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+import keras
 
 import kdensity
 
@@ -38,3 +41,15 @@ plot_formats = [("png", 100)]
 plot_html_show_formats = plot_html_show_source_link = False
 plot_rcparams = {"figure.figsize": (7, 3.6)}
 plot_apply_rcparams = True
+
+
+def layer_signature(app, what, name, obj, options, signature, annotation):
+    """Keras's `Layer.__new__` hides a layer's arguments behind `*args, **kwargs`."""
+    if what != "class" or not issubclass(obj, keras.Layer):
+        return None
+    parameters = list(inspect.signature(obj.__init__).parameters.values())[1:]
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])), None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", layer_signature)
