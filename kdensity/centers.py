@@ -11,7 +11,7 @@ from kdensity.targets import read_targets
 
 MAX_CENTERS = 2_000
 _JENKSPY_VALUES = 2_000  # its time is quadratic in the number of values
-_CANDIDATES = 1_200
+_CANDIDATES = 1_800
 _LLOYD_STEPS = 200
 
 
@@ -83,15 +83,20 @@ class _Classes:
         return self._polish(self._best_cuts(self._candidates(k), k))
 
     def _candidates(self, k: int) -> Ints:
-        """Cuts at quantiles for the bulk, and evenly spaced or in the widest gaps for the tails."""
+        """Cuts at quantiles, in the widest gaps, and as dense as the best cuts tend to be.
+
+        That is as the cube root of the values' density, so each gap between
+        values counts as its width^(2/3).
+        """
         inner, count = self.allowed[1:-1], max(_CANDIDATES // 3, k + 1)
         if len(inner) <= 3 * count:
             return self.allowed
         ranked = self.allowed[np.linspace(0, len(self.allowed) - 1, count).astype(int)]
-        even = self.values.searchsorted(np.linspace(self.values[0], self.values[-1], count))
         gaps = self.values[inner] - self.values[inner - 1]
         widest = inner[np.argpartition(gaps, -count)[-count:]]
-        return np.unique(np.r_[ranked, even, widest])
+        measure = np.cumsum(np.cbrt(gaps) ** 2 * np.cbrt(np.diff(self.allowed)[1:]))
+        likely = inner[measure.searchsorted(np.linspace(0, measure[-1], count))]
+        return np.unique(np.r_[ranked, widest, likely])
 
     def _best_cuts(self, candidates: Ints, k: int) -> Ints:
         """Dynamic programming: the least sum of squares is the greatest Σ sum² / count."""

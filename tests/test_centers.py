@@ -63,3 +63,10 @@ def test_a_long_stream_is_sampled_evenly_and_keeps_its_extremes(monkeypatch):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         kd.make_centers(*arguments)
+
+
+def test_many_centres_on_a_long_tail_of_integers_are_near_the_optimum():
+    y = SAMPLES["tied"](np.random.default_rng(0), 1_000_000)
+    values, counts = np.unique(y, return_counts=True)
+    exact = ckwrap.ckmeans(values, 100, weights=counts.astype(float)).centers
+    assert sum_of_squares(y, kd.make_centers(y, 100)) <= 1.05 * sum_of_squares(y, exact)
