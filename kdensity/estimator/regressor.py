@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_array
@@ -83,8 +82,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on a DataFrame or array `X`, and `y` of shape `(n,)` or `(n, d)`."""
         frame = _as_frame(X)
-        named = X if isinstance(X, pd.DataFrame) else frame
-        validate_data(BaseEstimator(), named, skip_check_array=True)  # fail before training
+        validate_data(BaseEstimator(), frame, skip_check_array=True)  # fail before training
         targets, weights = self._read_y(y, len(frame), sample_weight)
         counted = weights > 0
         if counted.sum() < 2:
@@ -96,7 +94,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             Rows(table.encode(frame), units.standardise(targets[counted]), weights), units
         )
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
-        validate_data(self, named, skip_check_array=True)
+        validate_data(self, frame, skip_check_array=True)
         self.table_, self.units_, self.ensemble_ = table, units, ensemble
         self.calibration_: tuple[np.ndarray, Floats] | None = None
         self.format_version_ = 1
@@ -209,10 +207,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "ensemble_")
         frame, names = _as_frame(X), getattr(self, "feature_names_in_", None)
         if isinstance(X, pd.DataFrame) and names is not None and set(names) == set(X.columns):
-            X = frame = X[names]
-        validate_data(
-            self, X if isinstance(X, pd.DataFrame) else frame, reset=False, skip_check_array=True
-        )
+            frame = X[names]
+        validate_data(self, frame, reset=False, skip_check_array=True)
         return self.table_.encode(frame)
 
     def _components(self, x: np.ndarray) -> Iterator[Components]:
@@ -239,6 +235,6 @@ def _as_frame(X: Any) -> pd.DataFrame:
         if X.empty:
             raise ValueError(f"X needs rows and columns, but has shape {X.shape}.")
         return X
-    if isinstance(X, list | tuple) and not sparse.issparse(X):
+    if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # rows of numbers and strings keep their types
     return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))

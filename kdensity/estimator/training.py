@@ -16,6 +16,7 @@ from kdensity.components import Components
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.pool import STEPS_PER_ROUND, borrow
 from kdensity.layout import Layout, unpack_kernels
+from kdensity.reading import LEAST_WEIGHT
 
 DESIGNS = 2  # members 2i and 2i + 1 differ in design, and hold out the same rows
 WIDENINGS = np.exp(np.linspace(-0.8, 1.4, 12))
@@ -59,7 +60,7 @@ def default_steps(rows: int) -> int:
 def read_components(architecture: Architecture, output: np.ndarray) -> Components:
     """The members' mixtures, with batch shape `(members, rows)`."""
     if architecture.centers is not None:
-        return unpack_kernels(output, np.array(architecture.centers), NUMPY, least_weight=1e-30)
+        return unpack_kernels(output, np.array(architecture.centers), NUMPY, LEAST_WEIGHT)
     layout = Layout.from_width(output.shape[-1])
     assert layout is not None
     return layout.unpack(output, NUMPY)
@@ -97,7 +98,7 @@ def train(
             )
             coach.set_model(network)
             coach.run(batches)
-    return coach.result()
+        return coach.result()
 
 
 def _split(count: int, members: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
