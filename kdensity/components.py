@@ -60,6 +60,10 @@ class Components:
         log_density = self.family.log_density(r2, self.dim, self.df, xp)
         return self.log_weights - xp.sum(log_volume, axis=-2) + log_density
 
+    def log_prob(self, y: Array, xp: Namespace) -> Array:
+        """log Σ p_i f_i(y), shape `(...)`, for `y` of shape `(..., d)`."""
+        return xp.logsumexp(self.log_terms(y, xp), axis=-1)
+
     def whiten(self, residual: Array, xp: Namespace) -> Array:
         """Solve L z = `residual` for the Cholesky factor L, by forward substitution."""
         if self.lower is None:

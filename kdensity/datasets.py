@@ -79,7 +79,7 @@ class Curves(Shape):
         weights, loc, scale = self.parameters(x)
         with np.errstate(divide="ignore"):
             components = Components(NORMAL, np.log(weights), loc[:, None], scale[:, None])
-        return NUMPY.logsumexp(components.log_terms(_flat(y)[:, None], NUMPY), axis=-1)
+        return components.log_prob(_flat(y)[:, None], NUMPY)
 
     def n_branches(self, x: Any) -> Ints:
         return np.count_nonzero(self.parameters(x)[0], axis=1)

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from kdensity.arrays import Array
+from kdensity.components import Components
 from kdensity.layers.head import wide_dtype
 from kdensity.reading import OutputReader
 
@@ -33,11 +34,11 @@ class MixtureLoss(keras.losses.Loss):
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         y = self.reader.targets(y_true, y_pred)
-        return -self.combine(self.reader.components(y_pred).log_terms(y, ops))
+        return -self.score(self.reader.components(y_pred), y)
 
-    def combine(self, log_terms: Array) -> Array:
-        """Reduce the last axis: by default, to the log of the sum of the terms."""
-        return ops.logsumexp(log_terms, axis=-1)
+    def score(self, components: Components, y: Array) -> Array:
+        """What training raises for each sample: by default, the log density."""
+        return components.log_prob(y, ops)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "k": self.reader.k, "centers": self.reader.listed_centers}
@@ -80,8 +81,8 @@ class cec_nll(MixtureLoss):
         1.612
     """
 
-    def combine(self, log_terms: Array) -> Array:
-        return ops.max(log_terms, axis=-1)
+    def score(self, components: Components, y: Array) -> Array:
+        return ops.max(components.log_terms(y, ops), axis=-1)
 
 
 @keras.saving.register_keras_serializable(package="kdensity")

@@ -71,7 +71,7 @@ class NLL(MixtureMetric):
     default_name = "nll"
 
     def measure(self, components: Components, y: Array) -> Array:
-        return -ops.logsumexp(components.log_terms(y, ops), axis=-1)
+        return -components.log_prob(y, ops)
 
 
 @_register

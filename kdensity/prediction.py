@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.wiring import find_heads, read_outputs
+from kdensity.wiring import find_heads, listed_as_array, read_outputs
 
 _BATCH_VALUES = 2**16
 _BATCH_RANGE = (32, 4096)
@@ -35,8 +35,7 @@ def predict_distribution(
         Mixture(batch_shape=(100,), k=5, family='normal', n_components=5)
     """
     find_heads(model)
-    if isinstance(x, list) and all(np.isscalar(leaf) for leaf in keras.tree.flatten(x)):
-        x = np.array(x)  # Keras would take each number for an input of its own
+    x = listed_as_array(x)
     leaves = keras.tree.flatten(x)
     if not all(hasattr(leaf, "shape") for leaf in leaves):  # a stream, already in batches
         outputs = model.predict(x, verbose=0)

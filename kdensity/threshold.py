@@ -17,15 +17,19 @@ _ROWS_TO_TRUST = 300
 
 
 class HeldOut(NamedTuple):
-    """Unpruned predictions for rows that training has not seen, with their targets."""
+    """Predictions for rows that training has not seen, with their targets."""
 
     dist: Mixture
     y: Floats
     weights: Floats
 
-    def nll(self, threshold: float) -> float:
-        """The mean negative log-likelihood after pruning."""
-        return -float(np.average(self.dist.prune(threshold).log_prob(self.y), weights=self.weights))
+    def prune(self, threshold: float) -> "HeldOut":
+        """The same rows, with their predictions pruned."""
+        return self._replace(dist=self.dist.prune(threshold))
+
+    def nll(self) -> float:
+        """The mean negative log-likelihood."""
+        return -float(np.average(self.dist.log_prob(self.y), weights=self.weights))
 
 
 def choose_threshold(held_out: HeldOut) -> float:
@@ -36,8 +40,8 @@ def choose_threshold(held_out: HeldOut) -> float:
     shown it: so the margin grows from 3 as its weight falls. With few rows, a
     rare branch may not have been seen at all, so the threshold is capped.
     """
-    limit = held_out.nll(0.0) + _HARM
-    harmful = next((trial for trial in _TRIALS if held_out.nll(trial) > limit), _TRIALS[-1])
+    limit = held_out.nll() + _HARM
+    harmful = next((t for t in _TRIALS if held_out.prune(t).nll() > limit), _TRIALS[-1])
     chosen = float(harmful * min(1 / _MARGIN, harmful / _LIGHT))
     return chosen if len(held_out.y) >= _ROWS_TO_TRUST else min(chosen, SAFE_THRESHOLD)
 
@@ -67,15 +71,15 @@ class PruningReport:
         """Prune each head's predictions, and compare."""
         if not heads:
             return cls(threshold)
-        pruned = [head.dist.prune(threshold) for head in heads]
-        nll = sum(head.nll(threshold) for head in heads)
+        pruned = [head.prune(threshold) for head in heads]
+        nll = sum(head.nll() for head in pruned)
         return cls(
             threshold,
             components_before=float(np.mean([head.dist.n_components.mean() for head in heads])),
-            components=float(np.mean([dist.n_components.mean() for dist in pruned])),
-            branches=float(np.mean([dist.n_branches.mean() for dist in pruned])),
+            components=float(np.mean([head.dist.n_components.mean() for head in pruned])),
+            branches=float(np.mean([head.dist.n_branches.mean() for head in pruned])),
             nll=nll,
-            cost=nll - sum(head.nll(0.0) for head in heads),
+            cost=nll - sum(head.nll() for head in heads),
         )
 
     def __str__(self) -> str:

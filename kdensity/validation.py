@@ -11,7 +11,7 @@ from kdensity.distribution import Mixture
 from kdensity.prediction import fitting_batch_size
 from kdensity.targets import read_weights
 from kdensity.threshold import HeldOut
-from kdensity.wiring import by_output, read_outputs, unpruned
+from kdensity.wiring import by_output, listed_as_array, read_outputs, unpruned
 
 
 def predict_held_out(model: keras.Model, data: Any, rows: int) -> list[HeldOut]:
@@ -42,17 +42,15 @@ def check_validation(data: Any) -> None:
 
 
 def _as_arrays(data: Any) -> tuple[Any, ...]:
-    """Each part with NumPy leaves; a list of numbers is one array, not a structure."""
+    """Each part with NumPy leaves."""
 
     def convert(leaf: Any) -> Any:
         return keras.ops.convert_to_numpy(leaf) if keras.ops.is_tensor(leaf) else np.asarray(leaf)
 
     return tuple(
-        None if part is None
-        else np.asarray(part) if all(map(np.isscalar, keras.tree.flatten(part)))
-        else keras.tree.map_structure(convert, part)
+        None if part is None else keras.tree.map_structure(convert, listed_as_array(part))
         for part in keras.utils.unpack_x_y_sample_weight(tuple(data))
-    )  # fmt: skip
+    )
 
 
 def _batches(data: Any) -> Iterator[tuple[Any, ...]]:

@@ -59,6 +59,13 @@ def _set_thresholds(model: keras.Model, thresholds: dict[Head, float]) -> None:
                 layer.train_function = None
 
 
+def listed_as_array(values: Any) -> Any:
+    """A list of numbers as one array: Keras would take each for an input or output of its own."""
+    leaves = keras.tree.flatten(values)
+    numbers = isinstance(values, list | tuple) and all(map(np.isscalar, leaves))
+    return np.array(values) if numbers else values
+
+
 def by_output(model: keras.Model, values: Any, outputs: Any) -> list[Any]:
     """One of `values` for each flattened output, matched as `compile` and `fit` match them."""
     count = len(keras.tree.flatten(outputs))
@@ -67,9 +74,7 @@ def by_output(model: keras.Model, values: Any, outputs: Any) -> list[Any]:
         values = {name: values.get(name) for name in outputs}
     elif isinstance(values, dict) and names:
         values = [values.get(name) for name in names]
-    if count == 1 and isinstance(values, list) and all(map(np.isscalar, values)):
-        return [values]
-    flat = keras.tree.flatten(values)
+    flat = keras.tree.flatten(listed_as_array(values) if count == 1 else values)
     return flat if len(flat) == count else [values] * count
 
 

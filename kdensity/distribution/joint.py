@@ -57,9 +57,7 @@ def region_height(components: Components, level: float) -> Floats:
         return special.gammaincinv(alpha, cube[..., -1:, None])
 
     y = draw(components, uniform, special.ndtri(cube[..., 1:-1]), gamma)
-    return np.quantile(
-        special.logsumexp(components.log_terms(y, NUMPY), axis=-1), 1 - level, axis=0
-    )
+    return np.quantile(components.log_prob(y, NUMPY), 1 - level, axis=0)
 
 
 def find_modes(components: Components) -> tuple[Ints, Floats, Floats, Floats]:
@@ -97,11 +95,8 @@ class _Hills:
         self.loc = components.loc.swapaxes(-1, -2)
         self.peaks = self.loc - self.family.logarithmic * matrices.sum(axis=-1)
 
-    def _terms(self, rows: Ints, u: Floats) -> Floats:
-        return self.components.take(rows).log_terms(self.family.from_latent(u, NUMPY), NUMPY)
-
     def height(self, rows: Ints, u: Floats) -> Floats:
-        return special.logsumexp(self._terms(rows, u), axis=-1)
+        return self.components.take(rows).log_prob(self.family.from_latent(u, NUMPY), NUMPY)
 
     def starts(self) -> tuple[Ints, Floats, Floats]:
         """The rows, places and masses to climb from."""
@@ -133,9 +128,10 @@ class _Hills:
     def _step(self, rows: Ints, u: Floats) -> tuple[Floats, Floats]:
         inverse, offset = self.inverse[rows], self.loc[rows] - u[:, None]
         pull = np.einsum("pkij,pkj->pki", inverse, offset)
-        df = None if self.components.df is None else self.components.df[rows]
-        precision, _ = self.family.precision((pull * offset).sum(axis=-1), u.shape[1], df)
-        share = special.softmax(self._terms(rows, u), axis=-1) * precision
+        near = self.components.take(rows)
+        precision, _ = self.family.precision((pull * offset).sum(axis=-1), u.shape[1], near.df)
+        terms = near.log_terms(self.family.from_latent(u, NUMPY), NUMPY)
+        share = special.softmax(terms, axis=-1) * precision
         gradient = np.einsum("pk,pki->pi", share, pull) - self.family.logarithmic
         metric = np.einsum("pk,pkij->pij", share, inverse)
         return np.linalg.solve(metric, gradient[..., None])[..., 0], metric

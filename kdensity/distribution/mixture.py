@@ -323,14 +323,15 @@ class Mixture(MixtureBase):
             )
 
 
+@np.errstate(over="ignore")
 def _log_terms(block: Block, y: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        return block.components.log_terms(y, NUMPY)
+    return block.components.log_terms(y, NUMPY)
 
 
+@np.errstate(over="ignore")
 def _log_prob(block: Block, y: Floats) -> Floats:
     possible = np.isfinite(y) & ((y > 0) | (not block.components.family.logarithmic))
-    log_prob = special.logsumexp(_log_terms(block, np.where(possible, y, 1.0)), axis=-1)
+    log_prob = block.components.log_prob(np.where(possible, y, 1.0), NUMPY)
     return np.where(possible.all(axis=-1), log_prob, -np.inf)
 
 
