@@ -49,7 +49,7 @@ class Results:
 
     def summarise(self, *by: str) -> None:
         """Print each measure's mean and standard error."""
-        groups = pd.DataFrame(self._lines()).groupby(list(by), sort=False)
+        groups = pd.DataFrame(self._lines()).groupby(list(by), sort=False, dropna=False)
         mean, error = groups.mean(numeric_only=True), groups.sem(numeric_only=True)
         table = mean.map("{:.3f}".format) + error.map(" ± {:.3f}".format).where(error.notna(), "")
         table = table.drop(columns=["seed", "split"], errors="ignore").replace("nan", "")

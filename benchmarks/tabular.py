@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 import kdensity as kd
 from benchmarks.common import keras, timed
 
+UCI_SETS = ["boston", "concrete", "energy", "yacht", "wine", "power"]
 PAPER_STEPS = 5000  # the paper gives no number of epochs
 Split = tuple[Any, np.ndarray, Any, np.ndarray]  # x and y for training, then for testing
 
@@ -25,6 +26,12 @@ def hold_out(x: np.ndarray, y: np.ndarray, test_rows: np.ndarray) -> Split:
     """These rows for testing, and the rest for training."""
     test = np.isin(np.arange(len(y)), test_rows)
     return x[~test], y[~test], x[test], y[test]
+
+
+def standard_split(folder: Path, name: str, split: int) -> Split:
+    """One of a small set's 20 published 90/10 splits."""
+    lines = (folder / "uci" / f"{name}_test_rows.txt").read_text().splitlines()
+    return hold_out(*read_uci(folder, name), np.array(lines[split].split(), int))
 
 
 def random_split(x: np.ndarray, y: np.ndarray, share: float, seed: int) -> Split:

@@ -1,15 +1,11 @@
 """The default estimator beside NGBoost, on the standard 90/10 splits of six small sets."""
 
-import numpy as np
-
 from benchmarks.common import Results, parser
-from benchmarks.tabular import evaluate, hold_out, read_uci
-
-SETS = ["boston", "concrete", "energy", "yacht", "wine", "power"]
+from benchmarks.tabular import UCI_SETS, evaluate, standard_split
 
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
-    options.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    options.add_argument("--sets", nargs="+", default=UCI_SETS, choices=UCI_SETS)
     options.add_argument("--splits", type=int, default=20)
     options.add_argument(
         "--models",
@@ -21,8 +17,7 @@ if __name__ == "__main__":
     results = Results(args.out, "uci")
     for split in range(args.splits):
         for name in args.sets:
-            lines = (args.data / "uci" / f"{name}_test_rows.txt").read_text().splitlines()
-            data = hold_out(*read_uci(args.data, name), np.array(lines[split].split(), int))
+            data = standard_split(args.data, name, split)
             for model in args.models:
                 results.run(evaluate, data, dataset=name, model=model, split=split)
     results.summarise("dataset", "model")

@@ -19,12 +19,12 @@ Seed: TypeAlias = int | np.random.Generator | None
 
 
 class _NumPy:
-    """NumPy, plus SciPy's special functions under their `keras.ops` names."""
+    """NumPy, plus special functions under their `keras.ops` names."""
 
     erfc = staticmethod(special.erfc)
     lgamma = staticmethod(special.gammaln)
     log_softmax = staticmethod(special.log_softmax)
-    logsumexp = staticmethod(special.logsumexp)
+    logsumexp = staticmethod(np.logaddexp.reduce)  # SciPy's takes three times as long
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)

@@ -7,18 +7,13 @@ import numpy as np
 from keras import ops
 from scipy import special
 
-from kdensity.arrays import Floats
+from kdensity.arrays import NUMPY, Floats
 from kdensity.components import Components
+from kdensity.estimator.batches import FINE, SELECTIVE
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.pool import borrow
-from kdensity.estimator.training import (
-    DESIGNS,
-    Rows,
-    Trained,
-    log_likelihood,
-    read_components,
-    widened,
-)
+from kdensity.estimator.ramps import pad_features
+from kdensity.estimator.training import Trained, read_components, widened
 
 _PREDICTED_VALUES = 2**21
 _SHARES = np.linspace(0.1, 0.9, 9)
@@ -41,19 +36,19 @@ class Ensemble:
     shares: Floats
 
     @classmethod
-    def calibrate(cls, architecture: Architecture, trained: Trained, rows: Rows) -> "Ensemble":
+    def calibrate(cls, architecture: Architecture, trained: Trained) -> "Ensemble":
         """Weigh the two designs, and narrow the scales, on the rows that both held out.
 
         Pooling adds the members' disagreement to the spread, which each
         member's own widening has allowed for already.
         """
-        y, weights = rows.y[trained.held_out], rows.weights[trained.held_out][::DESIGNS]
+        y, weights = trained.held_out.y, trained.held_out.weights[FINE]
         components = read_components(architecture, trained.output)
         splits = np.c_[_SHARES, 1 - _SHARES]
         evidence = np.empty((len(_FACTORS), len(splits)))
         for i, factor in enumerate(_FACTORS):
-            scores = log_likelihood(widened(components, trained.widening * factor), y)
-            fine, selective = scores[::DESIGNS], scores[1::DESIGNS]
+            scores = widened(components, trained.widening * factor).log_prob(y, NUMPY)
+            fine, selective = scores[FINE], scores[SELECTIVE]
             for j, split in enumerate(np.log(splits)):
                 evidence[i, j] = (
                     weights * np.logaddexp(split[0] + fine, split[1] + selective)
@@ -61,6 +56,9 @@ class Ensemble:
         # A posterior mean, since a small table's held-out rows cannot settle either choice.
         posterior = special.softmax(evidence + _PRIOR_STRENGTH * np.log(splits).sum(axis=1))
         factor, split = posterior.sum(axis=1) @ _FACTORS, posterior.sum(axis=0) @ splits
+        # Only pairs have held-out rows in common. Of n members' variance, pooling adds
+        # 1 - 1/n to the spread, so the whole ensemble needs more narrowing than a pair.
+        factor **= 2 * (1 - 1 / architecture.members)
         shares = np.resize(split, architecture.members)
         return cls(architecture, trained.weights, trained.widening * factor, shares / shares.sum())
 
@@ -71,7 +69,8 @@ class Ensemble:
         with borrow(self.architecture, training=False) as network:
             network.set_weights(self.weights)
             for start in range(0, len(x), size):
-                inputs = np.repeat(x[None, start : start + size], members, axis=0)
+                rows = pad_features(x[start : start + size], self.architecture.features)
+                inputs = np.repeat(rows[None], members, axis=0)
                 output = ops.convert_to_numpy(network(inputs, training=False)).astype(np.float64)
                 yield self._pool(widened(read_components(self.architecture, output), self.widening))
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import keras
 
+from kdensity.estimator.batches import STEPS_PER_ROUND
 from kdensity.estimator.network import Architecture
 
-STEPS_PER_ROUND = 25
 _KEPT = 16
 _WEIGHT_DECAY = 0.05
 _CLIP_NORM = 5.0
@@ -49,12 +49,14 @@ def _trainer(architecture: Architecture) -> keras.Model:
     )
     optimizer.exclude_from_weight_decay(var_names=["bias"])
     optimizer.build(network.trainable_variables)
-    eager = keras.backend.backend() == "torch"
+    backend = keras.backend.backend()
+    # A kernel network holds its table's centres, so no other fit could reuse what XLA keeps of it.
+    reusable = architecture.centers is None
     network.compile(
         optimizer,
         architecture.loss(),
-        jit_compile=not eager,
-        steps_per_execution=STEPS_PER_ROUND if keras.backend.backend() == "tensorflow" else 1,
+        jit_compile=backend == "jax" or (backend == "tensorflow" and reusable),
+        steps_per_execution=STEPS_PER_ROUND if backend == "tensorflow" else 1,
         auto_scale_loss=False,
     )
     return network

@@ -21,6 +21,7 @@ _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32
 _MOST_RAMPS = 256  # beyond one for each feature
 _SAMPLE_ROWS = 4000
 _STEP_WIDTH = 1e-3
+_SIZE_STEP = 32
 
 
 class Ramp(NamedTuple):
@@ -47,10 +48,19 @@ def design_ramps(x: np.ndarray, y: Floats, rng: np.random.Generator) -> list[lis
     return [fine, _lines(relevance) + coarse + _steps(splits, x.shape[1])]
 
 
+def shared_size(size: int) -> int:
+    """A number of features or ramps, rounded up so that many tables share a compiled network."""
+    return -(-size // _SIZE_STEP) * _SIZE_STEP
+
+
+def pad_features(x: np.ndarray, width: int) -> np.ndarray:
+    """`x` with columns of zeros, which no ramp reads, up to `width`."""
+    return np.pad(x, [(0, 0), (0, width - x.shape[1])])
+
+
 def ramp_weights(designs: list[list[Ramp]], x: np.ndarray) -> list[np.ndarray]:
     """The weights of a `Ramps` layer, for one design a member, centred on `x`."""
-    # Rounding the width up lets more tables share one compiled network.
-    width = -(-max(map(len, designs)) // 32) * 32
+    width = shared_size(max(map(len, designs)))
     kernel = np.zeros((len(designs), x.shape[1], width))
     bias, centre, height = np.zeros((3, len(designs), 1, width))
     sample = x[:: -(-len(x) // _SAMPLE_ROWS)]

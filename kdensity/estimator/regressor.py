@@ -1,5 +1,6 @@
 """The scikit-learn estimator."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -17,11 +18,12 @@ from kdensity.components import Components
 from kdensity.distribution import Mixture, Region
 from kdensity.distribution.batch import Batch
 from kdensity.estimator import conformal
+from kdensity.estimator.batches import DESIGNS, Rows
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.network import Architecture
-from kdensity.estimator.ramps import design_ramps, ramp_weights
+from kdensity.estimator.ramps import design_ramps, pad_features, ramp_weights, shared_size
 from kdensity.estimator.table import Table
-from kdensity.estimator.training import DESIGNS, Rows, default_steps, train
+from kdensity.estimator.training import default_steps, train
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
 from kdensity.targets import read_targets, read_weights
@@ -168,6 +170,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         return targets, weights
 
     def _train(self, rows: Rows, units: Units) -> Ensemble:
+        method = as_choice(self.method, "method", _DEFAULT_K)
         members = as_count(self.n_members, "n_members", DESIGNS)
         if members % DESIGNS:
             raise ValueError(f"n_members must be even, but got {members}.")
@@ -182,13 +185,17 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             else as_count(self.max_steps, "max_steps")
         )
         rng = np.random.default_rng(self.random_state)
-        ramps = ramp_weights(design_ramps(rows.x, rows.y, rng) * (members // DESIGNS), rows.x)
-        architecture = self._architecture(ramps[0].shape, rows.y, units.standard_family)
+        designs = design_ramps(rows.x, rows.y, rng) * (members // DESIGNS)
+        rows = dataclasses.replace(rows, x=pad_features(rows.x, shared_size(rows.x.shape[1])))
+        ramps = ramp_weights(designs, rows.x)
+        architecture = self._architecture(method, ramps[0].shape, rows.y, units.standard_family)
         trained = train(architecture, ramps, rows, steps, rng, self.verbose)
-        return Ensemble.calibrate(architecture, trained, rows)
+        return Ensemble.calibrate(architecture, trained)
 
-    def _architecture(self, inputs: tuple[int, ...], y: Floats, family: str) -> Architecture:
-        method, centers = as_choice(self.method, "method", _DEFAULT_K), None
+    def _architecture(
+        self, method: str, inputs: tuple[int, ...], y: Floats, family: str
+    ) -> Architecture:
+        centers = None
         k = _DEFAULT_K[method] if self.k is None else as_count(self.k, "k")
         if method == "kmn":
             if y.shape[1] > 1 or family != "normal":

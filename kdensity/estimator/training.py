@@ -2,38 +2,28 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
-from scipy import special
 from tqdm.auto import tqdm
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, Floats
 from kdensity.components import Components
+from kdensity.estimator.batches import SELECTIVE, STEPS_PER_ROUND, Rows, batches, hold_out
 from kdensity.estimator.network import Architecture
-from kdensity.estimator.pool import STEPS_PER_ROUND, borrow
+from kdensity.estimator.pool import borrow
 from kdensity.layout import Layout, unpack_kernels
 from kdensity.reading import LEAST_WEIGHT
 
-DESIGNS = 2  # members 2i and 2i + 1 differ in design, and hold out the same rows
 WIDENINGS = np.exp(np.linspace(-0.8, 1.4, 12))
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 3000
 _LEARNING_RATE = 3e-3
 _AVERAGING = 0.75  # the share of the running average of the weights that outlives a round
 _PATIENCE = 2000  # steps
+_LEAST_GAIN = 1e-3  # nats a row; less does not renew the patience
+_TRIAL_RUN = 128  # rows
 _PROGRESS_DELAY = 15  # seconds
-
-
-@dataclasses.dataclass(frozen=True)
-class Rows:
-    """Encoded features, standardised targets `(n, d)`, and weights that average 1."""
-
-    x: np.ndarray
-    y: Floats
-    weights: Floats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +39,7 @@ class Trained:
     weights: list[np.ndarray]
     widening: Floats
     output: np.ndarray
-    held_out: Ints
+    held_out: Rows
 
 
 def default_steps(rows: int) -> int:
@@ -73,11 +63,6 @@ def widened(components: Components, factor: Any) -> Components:
     return dataclasses.replace(components, scale=components.scale * factor, lower=lower)
 
 
-def log_likelihood(components: Components, y: Floats) -> Floats:
-    """Each member's log density of each row."""
-    return special.logsumexp(components.log_terms(y, NUMPY), axis=-1)
-
-
 def train(
     architecture: Architecture,
     ramps: list[np.ndarray],
@@ -87,52 +72,36 @@ def train(
     verbose: bool,
 ) -> Trained:
     """Fit a fresh ensemble."""
-    held_out, seen = _split(len(rows.x), architecture.members, rng)
+    held_out, seen = hold_out(len(rows.x), architecture.members, rng)
     rounds = max(math.ceil(steps / STEPS_PER_ROUND), 1)
     with borrow(architecture, training=True) as network:
-        _reset(network, ramps, rows, rng)
+        _reset(network, architecture.method, ramps, rows, rng)
         with tqdm(total=rounds, desc="Fitting", delay=_PROGRESS_DELAY, disable=not verbose) as bar:
-            coach = _Coach(architecture, rows, held_out, rounds, bar)
-            batches = _batches(
-                rows, seen, 64 if len(rows.x) < 3000 else 128 if len(rows.x) < 12_000 else 256, rng
+            coach = _Coach(architecture, rows.take(held_out), rounds, bar)
+            network.fit(
+                batches(rows, seen, rng),
+                epochs=rounds,
+                steps_per_epoch=STEPS_PER_ROUND,
+                callbacks=[coach],
+                shuffle=False,
+                verbose=0,
             )
-            coach.set_model(network)
-            coach.run(batches)
         return coach.result()
 
 
-def _split(count: int, members: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """For each member, the rows that it holds out and those that it trains on."""
-    size = int(np.clip(round(_HELD_OUT_SHARE * count), 1, _MOST_HELD_OUT))
-    order = rng.permutation(count)
-    turned = np.stack([np.roll(order, -size * (i // DESIGNS)) for i in range(members)])
-    return turned[:, :size], turned[:, size:]
-
-
 def _reset(
-    network: keras.Model, ramps: list[np.ndarray], rows: Rows, rng: np.random.Generator
+    network: keras.Model, method: str, ramps: list[np.ndarray], rows: Rows, rng: np.random.Generator
 ) -> None:
     network.layers[0].set_weights(ramps)
     for layer in network._flatten_layers():
         if hasattr(layer, "reset"):
             layer.reset(rng)
-    if hasattr(network.layers[-1], "adapt"):
+    if method != "kmn":
         network.layers[-1].adapt(rows.y, rows.weights)
+    if method == "mdn":  # under CEC, a wide start merges branches for good
+        network.layers[-1].blur(SELECTIVE)
     for variable in network.optimizer.variables:
         variable.assign(np.zeros(variable.shape, variable.dtype))
-
-
-def _batches(
-    rows: Rows, seen: Ints, size: int, rng: np.random.Generator
-) -> Iterator[tuple[Any, ...]]:
-    """Endless batches of `size` rows for each member."""
-    y, weights = rows.y.astype(np.float32), rows.weights.astype(np.float32)
-    copies = -(-size * STEPS_PER_ROUND // seen.shape[1])
-    while True:
-        order = np.concatenate([rng.permuted(seen, axis=1) for _ in range(copies)], axis=1)
-        for start in range(0, order.shape[1] - size + 1, size):
-            batch = order[:, start : start + size]
-            yield rows.x[batch], y[batch], weights[batch]
 
 
 class _Coach(keras.callbacks.Callback):
@@ -143,32 +112,15 @@ class _Coach(keras.callbacks.Callback):
     end training for their sake.
     """
 
-    def __init__(
-        self, architecture: Architecture, rows: Rows, held_out: Ints, rounds: int, bar: Any
-    ) -> None:
+    def __init__(self, architecture: Architecture, held_out: Rows, rounds: int, bar: tqdm) -> None:
         super().__init__()
-        self.architecture, self.held_out, self.rounds, self.bar = (
-            architecture,
-            held_out,
-            rounds,
-            bar,
-        )
-        self.x, self.y, self.row_weights = (
-            rows.x[held_out],
-            rows.y[held_out],
-            rows.weights[held_out],
-        )
+        self.architecture, self.held_out = architecture, held_out
+        self.rounds, self.bar = rounds, bar
         self.score = np.full(architecture.members, -np.inf)
         self.widening = np.ones(architecture.members)
         self.average: list[np.ndarray] = []
         self.best: list[np.ndarray] = []
         self.last_gain = self.next_trial = 0
-
-    def run(self, batches: Iterator[tuple[Any, ...]]) -> None:
-        self.model.fit(
-            batches, epochs=self.rounds, steps_per_epoch=STEPS_PER_ROUND, callbacks=[self],
-            shuffle=False, verbose=0,
-        )  # fmt: skip
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         warm_up, cosine = min(1, (epoch + 1) / 3), (1 + math.cos(math.pi * epoch / self.rounds)) / 2
@@ -195,21 +147,28 @@ class _Coach(keras.callbacks.Callback):
             variable.assign(value)
 
     def _output(self) -> np.ndarray:
-        return ops.convert_to_numpy(self.model(self.x, training=False)).astype(np.float64)
+        """On the held-out rows, in runs of one length, so that no table compiles anew."""
+        count = self.held_out.x.shape[1]
+        runs = np.resize(np.arange(count), (math.ceil(count / _TRIAL_RUN), _TRIAL_RUN))
+        outputs = [self.model.predict_on_batch(self.held_out.x[:, run]) for run in runs]
+        # Rows are innermost in memory, since NumPy is slow over a short last axis.
+        output = np.concatenate(outputs, axis=1)[:, :count]
+        return np.moveaxis(np.moveaxis(output, 1, -1).astype(np.float64, order="C"), -1, 1)
 
     def _judge(self, epoch: int) -> None:
         components = read_components(self.architecture, self._output())
-        scores = np.array([
-            np.average(log_likelihood(widened(components, c), self.y), 1, self.row_weights)
-            for c in WIDENINGS
-        ])  # fmt: skip
+        log_probs = np.array(
+            [widened(components, c).log_prob(self.held_out.y, NUMPY) for c in WIDENINGS]
+        )
+        scores = np.average(log_probs, -1, np.broadcast_to(self.held_out.weights, log_probs.shape))
         better = scores.max(axis=0) > self.score
+        if (scores.max(axis=0) > self.score + _LEAST_GAIN).any():
+            self.last_gain = epoch
         self.score[better] = scores.max(axis=0)[better]
         self.widening[better] = WIDENINGS[scores.argmax(axis=0)][better]
         self.best = self.best or [array.copy() for array in self.average]
         for best, average in zip(self.best, self.average, strict=True):
             best[better] = average[better]
-        self.last_gain = epoch if better.any() else self.last_gain
 
     def result(self) -> Trained:
         self._load(self.best)

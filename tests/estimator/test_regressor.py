@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -12,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kdensity as kd
+from kdensity.estimator import pool
 
 X, Y = kd.datasets.two_branches(600)
 
@@ -103,3 +105,22 @@ def test_columns_are_matched_by_name_and_mistakes_are_named():
     with pytest.raises(ValueError, match=r"'price' is missing.*row 3"):
         model.fit(X, pd.Series(Y, name="price").drop(3).reindex(range(600)))
     assert_array_equal(model.predict(table), expected)
+
+
+def test_tables_of_other_widths_and_lengths_share_a_compiled_network():
+    rng = np.random.default_rng(0)
+
+    def network_after(rows, features):
+        quick(max_steps=25).fit(rng.normal(size=(rows, features)), rng.normal(size=rows))
+        return list(pool._idle.values())[-1]
+
+    assert network_after(300, 9) is network_after(1700, 14)
+
+
+def test_on_noise_it_is_close_to_the_true_density():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(6000, 5)), rng.normal(size=6000)
+    dist = quick(n_members=4).fit(x[:1500], y[:1500]).predict_distribution(x[1500:])
+    lower, upper = dist.interval(0.9)
+    assert np.mean(stats.norm.logpdf(y[1500:]) - dist.log_prob(y[1500:])) < 0.02
+    assert 0.87 < np.mean((lower <= y[1500:]) & (y[1500:] <= upper)) < 0.93
