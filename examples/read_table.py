@@ -1,11 +1,15 @@
 """Read the demo's CSV file, as a spreadsheet may have saved it."""
 
 import csv
+import re
 from pathlib import Path
 
 import pandas as pd
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
+TOTAL = r"(grand )?(totals?|sum):?"
+# Digits with a sign or a unit, but not a date like 31.12.2024.
+AMOUNT = r"(?!\d+\.\d\d?\.\d)\W*[\d\s.,']+(\s*[%€$£]|\s+\w{1,4})?\W*"
 
 
 def read_table(
@@ -17,6 +21,9 @@ def read_table(
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     table = find_table(lines, target)
+    if len(table) and re.fullmatch(TOTAL, str(table.iloc[-1, 0]), re.IGNORECASE):
+        print(f"Left out row {table.index[-1]}, which holds totals.")
+        table = table[:-1]
     target, *features = (find_column(table, name) for name in (target, *(features or [])))
     features = features or [name for name in table if name != target]
     if target in features or not features:
@@ -80,12 +87,11 @@ def as_numbers(column: pd.Series, required: bool) -> pd.Series:
     numbers = pd.to_numeric(text, errors="coerce").astype(float)
     unread = column[numbers.isna() & column.notna()]
     # "12 kg" or "$5" as thousands of categories would be a silent misread.
-    numeric = (
-        text.dropna().str.fullmatch(r"[^\w]*[\d\s.,']+(\s*[%€$£]|\s+\w{1,4})?\W*").mean() > 0.5
-    )
+    numeric = text.dropna().str.fullmatch(AMOUNT).mean() > 0.5
     if len(unread) and (required or numeric):
         raise ValueError(
             f"Row {unread.index[0]}: {unread.iloc[0]!r} in {column.name} is not a plain number. "
             "Correct it, or empty the cell."
         )
-    return column if len(unread) else numbers
+    # Labels typed as "Ayr" and "AYR" are one.
+    return column.str.normalize("NFKC").str.casefold() if len(unread) else numbers

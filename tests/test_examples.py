@@ -24,6 +24,7 @@ def written(folder, header="size,price", separator=",", decimal=".", extra=""):
         {"header": "\ufeffSize ; PRICE", "separator": ";", "decimal": ","},
         {"header": "Sales by price\n\nsize\tprice", "separator": "\t"},
         {"extra": ",\n\n7,N/A\n"},
+        {"extra": "Total,12\n"},
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
@@ -43,6 +44,15 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
 def test_a_doubtful_table_is_refused(form, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_table(written(tmp_path, **form), "price", None)
+
+
+def test_dotted_dates_pass_and_labels_lose_their_case(tmp_path):
+    days = pd.date_range("2024-01-01", periods=24).strftime("%d.%m.%Y")
+    table = pd.DataFrame({"day": days, "town": ["Ayr", "AYR"] * 12, "price": range(24)})
+    table.to_csv(tmp_path / "table.csv", index=False)
+    x, _ = read_table(tmp_path / "table.csv", "price", None)
+    assert x["day"].tolist() == list(days)
+    assert x["town"].nunique() == 1
 
 
 def test_help_does_not_load_tensorflow():

@@ -1,5 +1,6 @@
 """From a table as it comes to a matrix of unit-scale numbers."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from kdensity.arrays import Floats
 from kdensity.checks import refuse_rows
+from kdensity.estimator import dates
 
 REACH = 5.0  # every encoded value lies within ±REACH
 _MOST_CATEGORIES = 128
 _CLIP = 0.005
-_ISO_DATE = r"\s*\d{4}-\d{2}-\d{2}"
+_READABLE_SHARE = 0.9
 _MISSING = "\0missing"
 
 
@@ -27,8 +29,11 @@ class Table:
     category, one-hot encoded, with the rare and the unseen sharing a column.
     """
 
+    placeholders: Mapping[int, list[str]] = {}  # by column; a saved table may lack its own
+
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.kinds = [_kind(column) for _, column in frame.items()]
+        self.placeholders = {i: _placeholders(c) for i, (_, c) in enumerate(frame.items())}
+        self.kinds = [_kind(column) for column in self._columns(frame)]
         numbers, labels = self._read(frame)
         imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
         self.numbers = make_pipeline(imputer, StandardScaler()).set_output(transform="default")
@@ -57,17 +62,38 @@ class Table:
             parts.append(z / np.hypot(1, z / REACH))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
+    def _columns(self, frame: pd.DataFrame) -> list[pd.Series]:
+        """The columns, with NaN for their placeholders."""
+        return [
+            column.mask(column.isin(words)) if (words := self.placeholders.get(i)) else column
+            for i, (_, column) in enumerate(frame.items())
+        ]
+
     def _read(self, frame: pd.DataFrame) -> tuple[Floats, np.ndarray]:
         numbers, labels = [np.empty((len(frame), 0))], [np.empty((len(frame), 0), object)]
-        for kind, (name, column) in zip(self.kinds, frame.items(), strict=True):
+        for kind, column in zip(self.kinds, self._columns(frame), strict=True):
             try:
-                values = _READERS[kind](column)
+                if kind == "label":
+                    labels.append(_read_labels(column))
+                elif kind == "number":
+                    numbers.append(_read_numbers(column))
+                else:
+                    numbers.append(dates.date_features(column, kind))
             except (TypeError, ValueError) as error:
                 raise ValueError(
-                    f"Column {name!r} must hold {kind}s, as in training: {error}"
+                    f"Column {column.name!r} must hold {kind}s, as in training: {error}"
                 ) from error
-            (labels if kind == "label" else numbers).append(values)
         return np.column_stack(numbers), np.column_stack(labels)
+
+
+def _placeholders(column: pd.Series) -> list[str]:
+    """The few words, such as "?", that would turn a column of numbers or dates into labels."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or not types.is_string_dtype(column.dtype):
+        return []
+    texts = column.dropna().astype(str).drop_duplicates()
+    number, date = pd.to_numeric(texts, errors="coerce").notna(), dates.spelled_as_dates(texts)
+    readable = max(number, date, key=np.sum)
+    return texts[~readable].tolist() if readable.mean() >= _READABLE_SHARE else []
 
 
 def _kind(column: pd.Series) -> str:
@@ -78,9 +104,9 @@ def _kind(column: pd.Series) -> str:
     if inferred == "complex":
         raise ValueError(f"Complex data not supported: split column {column.name!r} in two.")
     if inferred.startswith(("date", "period")):
-        return "date"
-    if inferred == "string" and len(present) and present.str.match(_ISO_DATE).all():
-        return "date"
+        return dates.PLAIN
+    if inferred == "string" and len(present) and (kind := dates.date_kind(present)):
+        return kind
     if inferred.startswith("timedelta") or pd.to_numeric(present, errors="coerce").notna().all():
         return "number"
     return "label"
@@ -97,15 +123,6 @@ def _read_numbers(column: pd.Series) -> Floats:
     return numbers
 
 
-def _read_dates(column: pd.Series) -> Floats:
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    time = pd.to_datetime(column, format="ISO8601", utc=True)
-    days = ((time - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64)
-    angles = 2 * np.pi * np.column_stack([days % cycle / cycle for cycle in (365.2425, 7, 1)])
-    return np.column_stack([days, np.sin(angles), np.cos(angles)])
-
-
 def _read_labels(column: pd.Series) -> np.ndarray:
     codes, distinct = pd.factorize(column)
     return np.array([*map(_label, distinct), _MISSING], object)[codes]
@@ -114,6 +131,3 @@ def _read_labels(column: pd.Series) -> np.ndarray:
 def _label(value: Any) -> str:
     """One missing cell turns a column of integers into floats; 3.0 is still category 3."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-_READERS = {"number": _read_numbers, "date": _read_dates, "label": _read_labels}

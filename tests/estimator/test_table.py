@@ -46,6 +46,41 @@ def test_spellings_of_one_column_agree():
     assert_array_equal(encode(pd.Categorical([1, 1, 2, 2]), [2.0, np.nan]), [[0, 1], [0, 0]])
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%Y/%m/%d %H:%M", "%b %d, %Y", "%d-%b-%y", "%A, %d %B %Y"],
+)
+def test_dates_read_the_same_however_they_are_written(spelling):
+    texts, expected = DATES.dt.strftime(spelling), encode(DATES)
+    assert_array_equal(encode(texts), expected)
+    # Alone, 10/02/2020 could be either order: training has settled which.
+    for new in texts, DATES, DATES.dt.strftime("%Y-%m-%d"):
+        assert_array_equal(encode(texts, new[1:2]), expected[1:2])
+
+
+@pytest.mark.parametrize(
+    ("training", "new"),
+    [
+        (["01/02/2024", "03/04/2024"], None),
+        (["13/02/2024", "03/14/2024"], None),
+        (DATES, ["1/2/24"]),
+    ],
+)
+def test_dates_in_a_doubtful_order_are_refused(training, new):
+    with pytest.raises(ValueError, match=r"Column 'a'.*the day or the month"):
+        encode(training, new)
+
+
+@pytest.mark.parametrize("labels", [["45-67-89", "20-00-00"], ["May", "June"], ["1.2.3", "1.2.10"]])
+def test_labels_that_resemble_dates_stay_labels(labels):
+    assert encode(labels * 2).shape == (4, 2)
+
+
+@pytest.mark.parametrize("values", [np.arange(20) / 4, pd.date_range("2020", periods=20)])
+def test_a_placeholder_among_numbers_or_dates_is_a_missing_value(values):
+    assert_array_equal(encode([*map(str, values), "?", "?"]), encode([*values, None, None]))
+
+
 def test_an_unseen_category_joins_the_rare_ones():
     assert_array_equal(*encode(["a", "a", "b", "b", "rare"], ["rare", "new"]))
 
