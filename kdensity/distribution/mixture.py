@@ -17,7 +17,7 @@ from kdensity.checks import (
     as_temperature,
     refuse_rows,
 )
-from kdensity.distribution import frames, joint, scores
+from kdensity.distribution import densities, frames, joint, scores
 from kdensity.distribution.base import MixtureBase
 from kdensity.distribution.batch import Block
 from kdensity.distribution.grouping import label_branches
@@ -57,25 +57,25 @@ class Mixture(MixtureBase):
 
     def log_prob(self, y: Any) -> Floats:
         """The log density, log Σ p_i f_i(y), whichever loss trained the model."""
-        return self._at(y, _log_prob)
+        return self._at(y, densities.log_prob)
 
     def pdf(self, y: Any) -> Floats:
         """The density at `y`."""
-        return self._at(y, _pdf)
+        return self._at(y, densities.pdf)
 
     def cdf(self, y: Any) -> Floats:
         """P(Y ≤ y)."""
         self._require_one_target("cdf")
-        return self._at(y, _cdf)
+        return self._at(y, densities.cdf)
 
     def pdf_grid(self, grid: Any) -> Floats:
         """Every row's density at each point of `grid`, `(g,)` or `(g, d)`: shape `(n, g)`."""
-        return self._on_grid(grid, _pdf)
+        return self._on_grid(grid, densities.pdf)
 
     def cdf_grid(self, grid: Any) -> Floats:
         """Every row's cdf at each point of `grid`: shape `(n, g)`."""
         self._require_one_target("cdf_grid")
-        return self._on_grid(grid, _cdf)
+        return self._on_grid(grid, densities.cdf)
 
     def probability(self, lower: Any = -np.inf, upper: Any = np.inf) -> Floats:
         """P(lower < Y ≤ upper), accurate far into either tail."""
@@ -83,7 +83,7 @@ class Mixture(MixtureBase):
         (low, low_shape), (high, high_shape) = map(self._read_y, (lower, upper), ("lower", "upper"))
         ends = np.concatenate(np.broadcast_arrays(low, high), axis=-1)
         refuse_rows((ends[..., 0] > ends[..., 1]).T, "lower is above upper", "Swap them.")
-        result = self._batch.map_values(_probability, ends)
+        result = self._batch.map_values(densities.probability, ends)
         return result.reshape(np.broadcast_shapes(low_shape, high_shape))[()]
 
     def crps(self, y: Any) -> Floats:
@@ -198,7 +198,7 @@ class Mixture(MixtureBase):
 
         def solve(block: Block, y: Floats) -> Floats:
             result = np.zeros((*y.shape[:2], self.k))
-            shares = special.softmax(_log_terms(block, y), axis=-1)
+            shares = special.softmax(densities.log_terms(block, y), axis=-1)
             np.put_along_axis(result, block.live[None], shares, axis=-1)
             return result
 
@@ -208,7 +208,9 @@ class Mixture(MixtureBase):
         """The index of the component with the greatest p_i f_i(y)."""
 
         def solve(block: Block, y: Floats) -> Ints:
-            return block.live[np.arange(len(block.rows)), _log_terms(block, y).argmax(axis=-1)]
+            return block.live[
+                np.arange(len(block.rows)), densities.log_terms(block, y).argmax(axis=-1)
+            ]
 
         return self._at(self._possible(y), solve, dtype=np.intp)
 
@@ -226,7 +228,7 @@ class Mixture(MixtureBase):
 
         def solve(block: Block, y: Floats) -> Ints:
             labels = self._labels[block.rows[:, None], block.live]
-            shares = special.softmax(_log_terms(block, y), axis=-1)
+            shares = special.softmax(densities.log_terms(block, y), axis=-1)
             totals = [(shares * (labels == i)).sum(axis=-1) for i in range(labels.max() + 1)]
             return np.argmax(totals, axis=0)
 
@@ -321,38 +323,6 @@ class Mixture(MixtureBase):
                 f"{query} has no meaning for {self.dim} targets at once. Take one first, as "
                 f"dist.marginal(0).{query}(...), or use log_prob or hdr(level).contains(y)."
             )
-
-
-@np.errstate(over="ignore")
-def _log_terms(block: Block, y: Floats) -> Floats:
-    return block.components.log_terms(y, NUMPY)
-
-
-@np.errstate(over="ignore")
-def _log_prob(block: Block, y: Floats) -> Floats:
-    possible = np.isfinite(y) & ((y > 0) | (not block.components.family.logarithmic))
-    log_prob = block.components.log_prob(np.where(possible, y, 1.0), NUMPY)
-    return np.where(possible.all(axis=-1), log_prob, -np.inf)
-
-
-def _pdf(block: Block, y: Floats) -> Floats:
-    return np.exp(_log_prob(block, y))
-
-
-def _in_support(block: Block, y: Floats) -> Floats:
-    return np.maximum(y, 0) if block.components.family.logarithmic else y
-
-
-@np.errstate(divide="ignore")
-def _cdf(block: Block, y: Floats) -> Floats:
-    return np.minimum(block.components.cdf(_in_support(block, y), NUMPY), 1)
-
-
-@np.errstate(divide="ignore")
-def _probability(block: Block, ends: Floats) -> Floats:
-    low, high = block.components.family.to_latent(_in_support(block, ends), NUMPY).reshape(-1, 2).T
-    rows = np.tile(np.arange(len(block.rows)), len(ends))
-    return np.minimum(Line.of(block.components).between(low, high, rows), 1).reshape(len(ends), -1)
 
 
 def _covariance(block: Block) -> Floats:
