@@ -41,7 +41,10 @@ def as_batches(x: np.ndarray, y: np.ndarray, size: int) -> dict:
         return {"x": x, "y": y, "batch_size": size}
     import tensorflow as tf
 
-    return {"x": tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache()}
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its thread can sleep on after a fit, which doubles the time
+    batches = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache()
+    return {"x": batches.with_options(options)}
 
 
 def compare(k: int, dim: int, batch: int, rounds: int, **options) -> None:

@@ -5,8 +5,10 @@ Every check here is of static shapes, so it costs a training step nothing.
 
 from typing import Any, NoReturn
 
+import keras
 from keras import ops
 from keras.src.backend.common.masking import get_keras_mask  # Keras has no public way
+from keras.src.utils.backend_utils import in_tf_graph
 
 from kdensity.arrays import Array
 from kdensity.centers import as_centers
@@ -16,6 +18,17 @@ from kdensity.layout import Layout, unpack_kernels
 
 Shape = tuple[int | None, ...]
 LEAST_WEIGHT = 1e-30  # a softmax can underflow to 0, whose log has no gradient
+
+
+def remember(output: Array, components: Components) -> Array:
+    """Keep an output's parts on it, as Keras keeps the logits on a softmax.
+
+    A loss that gets this very tensor then reads them directly, and TensorFlow
+    drops the copies into and out of the packed layout from its graph.
+    """
+    if keras.backend.backend() == "tensorflow" and in_tf_graph():
+        output._kdensity_components = components
+    return output
 
 
 class OutputReader:
@@ -45,7 +58,8 @@ class OutputReader:
         """The mixtures in `output`."""
         shape = tuple(output.shape)
         if self.centers is None:
-            return self._layout(shape).unpack(output, ops)
+            remembered = getattr(output, "_kdensity_components", None)
+            return remembered or self._layout(shape).unpack(output, ops)
         self.target_shape(shape)
         return unpack_kernels(output, self.centers, ops, least_weight)
 
@@ -123,8 +137,8 @@ class OutputReader:
             keep = counted if keep is None else ops.logical_and(keep, counted)
         if keep is None:
             return y, None
-        components = self.components(ops.stop_gradient(ops.cast(output, y.dtype)))
-        harmless = components.family.from_latent(components.loc[..., 0], ops)
+        components = self.components(ops.cast(output, y.dtype))
+        harmless = components.family.from_latent(ops.stop_gradient(components.loc)[..., 0], ops)
         return ops.where(ops.expand_dims(keep, -1), y, harmless), sample_weight
 
 

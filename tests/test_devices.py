@@ -5,7 +5,7 @@ import importlib.util
 import keras
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
 from tests.helpers import on_tensorflow, run_python, small_model
@@ -32,6 +32,54 @@ def test_a_training_step_compiles_whole_and_once(name, policy):
     first, traces = float(step(batch)["loss"]), step.experimental_get_tracing_count()
     assert min(float(step(batch)["loss"]) for _ in range(20)) < first
     assert step.experimental_get_tracing_count() == traces
+
+
+@pytest.mark.parametrize("name", ["cec", "full t"])
+def test_the_loss_skips_the_packed_output_only_while_it_is_unchanged(name):
+    import tensorflow as tf
+
+    head, loss, y = HEADS[name]()
+    head.build((None, 1))
+
+    @tf.function
+    def step(change):
+        with tf.GradientTape() as tape:
+            output = head(X, training=True)
+            value = loss(y, change(output))
+        return value, *tape.gradient(value, [head.projection.kernel, output])
+
+    direct, copied = step(lambda output: output), step(tf.identity)
+    assert direct[2] is None
+    assert_allclose(direct[0], copied[0], rtol=1e-6)
+    assert_allclose(direct[1], copied[1], rtol=1e-4, atol=1e-6)
+    assert step(lambda output: 2 * output)[0] != direct[0]
+
+
+@pytest.mark.parametrize("loss", [kd.cec_nll, kd.mdn_nll])
+def test_the_tensors_of_a_step_grow_no_faster_than_k(loss):
+    import tensorflow as tf
+
+    def values(k):
+        model = small_model(kd.MixtureHead(k), loss())
+        batch = tf.constant(X, "float32"), tf.constant(Y, "float32")
+        graph = tf.function(model.train_step).get_concrete_function(batch).graph
+        shapes = [tensor.shape for op in graph.get_operations() for tensor in op.outputs]
+        return sum(shape.num_elements() or 0 for shape in shapes)
+
+    assert 5 < values(1000) / values(100) <= 10
+
+
+def test_a_steady_loop_traces_nothing_again(monkeypatch):
+    model = small_model(kd.MixtureHead(5).adapt(Y), metrics=[kd.metrics.NLL()])
+
+    def loop(*sizes):
+        for size in sizes:
+            model.fit(X[:size], Y[:size], verbose=0)
+            kd.predict_distribution(model, X[:size])
+
+    loop(40, 50, 64)
+    monkeypatch.setattr(kd.MixtureHead, "_constrain", None)  # which tracing would call
+    loop(70, 100, 40)
 
 
 def test_it_trains_on_a_gpu():

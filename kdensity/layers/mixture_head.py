@@ -14,6 +14,7 @@ from kdensity.components import Components, lower_indices, prune_log_weights
 from kdensity.families import get_family
 from kdensity.layers.head import Head
 from kdensity.layout import Layout
+from kdensity.reading import remember
 from kdensity.scaling import Scaling
 from kdensity.targets import read_targets
 
@@ -141,7 +142,9 @@ class MixtureHead(Head):
         flat = self.projection(inputs)
         columns = ops.reshape(flat, (-1, *ops.shape(flat)[1:-1], self.layout.used, self.k))
         raw = self.layout.split(columns, ops)
-        return self.layout.pack(self._constrain(raw, 0 if training else self.threshold), ops)
+        components = self._constrain(raw, 0 if training else self.threshold)
+        output = self.layout.pack(components, ops)
+        return remember(output, components) if training else output
 
     def _constrain(self, raw: Components, threshold: float) -> Components:
         gain = _GAIN_LIMIT * ops.sigmoid(_GAIN_RATE * self.sharpness + _GAIN_START)
