@@ -16,9 +16,9 @@ from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.training import Trained, read_components, widened
 
 _PREDICTED_VALUES = 2**21
-_SHARES = np.linspace(0.1, 0.9, 9)
+_SHARES = np.linspace(0.05, 0.95, 19)
 _FACTORS = np.exp(np.linspace(-0.5, 0.2, 15))
-_PRIOR_STRENGTH = 5.0
+_PRIOR_STRENGTH = 2.0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from kdensity.layers import KernelMixtureHead, MixtureHead
 from kdensity.layers.head import portable_activation
 from kdensity.losses import MixtureLoss, cec_nll, mdn_nll
 
-_DROPOUT = (0.03, 0.1)  # for members of the fine design, and of the selective one
+_DROPOUT = (0.01, 0.1)  # for members of the fine design, and of the selective one
 _BLUR_PULL, _BLUR_SCALE = 0.5, 2.0  # halfway to the middle, and about 1.6 times as wide
 
 

@@ -17,7 +17,7 @@ from kdensity.estimator.pool import borrow
 from kdensity.layout import Layout, unpack_kernels
 from kdensity.reading import LEAST_WEIGHT
 
-WIDENINGS = np.exp(np.linspace(-0.8, 1.4, 12))
+WIDENINGS = np.exp(np.linspace(-1.4, 1.4, 15))
 _LEARNING_RATE = 3e-3
 _AVERAGING = 0.75  # the share of the running average of the weights that outlives a round
 _PATIENCE = 2000  # steps
@@ -44,7 +44,7 @@ class Trained:
 
 def default_steps(rows: int) -> int:
     """Enough for precise data; noisy data stops earlier."""
-    return int(np.interp(rows, [0, 250, 3000, 50_000, 500_000], [0, 5000, 6000, 12_000, 30_000]))
+    return int(np.interp(rows, [0, 250, 20_000, 50_000, 500_000], [0, 8000, 8000, 12_000, 30_000]))
 
 
 def read_components(architecture: Architecture, output: np.ndarray) -> Components:
