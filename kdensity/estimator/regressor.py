@@ -23,7 +23,7 @@ from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.ramps import design_ramps, pad_features, ramp_weights, shared_size
 from kdensity.estimator.table import Table
-from kdensity.estimator.training import default_steps, train
+from kdensity.estimator.training import default_members, default_steps, train
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
 from kdensity.targets import read_targets, read_weights
@@ -46,6 +46,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         family: As for `MixtureHead`.
         covariance: As for `MixtureHead`.
         n_members: An even number: half suit precise data, and half noisy data.
+            By default 6, or 12 below 500 rows.
         hidden_units: The width of each hidden layer.
         max_steps: The most optimiser steps. By default it grows with the rows.
         random_state: An integer or a NumPy generator. Global seeds are left alone.
@@ -66,7 +67,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         *,
         family: str = "normal",
         covariance: str = "diag",
-        n_members: int = 6,
+        n_members: int | None = None,
         hidden_units: Sequence[int] = (96, 96),
         max_steps: int | None = None,
         verbose: bool = True,
@@ -171,7 +172,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     def _train(self, rows: Rows, units: Units) -> Ensemble:
         method = as_choice(self.method, "method", _DEFAULT_K)
-        members = as_count(self.n_members, "n_members", DESIGNS)
+        members = default_members(len(rows.x)) if self.n_members is None else self.n_members
+        members = as_count(members, "n_members", DESIGNS)
         if members % DESIGNS:
             raise ValueError(f"n_members must be even, but got {members}.")
         if rows.x.shape[1] > _MOST_FEATURES:

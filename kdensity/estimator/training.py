@@ -42,9 +42,14 @@ class Trained:
     held_out: Rows
 
 
+def default_members(rows: int) -> int:
+    """More where rows are few: members then differ most, so averaging gains most."""
+    return 12 if rows < 500 else 6
+
+
 def default_steps(rows: int) -> int:
     """Enough for precise data; noisy data stops earlier."""
-    return int(np.interp(rows, [0, 250, 20_000, 50_000, 500_000], [0, 8000, 8000, 12_000, 30_000]))
+    return int(np.interp(rows, [0, 250, 3000, 50_000, 500_000], [0, 5000, 6000, 12_000, 30_000]))
 
 
 def read_components(architecture: Architecture, output: np.ndarray) -> Components:
