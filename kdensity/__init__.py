@@ -16,7 +16,7 @@ from kdensity.threshold import PruningReport
 if TYPE_CHECKING:
     from kdensity.estimator import MixtureDensityRegressor, log_likelihood_scorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ComponentPruner",
     "KernelMixtureHead",
