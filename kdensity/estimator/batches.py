@@ -44,7 +44,7 @@ def batches(rows: Rows, seen: Ints, rng: np.random.Generator) -> Any:
     if keras.backend.backend() != "tensorflow":
         return (tuple(array[batch] for array in arrays) for steps in rounds for batch in steps)
 
-    import tensorflow as tf  # type: ignore[import-untyped]
+    import tensorflow as tf
 
     # Given the generator above, Keras would return to Python at every step. It would also tune
     # its prefetching, in a thread that can sleep on for as long again as the fit has taken.
