@@ -52,11 +52,12 @@ def hundred_fits(model: str, rows: int) -> dict[str, float]:
 if __name__ == "__main__":
     args = parser(__doc__, data=True).parse_args()
     results = Results(args.out, "estimator_cost")
-    results.run(small_sets, args.data, model="small sets")
-    results.run(hundred_fits, model="100 fits", rows=300)
     for noise in (1.0, 10.0):  # NGBoost stops much sooner on noisy data
         for model in ("estimator", "ngboost"):
             results.run(in_new_process, model=model, rows=30_000, noise=noise)
     for rows in (50_000, 500_000):
         results.run(in_new_process, model="estimator", rows=rows, noise=1.0)
+    # These come last, since a new process inherits this one's peak memory.
+    results.run(small_sets, args.data, model="small sets")
+    results.run(hundred_fits, model="100 fits", rows=300)
     results.summarise("rows", "noise", "model")
