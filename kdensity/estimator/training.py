@@ -166,10 +166,11 @@ class _Coach(keras.callbacks.Callback):
             [widened(components, c).log_prob(self.held_out.y, NUMPY) for c in WIDENINGS]
         )
         scores = np.average(log_probs, -1, np.broadcast_to(self.held_out.weights, log_probs.shape))
-        better = scores.max(axis=0) > self.score
-        if (scores.max(axis=0) > self.score + _LEAST_GAIN).any():
+        score = scores.max(axis=0)
+        better = score > self.score
+        if (score > self.score + _LEAST_GAIN).any():
             self.last_gain = epoch
-        self.score[better] = scores.max(axis=0)[better]
+        self.score[better] = score[better]
         self.widening[better] = WIDENINGS[scores.argmax(axis=0)][better]
         self.best = self.best or [array.copy() for array in self.average]
         for best, average in zip(self.best, self.average, strict=True):
