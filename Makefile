@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LAYER_TESTS := tests/layers tests/test_losses.py tests/test_metrics.py tests/test_pruning.py
+LAYER_TESTS := tests/layers tests/test_losses.py tests/test_metrics.py tests/callbacks
 
 .PHONY: demo test test-backends lint docs figures
 .PRECIOUS: $(VENV)/has-%
@@ -21,6 +21,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -W -q -b doctest docs docs/_build/doctest

@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from kdensity import datasets, metrics, plots
-from kdensity.centers import make_centers
+from kdensity.callbacks.pruner import ComponentPruner
+from kdensity.callbacks.shrink import shrink
+from kdensity.callbacks.threshold import PruningReport
+from kdensity.core.centers import make_centers
 from kdensity.distribution import Mixture, Region
 from kdensity.layers import KernelMixtureHead, MixtureHead, MixtureSampler
 from kdensity.losses import cec_nll, kmn_nll, mdn_nll
-from kdensity.prediction import predict_distribution
-from kdensity.pruning import ComponentPruner
-from kdensity.shrinking import shrink
-from kdensity.threshold import PruningReport
+from kdensity.prediction.predict import predict_distribution
 
 if TYPE_CHECKING:
     from kdensity.estimator import MixtureDensityRegressor, log_likelihood_scorer

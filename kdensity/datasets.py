@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from kdensity.arrays import NUMPY, Bools, Floats, Ints, Seed
-from kdensity.checks import as_count, as_floats
-from kdensity.components import Components
+from kdensity.core.arrays import NUMPY, Bools, Floats, Ints, Seed
+from kdensity.core.checks import as_count, as_floats
+from kdensity.core.components import Components
 from kdensity.families import NORMAL
 
 Curve = tuple[Any, Any, Any]  # weight, location and scale: each a number or an array like x

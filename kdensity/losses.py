@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from kdensity.arrays import Array
-from kdensity.components import Components
+from kdensity.core.arrays import Array
+from kdensity.core.components import Components
 from kdensity.layers.head import wide_dtype
-from kdensity.reading import OutputReader
+from kdensity.layers.output_reader import OutputReader
 
 
 class MixtureLoss(keras.losses.Loss):

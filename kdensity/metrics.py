@@ -13,12 +13,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from kdensity.arrays import Array
-from kdensity.checks import as_level, as_threshold
-from kdensity.components import SAFE_THRESHOLD, Components, prune_log_weights
+from kdensity.core.arrays import Array
+from kdensity.core.checks import as_level, as_threshold
+from kdensity.core.components import SAFE_THRESHOLD, Components, prune_log_weights
 from kdensity.families import NORMAL
 from kdensity.layers.head import wide_dtype
-from kdensity.reading import LEAST_WEIGHT, OutputReader, get_keras_mask
+from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader, get_keras_mask
 
 __all__ = ["CRPS", "MAE", "NLL", "RMSE", "ComponentCount", "Coverage"]
 

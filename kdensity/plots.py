@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from kdensity.arrays import Floats, Ints
-from kdensity.checks import as_floats, as_levels
+from kdensity.core.arrays import Floats, Ints
+from kdensity.core.checks import as_floats, as_levels
 from kdensity.distribution import Mixture
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
-from kdensity.checks import as_floats, as_threshold, refuse_rows
-from kdensity.components import prune_log_weights
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.checks import as_floats, as_threshold, refuse_rows
+from kdensity.core.components import prune_log_weights
 from kdensity.distribution import frames
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
-from kdensity.distribution.inputs import read_output, read_parameters
+from kdensity.distribution.parameters import read_output, read_parameters
 from kdensity.families import get_family
 
 

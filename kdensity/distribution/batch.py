@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats, Ints
-from kdensity.checks import require_memory
-from kdensity.components import Components, lower_indices
+from kdensity.core.arrays import Array, Floats, Ints
+from kdensity.core.checks import require_memory
+from kdensity.core.components import Components, lower_indices
 from kdensity.families import Family
 
 BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache

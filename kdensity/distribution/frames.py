@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import NUMPY, Array
-from kdensity.checks import require_memory
-from kdensity.components import Components
-from kdensity.distribution import joint
+from kdensity.core.arrays import NUMPY, Array
+from kdensity.core.checks import require_memory
+from kdensity.core.components import Components
 from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.grouping import label_branches
-from kdensity.distribution.line import Line
-from kdensity.distribution.moments import deviations, moments
-from kdensity.distribution.peaks import find_peaks
+from kdensity.distribution.solvers import joint
+from kdensity.distribution.solvers.grouping import label_branches
+from kdensity.distribution.solvers.moments import deviations, moments
+from kdensity.distribution.solvers.peaks import find_peaks
+from kdensity.distribution.solvers.univariate import Univariate
 
 Columns = dict[str, Array]
 
@@ -66,9 +66,12 @@ def mode_lines(components: Components) -> Columns:
     if components.dim > 1:
         rows, value, height, mass = joint.find_modes(components)
     else:
-        line = Line.of(components)
-        rows, top, height, _, left, right = find_peaks(line)
-        value, mass = line.family.from_latent(top, NUMPY)[:, None], line.between(left, right, rows)
+        mixtures = Univariate.of(components)
+        rows, top, height, _, left, right = find_peaks(mixtures)
+        value, mass = (
+            mixtures.family.from_latent(top, NUMPY)[:, None],
+            mixtures.between(left, right, rows),
+        )
     return {"row": rows, "value": value, "density": np.exp(height), "mass": mass}
 
 

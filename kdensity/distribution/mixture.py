@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints, Seed
-from kdensity.checks import (
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints, Seed
+from kdensity.core.checks import (
     as_count,
     as_floats,
     as_level,
@@ -17,15 +17,16 @@ from kdensity.checks import (
     as_temperature,
     refuse_rows,
 )
-from kdensity.distribution import densities, frames, joint, scores
+from kdensity.distribution import frames
 from kdensity.distribution.base import MixtureBase
 from kdensity.distribution.batch import Block
-from kdensity.distribution.grouping import label_branches
-from kdensity.distribution.line import Line
-from kdensity.distribution.moments import deviations, moments
-from kdensity.distribution.quantiles import quantile
 from kdensity.distribution.region import Region
-from kdensity.distribution.sampling import draw
+from kdensity.distribution.solvers import densities, joint, scores
+from kdensity.distribution.solvers.grouping import label_branches
+from kdensity.distribution.solvers.moments import deviations, moments
+from kdensity.distribution.solvers.quantiles import quantile
+from kdensity.distribution.solvers.sampling import draw
+from kdensity.distribution.solvers.univariate import Univariate
 
 
 class Mixture(MixtureBase):
@@ -115,9 +116,9 @@ class Mixture(MixtureBase):
         levels = as_levels(q, "q")
 
         def solve(block: Block) -> Floats:
-            line = Line.of(block.components)
-            found = np.array([quantile(line, level) for level in levels.flat])
-            return found.T.reshape(len(line), *levels.shape)
+            mixtures = Univariate.of(block.components)
+            found = np.array([quantile(mixtures, level) for level in levels.flat])
+            return found.T.reshape(len(mixtures), *levels.shape)
 
         return self._shaped(self._batch.map(solve, levels.shape, lambda k: k + levels.size // 16))
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Bools, Floats
-from kdensity.distribution import frames, joint
+from kdensity.core.arrays import Bools, Floats
+from kdensity.distribution import frames
 from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.level_sets import highest_density
-from kdensity.distribution.line import Line
+from kdensity.distribution.solvers import joint
+from kdensity.distribution.solvers.level_sets import highest_density
+from kdensity.distribution.solvers.univariate import Univariate
 
 
 class Region:
@@ -35,7 +36,9 @@ class Region:
         height = np.empty(len(batch))
 
         def solve(block: Block) -> frames.Columns:
-            height[block.rows], pieces = highest_density(Line.of(block.components), level, margin)
+            height[block.rows], pieces = highest_density(
+                Univariate.of(block.components), level, margin
+            )
             return dict(zip(("row", "lower", "upper", "mass"), pieces, strict=True))
 
         if batch.dim == 1:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from kdensity.arrays import Floats
+from kdensity.core.arrays import Floats
 from kdensity.distribution import Mixture, Region
 
 

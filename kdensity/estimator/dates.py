@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Floats
+from kdensity.core.arrays import Floats
 
 # A column's kind. A plain date is an object, or text that can be read in one way only.
 PLAIN, DAY_FIRST, MONTH_FIRST = "date", "day-first date", "month-first date"

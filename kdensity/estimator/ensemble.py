@@ -7,13 +7,13 @@ import numpy as np
 from keras import ops
 from scipy import special
 
-from kdensity.arrays import NUMPY, Floats
-from kdensity.components import Components
-from kdensity.estimator.batches import FINE, SELECTIVE
+from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.components import Components
 from kdensity.estimator.network import Architecture
-from kdensity.estimator.pool import borrow
 from kdensity.estimator.ramps import pad_features
-from kdensity.estimator.training import Trained, read_components, widened
+from kdensity.estimator.training.batches import FINE, SELECTIVE
+from kdensity.estimator.training.loop import Trained, read_components, widened
+from kdensity.estimator.training.network_cache import borrow
 
 _PREDICTED_VALUES = 2**21
 _SHARES = np.linspace(0.05, 0.95, 19)

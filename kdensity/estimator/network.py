@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from kdensity.arrays import NUMPY, Array, Floats
+from kdensity.core.arrays import NUMPY, Array, Floats
 from kdensity.layers import KernelMixtureHead, MixtureHead
 from kdensity.layers.head import portable_activation
 from kdensity.losses import MixtureLoss, cec_nll, mdn_nll
 
 _DROPOUT = (0.01, 0.1)  # for members of the fine design, and of the selective one
-_BLUR_PULL, _BLUR_SCALE = 0.5, 2.0  # halfway to the middle, and about 1.6 times as wide
+_WIDE_START_PULL, _WIDE_START_SCALE = 0.5, 2.0  # halfway to the middle, and about 1.6 times as wide
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,7 +145,7 @@ class MemberMixtureHead(_PerMember, MixtureHead):
         super().build(input_shape)
         self.sharpness.trainable = False  # members stop at different times, so they share nothing
 
-    def blur(self, members: slice) -> None:
+    def start_wide(self, members: slice) -> None:
         """Start these members' components wider and closer together.
 
         On noisy data training stops within a few hundred steps, too soon to
@@ -154,8 +154,8 @@ class MemberMixtureHead(_PerMember, MixtureHead):
         bias, start, unit = map(ops.convert_to_numpy, (self.projection.bias, self.start, self.unit))
         columns = bias.reshape(self.members, self.layout.used, self.k).copy()
         raw = self.layout.split(columns[members], NUMPY)
-        raw.loc[:] = _BLUR_PULL * (start.mean(axis=-1, keepdims=True) - start) / unit
-        raw.scale[:] = _BLUR_SCALE
+        raw.loc[:] = _WIDE_START_PULL * (start.mean(axis=-1, keepdims=True) - start) / unit
+        raw.scale[:] = _WIDE_START_SCALE
         self.projection.bias.assign(columns.reshape(bias.shape))
 
 

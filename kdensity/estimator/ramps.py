@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import GradientBoostingRegressor
 
-from kdensity.arrays import Floats
+from kdensity.core.arrays import Floats
 from kdensity.estimator.table import REACH
 
 _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32

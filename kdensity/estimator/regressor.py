@@ -11,22 +11,22 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kdensity.arrays import NUMPY, Floats
-from kdensity.centers import make_centers
-from kdensity.checks import as_choice, as_count, as_floats, refuse_rows, require_memory
-from kdensity.components import Components
+from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.centers import make_centers
+from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows, require_memory
+from kdensity.core.components import Components
+from kdensity.core.targets import read_targets, read_weights
 from kdensity.distribution import Mixture, Region
 from kdensity.distribution.batch import Batch
 from kdensity.estimator import conformal
-from kdensity.estimator.batches import DESIGNS, Rows
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.ramps import design_ramps, pad_features, ramp_weights, shared_size
 from kdensity.estimator.table import Table
-from kdensity.estimator.training import default_members, default_steps, train
+from kdensity.estimator.training.batches import DESIGNS, Rows
+from kdensity.estimator.training.loop import default_members, default_steps, train
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
-from kdensity.targets import read_targets, read_weights
 
 _DEFAULT_K = {"mdn": 5, "cec": 5, "kmn": 40}
 _MOST_FEATURES = 5000

@@ -10,8 +10,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from kdensity.arrays import Floats
-from kdensity.checks import refuse_rows
+from kdensity.core.arrays import Floats
+from kdensity.core.checks import refuse_rows
 from kdensity.estimator import dates
 
 REACH = 5.0  # every encoded value lies within ±REACH

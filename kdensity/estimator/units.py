@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats
-from kdensity.components import Components, lower_indices
+from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.components import Components, lower_indices
 from kdensity.families import get_family
 
 

@@ -1,12 +1,12 @@
 """The families that a component can come from, one to a file."""
 
-from kdensity.checks import as_choice
+from kdensity.core.checks import as_choice
 from kdensity.families.base import Family
 from kdensity.families.lognormal import LogNormal
 from kdensity.families.normal import Normal
 from kdensity.families.student_t import StudentT
 
-# The order is part of the output format (see `layout`): add new families at the end.
+# The order is part of the output format (see `output_format`): add new families at the end.
 FAMILIES: dict[str, Family] = {kind.name: kind() for kind in (Normal, LogNormal, StudentT)}
 NORMAL = FAMILIES["normal"]
 

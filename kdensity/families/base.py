@@ -3,7 +3,7 @@
 import abc
 from typing import Any
 
-from kdensity.arrays import Array, Floats, Namespace
+from kdensity.core.arrays import Array, Floats, Namespace
 
 
 class Family(abc.ABC):

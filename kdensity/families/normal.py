@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy import special
 
-from kdensity.arrays import Array, Floats, Namespace
+from kdensity.core.arrays import Array, Floats, Namespace
 from kdensity.families.base import Family
 
 

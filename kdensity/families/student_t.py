@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import Array, Floats, Namespace
+from kdensity.core.arrays import Array, Floats, Namespace
 from kdensity.families.base import Family
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from kdensity.arrays import Array
-from kdensity.checks import as_threshold
+from kdensity.core.arrays import Array
+from kdensity.core.checks import as_threshold
 
 
 def wide_dtype(dtype: Any) -> str:

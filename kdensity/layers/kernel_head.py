@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from kdensity.arrays import Array
-from kdensity.centers import as_centers
-from kdensity.checks import as_count
-from kdensity.components import prune_log_weights
+from kdensity.core.arrays import Array
+from kdensity.core.centers import as_centers
+from kdensity.core.checks import as_count
+from kdensity.core.components import prune_log_weights
+from kdensity.core.output_format import center_gaps
+from kdensity.core.scaling import FLOOR_PER_GAP, require_resolution
 from kdensity.layers.head import Head
-from kdensity.layout import center_gaps
-from kdensity.scaling import FLOOR_PER_GAP, require_resolution
 
 
 @keras.saving.register_keras_serializable(package="kdensity")

@@ -8,15 +8,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from kdensity.arrays import Array
-from kdensity.checks import as_choice, as_count
-from kdensity.components import Components, lower_indices, prune_log_weights
+from kdensity.core.arrays import Array
+from kdensity.core.checks import as_choice, as_count
+from kdensity.core.components import Components, lower_indices, prune_log_weights
+from kdensity.core.output_format import Layout
+from kdensity.core.scaling import Scaling
+from kdensity.core.targets import read_targets
 from kdensity.families import get_family
 from kdensity.layers.head import Head
-from kdensity.layout import Layout
-from kdensity.reading import remember
-from kdensity.scaling import Scaling
-from kdensity.targets import read_targets
+from kdensity.layers.output_reader import remember
 
 _SCALE_ACTIVATIONS = {"softplus": ops.softplus, "sigmoid": ops.sigmoid}
 # Under the CEC loss a component that dies never returns, so early training decides

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from kdensity.arrays import Array
-from kdensity.checks import as_temperature
-from kdensity.components import temper_log_weights
+from kdensity.core.arrays import Array
+from kdensity.core.checks import as_temperature
+from kdensity.core.components import temper_log_weights
 from kdensity.layers.head import wide_dtype
-from kdensity.reading import OutputReader
+from kdensity.layers.output_reader import OutputReader
 
 
 @keras.saving.register_keras_serializable(package="kdensity")

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kdensity as kd
-from kdensity.estimator import pool
+from kdensity.estimator.training import network_cache
 
 X, Y = kd.datasets.two_branches(600)
 
@@ -112,7 +112,7 @@ def test_tables_of_other_widths_and_lengths_share_a_compiled_network():
 
     def network_after(rows, features):
         quick(max_steps=25).fit(rng.normal(size=(rows, features)), rng.normal(size=rows))
-        return list(pool._idle.values())[-1]
+        return list(network_cache._idle.values())[-1]
 
     assert network_after(300, 9) is network_after(1700, 14)
 

@@ -1,0 +1,1 @@
+"""What is done to a model around training: choosing weights, pruning and shrinking."""

@@ -1,0 +1,1 @@
+"""Formulas, the output format, adaptation and checks. Nothing here imports Keras."""

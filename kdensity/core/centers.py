@@ -1,0 +1,124 @@
+"""Choosing the fixed centres of a kernel mixture."""
+
+from typing import Any
+
+import jenkspy
+import numpy as np
+
+from kdensity.core.arrays import Floats, Ints
+from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows
+from kdensity.core.targets import read_targets
+
+MAX_CENTERS = 2_000
+_JENKSPY_VALUES = 2_000  # its time is quadratic in the number of values
+_CANDIDATES = 1_800
+_LLOYD_STEPS = 200
+
+
+def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = None) -> Floats:
+    """Place `k` sorted, distinct kernel centres on the target's range.
+
+    Args:
+        y: The training targets: an array, a Series, or a stream as for
+            `MixtureHead.adapt`.
+        k: The number of centres, at most 2,000.
+        method: `"jenks"` gives the means of the k natural classes, those with
+            the least sum of squares within them. They are exact up to 2,000
+            values, and near it above. `"uniform"` spaces the centres evenly
+            from the least value to the greatest.
+        sample_weight: Rows of weight 0, such as padding, are skipped.
+
+    Example:
+        >>> kd.make_centers([1, 2, 3, 10, 11, 12], k=2)
+        array([ 2., 11.])
+    """
+    k, method = as_count(k, "k"), as_choice(method, "method", ("jenks", "uniform"))
+    if k > MAX_CENTERS:
+        raise ValueError(f"k can be at most {MAX_CENTERS}, but got {k}. Try 20 to 100 centres.")
+    targets = read_targets(y, 1, sample_weight)
+    values = np.sort(targets.values[:, 0])
+    cuts = np.flatnonzero(np.r_[True, values[1:] != values[:-1], True])
+    if len(cuts) - 1 < k:
+        raise ValueError(
+            f"Cannot place {k} centres on {len(cuts) - 1} distinct values of y. "
+            f"Use k={len(cuts) - 1} or fewer."
+        )
+    if method == "uniform":
+        return np.linspace(*targets.bounds, k)
+    # A large offset would cost the sums of squares their precision, here and in jenkspy.
+    middle = values[len(values) // 2]
+    classes = _Classes(values - middle, cuts)
+    return middle + classes.means(classes.natural_cuts(k))
+
+
+def as_centers(centers: Any) -> Floats:
+    """Check centres that a user passes in."""
+    values = as_floats(centers, "centers")
+    cure = "Make them with kd.make_centers(y, k)."
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"centers must have shape (K,), but have {values.shape}. {cure}")
+    refuse_rows(~np.isfinite(values), "centers hold NaN or inf", cure)
+    if len(np.unique(values)) < len(values):
+        raise ValueError(f"centers must be distinct, but some repeat. {cure}")
+    return values.copy()
+
+
+class _Classes:
+    """Partitions of sorted values. A partition is its cuts: indices from 0 to n."""
+
+    def __init__(self, values: Floats, allowed: Ints) -> None:
+        self.values = values
+        self.allowed = allowed  # the cuts that part no tied values
+        self.sums = np.r_[0, np.cumsum(values)]
+
+    def means(self, cuts: Ints) -> Floats:
+        return np.add.reduceat(self.values, cuts[:-1]) / np.diff(cuts)
+
+    def natural_cuts(self, k: int) -> Ints:
+        if 1 < k < len(self.allowed) - 1 and len(self.values) <= _JENKSPY_VALUES:
+            breaks = jenkspy.jenks_breaks(self.values, n_classes=k)
+            cuts = np.unique(np.r_[0, self.values.searchsorted(breaks[1:], "right")])
+            if len(cuts) == k + 1:  # jenkspy can repeat a break
+                return cuts
+        return self._polish(self._best_cuts(self._candidates(k), k))
+
+    def _candidates(self, k: int) -> Ints:
+        """Cuts at quantiles, in the widest gaps, and as dense as the best cuts tend to be.
+
+        That is as the cube root of the values' density, so each gap between
+        values counts as its width^(2/3).
+        """
+        inner, count = self.allowed[1:-1], max(_CANDIDATES // 3, k + 1)
+        if len(inner) <= 3 * count:
+            return self.allowed
+        ranked = self.allowed[np.linspace(0, len(self.allowed) - 1, count).astype(int)]
+        gaps = self.values[inner] - self.values[inner - 1]
+        widest = inner[np.argpartition(gaps, -count)[-count:]]
+        measure = np.cumsum(np.cbrt(gaps) ** 2 * np.cbrt(np.diff(self.allowed)[1:]))
+        likely = inner[measure.searchsorted(np.linspace(0, measure[-1], count))]
+        return np.unique(np.r_[ranked, widest, likely])
+
+    def _best_cuts(self, candidates: Ints, k: int) -> Ints:
+        """Dynamic programming: the least sum of squares is the greatest Σ sum² / count."""
+        sums, size = self.sums[candidates], len(candidates)
+        counts = candidates[:, None] - candidates
+        gain = np.where(counts > 0, (sums[:, None] - sums) ** 2 / np.maximum(counts, 1), -np.inf)
+        best, choices = gain[:, 0], []
+        for _ in range(k - 1):
+            total = gain + best
+            choices.append(total.argmax(axis=1))
+            best = total[np.arange(size), choices[-1]]
+        path = [size - 1]
+        for choice in reversed(choices):
+            path.append(choice[path[-1]])
+        return candidates[[0, *reversed(path)]]
+
+    def _polish(self, cuts: Ints) -> Ints:
+        """Lloyd's steps, which move each cut to midway between its two class means."""
+        for _ in range(_LLOYD_STEPS):
+            means = np.diff(self.sums[cuts]) / np.diff(cuts)
+            moved = np.r_[0, self.values.searchsorted((means[1:] + means[:-1]) / 2), cuts[-1]]
+            if np.array_equal(moved, cuts) or (np.diff(moved) <= 0).any():
+                break
+            cuts = moved
+        return cuts

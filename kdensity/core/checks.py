@@ -1,0 +1,101 @@
+"""Checks of what users pass in, made once at the boundary."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from kdensity.core.arrays import Bools, Floats
+
+
+class TooLargeError(MemoryError, ValueError):
+    """A result was asked for that cannot fit in memory."""
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """`value` as a Python integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+    return int(value)
+
+
+def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """`value`, if it is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, but got {value!r}.")
+    return value
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """`values` as float64, with pandas' missing values as NaN."""
+    if hasattr(values, "detach"):  # a PyTorch tensor, which may hold a gradient
+        values = values.detach().cpu()
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "mMc":
+            raise TypeError(f"its type is {array.dtype}")
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array)
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be an array of real numbers ({error}). Convert it first."
+        ) from error
+
+
+def as_levels(values: Any, name: str) -> Floats:
+    """`values` as probabilities strictly between 0 and 1."""
+    levels = as_floats(values, name)
+    outside = levels[~((levels > 0) & (levels < 1))]
+    if outside.size:
+        raise ValueError(
+            f"{name} must lie strictly between 0 and 1, but got {outside[0]:g}. For 90%, write 0.9."
+        )
+    return levels
+
+
+def as_level(value: Any, name: str = "level") -> float:
+    """`value` as one probability strictly between 0 and 1."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, but got {value!r}. Ask for each in turn.")
+    return float(as_levels(value, name))
+
+
+def as_threshold(value: Any) -> float:
+    """`value` as a weight to prune at."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"threshold must be a weight from 0 to 1, but got {value!r}.")
+    return float(value)
+
+
+def as_temperature(value: Any, name: str) -> float:
+    """`value` as a finite number of at least 0."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, but got {value!r}.")
+    return float(value)
+
+
+def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None:
+    """Raise if any value is `bad`, with their count and the first rows that hold one."""
+    if not bad.any():
+        return
+    bad = np.atleast_1d(bad)
+    rows = np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1)) + first_row
+    others = f" (then {', '.join(map(str, rows[1:6]))})" if len(rows) > 1 else ""
+    count = f"{bad.sum()} value{'s' if bad.sum() > 1 else ''}"
+    raise ValueError(f"{problem}: {count}, the first in row {rows[0]}{others}. {cure}")
+
+
+def require_memory(shape: tuple[int, ...], what: str) -> None:
+    """Refuse a float64 result of this shape if it is larger than the free memory."""
+    size, free = 8 * math.prod(shape), psutil.virtual_memory().available
+    if size > free:
+        raise TooLargeError(
+            f"{what} would have shape {shape} and take {size / 1e9:,.1f} GB, but "
+            f"{free / 1e9:,.1f} GB of memory is free. Ask for less, or for some rows at a "
+            "time: dist[:10_000]."
+        )

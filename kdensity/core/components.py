@@ -1,0 +1,164 @@
+"""A mixture's parameters, and the formulas that training and queries share."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kdensity.core.arrays import Array, Namespace
+from kdensity.families import NORMAL, Family
+
+SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to be real
+
+
+@dataclasses.dataclass(frozen=True)
+class Components:
+    """The parameters of k components for d targets, in either array namespace.
+
+    Components lie along the last axis, where they vectorise best.
+
+    Attributes:
+        log_weights: Normalised, shape `(..., k)`; -inf where pruned.
+        loc: Shape `(..., d, k)`.
+        scale: The diagonal of the Cholesky factor, shape `(..., d, k)`.
+        lower: The rest of the factor, column by column, shape
+            `(..., d(d-1)/2, k)`; None for diagonal covariance.
+        df: Degrees of freedom, shape `(..., k)`, in a family that has them.
+    """
+
+    family: Family
+    log_weights: Array
+    loc: Array
+    scale: Array
+    lower: Array = None
+    df: Array = None
+
+    @property
+    def dim(self) -> int:
+        """The number of targets."""
+        return int(self.loc.shape[-2])
+
+    def arrays(self) -> dict[str, Array]:
+        """The parameters that are present, by name."""
+        return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
+
+    def map(self, function: Callable[[Array], Array]) -> "Components":
+        """The result of applying `function` to each parameter."""
+        changed = {name: function(value) for name, value in self.arrays().items()}
+        return dataclasses.replace(self, **changed)
+
+    def take(self, rows: Array) -> "Components":
+        """Some rows of the first batch axis."""
+        return self.map(lambda value: value[rows])
+
+    def log_terms(self, y: Array, xp: Namespace) -> Array:
+        """log p_i + log f_i(y), shape `(..., k)`, for `y` of shape `(..., d)`."""
+        latent = self.family.to_latent(xp.expand_dims(y, -1), xp)
+        r2 = xp.sum(xp.square(self.whiten(latent - self.loc, xp)), axis=-2)
+        log_volume = xp.log(self.scale) + latent if self.family.logarithmic else xp.log(self.scale)
+        log_density = self.family.log_density(r2, self.dim, self.df, xp)
+        return self.log_weights - xp.sum(log_volume, axis=-2) + log_density
+
+    def log_prob(self, y: Array, xp: Namespace) -> Array:
+        """log Σ p_i f_i(y), shape `(...)`, for `y` of shape `(..., d)`."""
+        return xp.logsumexp(self.log_terms(y, xp), axis=-1)
+
+    def whiten(self, residual: Array, xp: Namespace) -> Array:
+        """Solve L z = `residual` for the Cholesky factor L, by forward substitution."""
+        if self.lower is None:
+            return residual / self.scale
+        scales, solved = xp.split(self.scale, self.dim, axis=-2), []
+        for scale, column in zip(scales, self._columns(xp), strict=False):
+            first, rest = xp.split(residual, [1], axis=-2)
+            solved.append(first / scale)
+            residual = rest - column * solved[-1]
+        return xp.concatenate([*solved, residual / scales[-1]], axis=-2)
+
+    def colour(self, z: Array, xp: Namespace) -> Array:
+        """L z, the inverse of `whiten`."""
+        result = self.scale * z
+        for j, column in enumerate(self._columns(xp)):
+            done, rest = xp.split(result, [j + 1], axis=-2)
+            result = xp.concatenate([done, rest + column * z[..., j : j + 1, :]], axis=-2)
+        return result
+
+    def place(self, z: Array, xp: Namespace) -> Array:
+        """The y, shape `(..., d)`, that has this z under a lone component."""
+        return self.family.from_latent(self.loc + self.colour(z, xp), xp)[..., 0]
+
+    def _columns(self, xp: Namespace) -> list[Array]:
+        if self.lower is None:
+            return []
+        cuts = np.cumsum(range(self.dim - 1, 1, -1)).tolist()
+        return xp.split(self.lower, cuts, axis=-2) if cuts else [self.lower]
+
+    def means(self, xp: Namespace) -> Array:
+        """The mean of y under each component, shape `(..., d, k)`; 0 where pruned."""
+        lower = None if self.lower is None else xp.square(self.lower)
+        squared = dataclasses.replace(self, scale=xp.square(self.scale), lower=lower)
+        variance = squared.colour(xp.ones_like(self.loc), xp)
+        df = None if self.df is None else xp.expand_dims(self.df, -2)
+        live = xp.expand_dims(self.log_weights > -math.inf, -2)
+        return xp.where(live, self.family.mean(self.loc, variance, df, xp), 0.0)
+
+    def mean(self, xp: Namespace) -> Array:
+        """The mean of y, shape `(..., d)`."""
+        return xp.sum(xp.expand_dims(xp.exp(self.log_weights), -2) * self.means(xp), axis=-1)
+
+    def cdf(self, y: Array, xp: Namespace) -> Array:
+        """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""
+        z = (self.family.to_latent(y, xp) - self.loc[..., 0, :]) / self.scale[..., 0, :]
+        return xp.sum(xp.exp(self.log_weights) * self.family.cdf(z, self.df, xp), axis=-1)
+
+    def normal_crps(self, y: Array, xp: Namespace) -> Array:
+        """E|Y - y| - E|Y - Y'| / 2 for normal components of one target."""
+        weights = xp.expand_dims(xp.exp(self.log_weights), -2)
+
+        def flip(values: Array) -> Array:
+            return xp.swapaxes(values, -1, -2)
+
+        error = _mean_distance(self.loc - xp.expand_dims(y, -1), self.scale, xp)
+        pair_scale = xp.sqrt(xp.square(self.scale) + xp.square(flip(self.scale)))
+        pairs = _mean_distance(self.loc - flip(self.loc), pair_scale, xp)
+        spread = xp.sum(flip(weights) * pairs, axis=-2, keepdims=True)
+        return xp.sum(weights * (error - 0.5 * spread), axis=(-2, -1))
+
+
+def _mean_distance(loc: Array, scale: Array, xp: Namespace) -> Array:
+    """E|X| for a normal X."""
+    z = loc / scale
+    density = xp.exp(NORMAL.log_density(xp.square(z), 1, None, xp))
+    return loc * (2 * NORMAL.cdf(z, None, xp) - 1) + 2 * scale * density
+
+
+def lower_indices(dim: int) -> tuple[Array, Array]:
+    """The row and the column, in the Cholesky factor, of each entry of `lower`."""
+    columns, rows = np.triu_indices(dim, 1)
+    return rows, columns
+
+
+def prune_log_weights(log_weights: Array, threshold: float, xp: Namespace) -> Array:
+    """Drop components of weight at most `threshold`, and renormalise.
+
+    The heaviest component always stays (the first, of equals), so no row ends empty.
+
+    Args:
+        log_weights: Normalised log weights, shape `(..., k)`.
+    """
+    if threshold == 0:
+        return log_weights
+    # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
+    k, top = log_weights.shape[-1], xp.max(log_weights, axis=-1, keepdims=True)
+    heaviest = xp.min(xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True)
+    # Written so that a NaN stays, where prediction can report it.
+    light = log_weights <= math.log(threshold)
+    drop = xp.logical_and(light, xp.not_equal(xp.arange(k), heaviest))
+    return xp.log_softmax(xp.where(drop, -math.inf, log_weights), axis=-1)
+
+
+def temper_log_weights(log_weights: Array, temperature: float, xp: Namespace) -> Array:
+    """Raise the weights to the power 1 / `temperature`; 0 leaves only the heaviest."""
+    if temperature == 0:
+        return prune_log_weights(log_weights, 1.0, xp)
+    return xp.log_softmax(log_weights / temperature, axis=-1)

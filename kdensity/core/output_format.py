@@ -1,0 +1,129 @@
+"""The formats of the two heads' outputs.
+
+A `MixtureHead` emits one row a component: the log weight, d locations, d
+scales, the rest of the Cholesky factor if covariance is full, and the degrees
+of freedom if the family has them. Zeros then pad the row so that its width
+alone tells the family, the covariance and d: each kind of head owns the widths
+2^i × odd, and takes the next one that fits for each d. Diagonal normal
+components, the default, have i = 0 and are never padded.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from kdensity.core.arrays import Array, Floats, Namespace
+from kdensity.core.components import Components
+from kdensity.families import FAMILIES, NORMAL, Family
+
+# Kind i, as (family, full covariance). The first three families are listed
+# diagonal first, which pads the common heads least.
+_FAMILIES = list(FAMILIES.values())
+_KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]] + [
+    (family, full) for family in _FAMILIES[3:] for full in (False, True)
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What one row of a `MixtureHead`'s output holds."""
+
+    family: Family
+    dim: int
+    full: bool
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of columns for each field of `Components`, in order."""
+        sizes = {"log_weights": 1, "loc": self.dim, "scale": self.dim}
+        if self.full:
+            sizes["lower"] = self.dim * (self.dim - 1) // 2
+        if self.family.has_df:
+            sizes["df"] = 1
+        return sizes
+
+    @property
+    def used(self) -> int:
+        """The number of columns before the padding."""
+        return sum(self.sizes.values())
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The number of columns, with the padding."""
+        layouts = _layouts(_KINDS.index((self.family, self.full)))
+        return next(width for layout, width in layouts if layout == self)
+
+    @staticmethod
+    def from_width(width: int) -> "Layout | None":
+        """The layout of this width, if there is one."""
+        kind = (width & -width).bit_length() - 1
+        if not 0 <= kind < len(_KINDS):
+            return None
+        layout, found = next(pair for pair in _layouts(kind) if pair[1] >= width)
+        return layout if found == width else None
+
+    def split(self, columns: Array, xp: Namespace) -> Components:
+        """Name the parts of an array of shape `(..., used, k)`."""
+        cuts = list(itertools.accumulate(self.sizes.values()))[:-1]
+        parts = dict(zip(self.sizes, xp.split(columns, cuts, axis=-2), strict=True))
+        for name in parts.keys() & {"log_weights", "df"}:
+            parts[name] = xp.squeeze(parts[name], -2)
+        return Components(self.family, **parts)
+
+    def unpack(self, rows: Array, xp: Namespace) -> Components:
+        """Read an output of shape `(..., k, width)`."""
+        columns = xp.swapaxes(rows, -1, -2)
+        return self.split(columns if self.used == self.width else columns[..., : self.used, :], xp)
+
+    def pack(self, components: Components, xp: Namespace) -> Array:
+        """The inverse of `unpack`."""
+        parts = {name: getattr(components, name) for name in self.sizes}
+        for name in parts.keys() & {"log_weights", "df"}:
+            parts[name] = xp.expand_dims(parts[name], -2)
+        columns = xp.concatenate(list(parts.values()), axis=-2)
+        if self.width > self.used:
+            batch = [(0, 0)] * (len(columns.shape) - 2)
+            columns = xp.pad(columns, [*batch, (0, self.width - self.used), (0, 0)])
+        # Joining whole columns and transposing last is faster than interleaving
+        # them, and the graph optimiser cancels this transpose against `unpack`'s.
+        return xp.swapaxes(columns, -1, -2)
+
+
+def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:
+    """Every layout of one kind with its width, by rising number of targets."""
+    family, full = _KINDS[kind]
+    unit, odd = 2**kind, -1
+    for dim in itertools.count(2 if full else 1):
+        layout = Layout(family, dim, full)
+        odd = max(odd + 2, -(-layout.used // unit) | 1)
+        yield layout, unit * odd
+
+
+def unpack_kernels(
+    output: Array, centers: Floats, xp: Namespace, least_weight: float = 0.0
+) -> Components:
+    """Read a flat output of K weights and then K variances.
+
+    A network built by hand can underflow to a variance of 0, so a floor far
+    below the spacing of the centres keeps the density finite.
+    """
+    weights, variances = xp.split(output, 2, axis=-1)
+    least_variance = float(1e-4 * center_gaps(centers).min()) ** 2
+    # Unlike `maximum`, `where` passes on a NaN, and no infinite gradient, on every back end.
+    weights = xp.where(weights < least_weight, least_weight, weights)
+    variances = xp.where(variances < least_variance, least_variance, variances)
+    scale = xp.expand_dims(xp.sqrt(variances), -2)
+    loc = xp.zeros_like(scale) + xp.array(centers, dtype=scale.dtype)
+    return Components(NORMAL, xp.log(weights), loc, scale)
+
+
+def center_gaps(centers: Floats) -> Floats:
+    """Each centre's distance to its nearest neighbour; a lone centre counts its own size."""
+    if len(centers) == 1:
+        return np.abs(centers) + (centers == 0)
+    order = np.argsort(centers)
+    gaps = np.diff(centers[order], prepend=-np.inf, append=np.inf)
+    return np.minimum(gaps[:-1], gaps[1:])[np.argsort(order)]

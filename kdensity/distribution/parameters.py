@@ -1,0 +1,131 @@
+"""Checking the parameters that a `Mixture` is built from."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Bools, Floats
+from kdensity.core.centers import as_centers
+from kdensity.core.checks import as_floats, refuse_rows, require_memory
+from kdensity.core.components import Components
+from kdensity.core.output_format import Layout, unpack_kernels
+from kdensity.distribution.batch import BLOCK_VALUES, Batch
+from kdensity.families import Family
+
+_SUM_TOLERANCE = 1e-4
+_SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1
+_DIVERGED = (
+    "The inputs hold NaN, or training diverged. Look for NaN in x and in any y of non-zero "
+    "weight, and for a y of zero or less under family='lognormal'; or lower the learning rate."
+)
+
+Shaped = tuple[Batch, tuple[int, ...]]  # the rows, and the batch shape that they came in
+
+
+def read_parameters(
+    family: Family, weights: Any, loc: Any, scale: Any, scale_tril: Any, df: Any
+) -> Shaped:
+    """Check and copy the arguments of `Mixture`."""
+    weights, loc = _read_weights(weights), _read("loc", loc)
+    if weights.shape not in (loc.shape, loc.shape[:-1]) or 0 in loc.shape[weights.ndim :]:
+        raise ValueError(
+            f"With weights of shape {weights.shape}, loc must have that shape, or one more axis "
+            f"for the targets, but it has {loc.shape}."
+        )
+    if family.has_df != (df is not None):
+        raise ValueError("Give df with family='student_t', and with no other family.")
+    if scale is None and scale_tril is None:
+        raise ValueError("Give scale, or scale_tril for full covariance.")
+    k, dim = weights.shape[-1], loc.shape[-1] if loc.ndim > weights.ndim else 1
+    if df is not None:
+        df = _read_positive("df", df, weights.shape).reshape(-1, k)
+    if scale is not None:
+        scale = _read_positive("scale", scale, loc.shape).reshape(-1, k, dim)
+    start = (family, weights.reshape(-1, k), loc.reshape(-1, k, dim))
+    if scale_tril is None:
+        return Batch(*start, scale, df=df), weights.shape[:-1]
+    factor = _read_factor(scale_tril, (*weights.shape, dim, dim)).reshape(-1, k, dim, dim)
+    if scale is not None and not np.allclose(scale, np.linalg.norm(factor, axis=-1), atol=0):
+        raise ValueError("scale is not the length of each row of scale_tril. Give only one.")
+    return Batch.from_factor(*start, factor, df), weights.shape[:-1]
+
+
+def _read(name: str, values: Any) -> Floats:
+    array = np.array(as_floats(values, name), order="C")
+    refuse_rows(~np.isfinite(array), f"{name} holds NaN or inf", "Leave those rows out.")
+    return array
+
+
+def _read_weights(values: Any) -> Floats:
+    weights = _read("weights", values)
+    if weights.shape[-1:] in ((), (0,)):
+        raise ValueError(f"weights must have shape (n, k) with k ≥ 1, but have {weights.shape}.")
+    refuse_rows(weights < 0, "weights are negative", "Pass probabilities, not logits.")
+    total = weights.sum(axis=-1, keepdims=True)
+    error = np.abs(total - 1)
+    refuse_rows(error > _SUM_TOLERANCE, "weights do not sum to 1", "Divide each row by its sum.")
+    return np.divide(weights, total, out=weights, where=error > 1e-15)
+
+
+def _read_positive(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
+    array = _read(name, values)
+    refuse_rows(array <= 0, f"{name} must be positive, but is not", "Pass it, not its log.")
+    if array.shape not in ((), shape):
+        raise ValueError(f"{name} must be a number or have shape {shape}, but has {array.shape}.")
+    return np.broadcast_to(array, shape)
+
+
+def _read_factor(values: Any, shape: tuple[int, ...]) -> Floats:
+    factor = _read("scale_tril", values)
+    if factor.shape != shape:
+        raise ValueError(f"scale_tril must have shape {shape}, but has {factor.shape}.")
+    bad = (np.triu(factor, 1) != 0).any(axis=-1) | (factor.diagonal(0, -2, -1) <= 0)
+    problem = "scale_tril is not lower triangular with a positive diagonal"
+    refuse_rows(bad, problem, "Pass numpy.linalg.cholesky(covariance).")
+    return factor
+
+
+def read_output(output: Any, centers: Any) -> Shaped:
+    """Read a head's raw output, in either format of `output_format`."""
+    output = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output)
+    require_memory(output.shape, "The mixtures")
+    refuse_rows(~(output < np.inf), "The model's output holds NaN or inf", _DIVERGED)
+    if centers is None:
+        shape, unpack = output.shape[:-2], _row_reader(output)
+    else:
+        shape, unpack = output.shape[:-1], _kernel_reader(output, as_centers(centers))
+    flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
+    runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)
+    with np.errstate(divide="ignore"):
+        return Batch.join((unpack(run.astype(np.float64)) for run in runs), len(flat)), shape
+
+
+def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:
+    layout = Layout.from_width(output.shape[-1]) if output.ndim >= 2 else None
+    problem = f"An output of shape {output.shape} is not that of a MixtureHead"
+    cure = "For a kernel head's output, pass its centers."
+    if layout is None:
+        raise ValueError(f"{problem}. {cure}")
+    parts = layout.unpack(output, NUMPY)
+    refuse_rows(_unnormalised(np.exp(parts.log_weights)), f"{problem}, by its weights", cure)
+    refuse_rows(parts.scale <= 0, f"{problem}, by its scales", cure)
+    return lambda run: layout.unpack(run, NUMPY)
+
+
+def _kernel_reader(output: np.ndarray, centers: Floats) -> Callable[[Floats], Components]:
+    k = len(centers)
+    if output.shape[-1:] != (2 * k,):
+        raise ValueError(
+            f"With {k} centers the output must be {2 * k} wide, but it has shape {output.shape}. "
+            "Pass the centers that the model was trained with, or none for a MixtureHead."
+        )
+    cure = "End the network with a softmax for the K weights, then a softplus for the K variances."
+    refuse_rows(output < 0, "The output has negative weights or variances", cure)
+    refuse_rows(_unnormalised(output[..., :k]), "The output's weights do not sum to 1", cure)
+    return lambda run: unpack_kernels(run, centers, NUMPY)
+
+
+def _unnormalised(weights: np.ndarray) -> Bools:
+    return np.abs(weights.sum(axis=-1, dtype=np.float64) - 1) > _SOFTMAX_TOLERANCE

@@ -1,0 +1,119 @@
+"""The height at which a density's upper level set holds a given mass."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.distribution.solvers.peaks import find_peaks
+from kdensity.distribution.solvers.roots import find_roots
+from kdensity.distribution.solvers.univariate import Univariate
+
+_MASS_TOLERANCE = 1e-6  # on the logit scale
+_HEIGHT_TOLERANCE = 1e-4  # one more Newton step, which needs no evaluation, then squares it
+
+
+class Pieces(NamedTuple):
+    """Disjoint intervals of y, sorted by row and then by place."""
+
+    rows: Ints
+    lower: Floats
+    upper: Floats
+    mass: Floats
+
+
+def highest_density(mixtures: Univariate, level: float, margin: float) -> tuple[Floats, Pieces]:
+    """The log density at the edge of each row's region, and the regions' pieces."""
+    flanks = _Flanks(mixtures)
+    goal = special.logit(level)
+
+    def evaluate(height: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        mass, loss = flanks.cut_at(height, rows)
+        mass = mass.clip(0, 1)
+        return goal - special.logit(mass), loss / (mass * (1 - mass))
+
+    height = find_roots(evaluate, *flanks.height_range(), flanks.guess(level), _MASS_TOLERANCE)
+    if margin:
+        flanks.cut_at(height - margin, np.arange(len(mixtures)))
+    return height - margin, flanks.pieces()
+
+
+class _Flanks:
+    """The stretches from each peak down to the next valley, where the density is monotone.
+
+    Each has one edge: the point where the density falls to the current height,
+    or the end nearest to that. Flanks 2i and 2i + 1 belong to peak i.
+    """
+
+    def __init__(self, mixtures: Univariate) -> None:
+        peaks = find_peaks(mixtures)
+        self.mixtures = mixtures
+        self.rows = np.repeat(peaks.rows, 2)
+        self.top, self.top_height, bend = np.repeat(
+            [peaks.top, peaks.height, peaks.bend], 2, axis=1
+        )
+        self.side = np.tile([-1.0, 1.0], len(peaks.rows))
+        self.foot = np.c_[peaks.left, peaks.right].ravel()
+        self.foot_height = mixtures.profile(self.foot, self.rows, bend=False)[0]
+        self.top_cdf = np.repeat(mixtures.tail(peaks.top, peaks.rows), 2)
+        self.foot_cdf = mixtures.tail(self.foot, self.rows)
+        self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
+        self.edge, self.edge_cdf = self.top.copy(), self.top_cdf.copy()
+        # Each flank is taken for a parabola of this width, to guess where its edge lies.
+        self.width = 1 / np.sqrt(np.maximum(-bend, (self.foot - self.top) ** -2.0))
+
+    def height_range(self) -> tuple[Floats, Floats]:
+        lowest = np.minimum.reduceat(self.foot_height, self.starts)
+        return lowest, np.maximum.reduceat(self.top_height, self.starts)
+
+    def guess(self, level: float) -> Floats:
+        mass = np.abs(self.foot_cdf - self.top_cdf)
+        typical = np.add.reduceat(mass * self.top_height, self.starts)
+        return typical - special.erfinv(level) ** 2
+
+    def cut_at(self, heights: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """Move these rows' edges; give the mass between them, and how fast it falls with height."""
+        height = np.full(len(self.mixtures), np.nan)
+        height[rows] = heights
+        height = height[self.rows]
+        for still, place, cdf in (
+            (height >= self.top_height, self.top, self.top_cdf),
+            (height <= self.foot_height, self.foot, self.foot_cdf),
+        ):
+            self.edge[still], self.edge_cdf[still] = place[still], cdf[still]
+        crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
+        steepness = self._move_edges(crossed, height[crossed])
+        density = np.exp(height[crossed] + self.mixtures.family.logarithmic * self.edge[crossed])
+        loss: Array = np.bincount(self.rows[crossed], density / steepness, len(self.mixtures))
+        return np.add.reduceat(self.side * self.edge_cdf, self.starts)[rows], loss[rows]
+
+    def _move_edges(self, flanks: Ints, height: Floats) -> Floats:
+        rows, side, top = self.rows[flanks], self.side[flanks], self.top[flanks]
+        drop = np.sqrt(2 * (self.top_height[flanks] - height))
+        excess, steepness = np.zeros(len(flanks)), np.ones(len(flanks))
+
+        def evaluate(distance: Floats, some: Ints) -> tuple[Floats, Floats]:
+            found, slope = self.mixtures.profile(
+                top[some] + side[some] * distance, rows[some], False
+            )
+            excess[some], steepness[some] = height[some] - found, np.maximum(np.abs(slope), 1e-300)
+            return excess[some], steepness[some]
+
+        length, guess = np.abs(self.foot[flanks] - top), drop * self.width[flanks]
+        distance = find_roots(evaluate, np.zeros(len(top)), length, guess, _HEIGHT_TOLERANCE)
+        distance = np.clip(distance - excess / steepness, 0, length)
+        self.width[flanks] = distance / drop
+        self.edge[flanks] = top + side * distance
+        self.edge_cdf[flanks] = self.mixtures.tail(self.edge[flanks], rows)
+        return steepness
+
+    def pieces(self) -> Pieces:
+        above = np.flatnonzero(self.edge[1::2] > self.edge[::2])
+        rows, lower, upper = self.rows[2 * above], self.edge[2 * above], self.edge[2 * above + 1]
+        mass = self.edge_cdf[2 * above + 1] - self.edge_cdf[2 * above]
+        joined = (rows == np.roll(rows, 1)) & (lower == np.roll(upper, 1))
+        first = np.flatnonzero(~joined)
+        ends = lower[first], np.maximum.reduceat(upper, first)
+        lower, upper = (self.mixtures.family.from_latent(end, NUMPY) for end in ends)
+        return Pieces(rows[first], lower, upper, np.add.reduceat(mass, first))

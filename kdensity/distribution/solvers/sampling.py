@@ -1,0 +1,38 @@
+"""Turning random numbers into draws from mixtures."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats
+from kdensity.core.components import Components, temper_log_weights
+
+
+def draw(
+    components: Components,
+    uniform: Floats,
+    normal: Floats,
+    gamma: Callable[[Floats], Floats],
+    temperature: float = 1.0,
+) -> Floats:
+    """Draws of shape `(m, n, d)`.
+
+    Args:
+        uniform: Picks the component, shape `(m, n)`.
+        normal: Standard normal numbers, shape `(m, n, d)`.
+        gamma: Draws from gamma distributions, given shape parameters `(m, n, 1, 1)`.
+    """
+    weights = np.exp(temper_log_weights(components.log_weights, temperature, NUMPY))
+    passed = weights.cumsum(axis=-1)
+    chosen = (passed[:, :-1] <= uniform[..., None] * passed[:, -1:]).sum(axis=-1)
+    rows = np.arange(len(weights))
+
+    def pick(values: Array) -> Array:
+        return None if values is None else values[rows, ..., chosen].reshape(*chosen.shape, -1, 1)
+
+    one = Components(
+        components.family, None, *map(pick, (components.loc, components.scale, components.lower))
+    )
+    return one.place(
+        normal[..., None] * one.family.stretch(pick(components.df), gamma, NUMPY), NUMPY
+    )

@@ -1,0 +1,129 @@
+"""Mixtures of one target, evaluated at scattered points of the latent axis u."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.components import Components
+from kdensity.families import Family
+
+_CACHED_VALUES = 2**14
+_FAR_TAIL = 1e-25
+_LEAST_LOG = -500.0  # exp is slow where it underflows
+
+
+@dataclasses.dataclass(frozen=True)
+class Univariate:
+    """Parameters of shape `(k, n)`. Methods take points `u`, and the row that each belongs to."""
+
+    family: Family
+    weights: Floats
+    loc: Floats
+    scale: Floats
+    df: Array
+
+    @classmethod
+    def of(cls, components: Components) -> "Univariate":
+        """From components of shape `(n, k)`."""
+        df = None if components.df is None else components.df.T
+        loc, scale = components.loc[:, 0].T, components.scale[:, 0].T
+        return cls(components.family, np.exp(components.log_weights.T), loc, scale, df)
+
+    def __len__(self) -> int:
+        return self.loc.shape[1]
+
+    @property
+    def peaks(self) -> Floats:
+        """Where each component's density of y is greatest."""
+        return self.loc - self.family.logarithmic * self.scale**2
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """For each row, the ends of a range that leaves out nothing that float64 can see."""
+        reach = -self.family.quantile(_FAR_TAIL, self.df) * self.scale
+        return (self.peaks - reach).min(axis=0), (self.loc + reach).max(axis=0)
+
+    def grid(self, centres: Floats, offsets: Floats) -> tuple[Floats, Ints]:
+        """Sorted points at about `centres + offsets × scale` for every component.
+
+        Each is rounded to a power of two near its spacing, so that components
+        which overlap share their points.
+        """
+        # A component narrower than the spacing of floats still gets distinct points.
+        scale = np.maximum(self.scale, np.spacing(np.abs(centres))).T[:, :, None]
+        step = np.ldexp(0.5, np.frexp(scale * np.gradient(offsets))[1])
+        points = np.rint((centres.T[:, :, None] + scale * offsets) / step) * step
+        points = np.sort(points.reshape(len(self), -1), axis=1)
+        new = np.diff(points, axis=1, prepend=-np.inf) > 0
+        return points[new], np.repeat(np.arange(len(self)), new.sum(axis=1))
+
+    def _chunks(self, u: Floats, rows: Ints, amplitude: Floats) -> Iterator[tuple[Array, ...]]:
+        """Runs of points: their slice, then z, the scale, `df` and `amplitude` for each."""
+        size = max(_CACHED_VALUES // len(self.loc), 1)
+        for start in range(0, len(u), size):
+            some = slice(start, start + size)
+            loc, scale, taken = (
+                array.take(rows[some], axis=1, mode="clip")
+                for array in (self.loc, self.scale, amplitude)
+            )
+            df = None if self.df is None else self.df[:, rows[some]]
+            yield some, (u[some] - loc) / scale, scale, df, taken
+
+    def tail(self, u: Floats, rows: Ints, side: Array = 1.0) -> Floats:
+        """P(U ≤ u) where `side` is 1, and P(U > u) where it is -1."""
+        result, side = np.empty(len(u)), np.broadcast_to(side, u.shape)
+        for some, z, _, df, weights in self._chunks(u, rows, self.weights):
+            result[some] = _dot(weights, self.family.cdf(z * side[some], df, NUMPY))
+        return result
+
+    def tail_and_density(self, u: Floats, rows: Ints, side: float) -> Floats:
+        """`tail` and the density of U, stacked."""
+        result = np.empty((2, len(u)))
+        for some, z, scale, df, weights in self._chunks(u, rows, self.weights):
+            log_density = self.family.log_density(z * z, 1, df, NUMPY)
+            result[0, some] = _dot(weights, self.family.cdf(z * side, df, NUMPY))
+            result[1, some] = _dot(weights / scale, np.exp(np.maximum(log_density, _LEAST_LOG)))
+        return result
+
+    def between(self, low: Floats, high: Floats, rows: Ints) -> Floats:
+        """P(low < U ≤ high), accurate in both tails."""
+        result = np.empty(len(rows))
+        ends = (self._chunks(end, rows, self.weights) for end in (low, high))
+        for (some, a, _, df, weights), (_, b, *_) in zip(*ends, strict=True):
+            side = np.where(a > 0, -1.0, 1.0)
+            mass = self.family.cdf(side * b, df, NUMPY) - self.family.cdf(side * a, df, NUMPY)
+            result[some] = _dot(weights, np.abs(mass))
+        return result
+
+    def profile(self, u: Floats, rows: Ints, bend: bool = True) -> Floats:
+        """The log density of y, its slope along u and, if asked, its second derivative."""
+        result = np.empty((2 + bend, len(u)))
+        for some, z, scale, df, terms in self._chunks(u, rows, self._log_amplitude):
+            r2 = z * z
+            terms += self.family.log_density(r2, 1, df, NUMPY)
+            top = terms.max(axis=0)
+            terms -= top
+            share = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms)
+            total = share.sum(axis=0)
+            precision, change = self.family.precision(r2, 1, df)
+            share /= scale
+            slope = -_dot(share, z if df is None else z * precision) / total
+            result[:2, some] = top + np.log(total), slope
+            if bend:
+                share /= scale
+                curve = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
+                result[2, some] = curve - slope**2
+        if self.family.logarithmic:
+            result[0] -= u
+            result[1] -= 1
+        return result
+
+    @functools.cached_property
+    def _log_amplitude(self) -> Floats:
+        return np.log(self.weights) - np.log(self.scale)
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.einsum("kn,kn->n", first, second)

@@ -1,0 +1,1 @@
+"""How the members of an ensemble are trained."""

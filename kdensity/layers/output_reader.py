@@ -1,0 +1,155 @@
+"""Reading a model's output, and its targets, inside the graph.
+
+Every check here is of static shapes, so it costs a training step nothing.
+"""
+
+from typing import Any, NoReturn
+
+import keras
+from keras import ops
+from keras.src.backend.common.masking import get_keras_mask  # Keras has no public way
+from keras.src.utils.backend_utils import in_tf_graph
+
+from kdensity.core.arrays import Array
+from kdensity.core.centers import as_centers
+from kdensity.core.checks import as_count
+from kdensity.core.components import Components
+from kdensity.core.output_format import Layout, unpack_kernels
+
+Shape = tuple[int | None, ...]
+LEAST_WEIGHT = 1e-30  # a softmax can underflow to 0, whose log has no gradient
+
+
+def remember(output: Array, components: Components) -> Array:
+    """Keep an output's parts on it, as Keras keeps the logits on a softmax.
+
+    A loss that gets this very tensor then reads them directly, and TensorFlow
+    drops the copies into and out of the packed layout from its graph.
+    """
+    if keras.backend.backend() == "tensorflow" and in_tf_graph():
+        output._kdensity_components = components
+    return output
+
+
+class OutputReader:
+    """Turns either head's output into `Components`, or says what is wired wrongly.
+
+    Args:
+        owner: The name of the loss, metric or layer, for error messages.
+        k: The number of components to insist on.
+        centers: Given for a flat output of K weights and K variances.
+    """
+
+    def __init__(self, owner: str, k: int | None = None, centers: Any = None) -> None:
+        self.owner = owner
+        if hasattr(k, "__len__"):
+            raise ValueError(f"{owner} got an array for k. Write {owner}(centers=centers).")
+        self.k = None if k is None else as_count(k, "k")
+        self.centers = None if centers is None else as_centers(centers)
+        if self.centers is not None and self.k not in (None, len(self.centers)):
+            raise ValueError(f"{owner} got k={k} but {len(self.centers)} centers. Leave k out.")
+
+    @property
+    def listed_centers(self) -> list[float] | None:
+        """The centres as they stand in a config."""
+        return None if self.centers is None else self.centers.tolist()
+
+    def components(self, output: Array, least_weight: float = LEAST_WEIGHT) -> Components:
+        """The mixtures in `output`."""
+        shape = tuple(output.shape)
+        if self.centers is None:
+            remembered = getattr(output, "_kdensity_components", None)
+            return remembered or self._layout(shape).unpack(output, ops)
+        self.target_shape(shape)
+        return unpack_kernels(output, self.centers, ops, least_weight)
+
+    def target_shape(self, shape: Shape) -> Shape:
+        """The shape of the targets that an output of this shape describes."""
+        if self.centers is None:
+            return (*shape[:-2], self._layout(shape).dim)
+        if shape[-1] != 2 * len(self.centers):
+            self._refuse_output(shape)
+        return (*shape[:-1], 1)
+
+    def targets(self, y: Array, output: Array) -> Array:
+        """`y` with shape `(..., d)`, so that nothing broadcasts by accident."""
+        shape = tuple(output.shape)
+        wanted = self.target_shape(shape)
+        if getattr(y.shape, "rank", 0) is None:  # TensorFlow, once it has seen y in two shapes
+            y = ops.reshape(y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1]))
+        given = tuple(y.shape)
+        if wanted[-1] == 1 and len(given) == len(wanted) - 1:
+            y = ops.expand_dims(y, -1)
+        if len(y.shape) != len(wanted) or not _agree(y.shape[:-1], wanted[:-1]):
+            raise ValueError(
+                f"{self.owner} read an output of shape {shape}, which needs targets of shape "
+                f"{wanted}, but y has shape {given}. {self._wiring} Then give each sample, and "
+                "each step of a sequence, one row of y."
+            )
+        if self.centers is not None and not _agree(y.shape[-1:], (1,)):
+            raise ValueError(
+                f"{self.owner} got {y.shape[-1]} targets, but kernel centres describe one. "
+                f"Use MixtureHead(dim={y.shape[-1]}) with mdn_nll() or cec_nll()."
+            )
+        if self.centers is None and not _agree((shape[-2], y.shape[-1]), (self.k, wanted[-1])):
+            call = f"{self.owner}(k={self.k})" if self.k else self.owner
+            raise ValueError(
+                f"{call} got y with {y.shape[-1]} target(s), and an output with {shape[-2]} "
+                f"components for {wanted[-1]} target(s), as from MixtureHead(k={shape[-2]}, "
+                f"dim={wanted[-1]}). Give MixtureHead a dim that matches y, and the same k as "
+                "the loss, or leave k out of the loss."
+            )
+        # A last axis of unknown size is pinned here, so that a wrong one fails.
+        return y if y.shape[-1] else ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
+
+    def _layout(self, shape: Shape) -> Layout:
+        layout = Layout.from_width(shape[-1] or 0) if len(shape) >= 3 else None
+        return layout or self._refuse_output(shape)
+
+    @property
+    def _wiring(self) -> str:
+        if self.centers is None:
+            return (
+                "End the model with kd.MixtureHead; after a KernelMixtureHead, pass its centres: "
+                f"{self.owner}(centers=centers), or train with kmn_nll(centers)."
+            )
+        return (
+            f"With {len(self.centers)} centers the output must be {2 * len(self.centers)} wide, "
+            "as from KernelMixtureHead(centers) with the same centres; after a MixtureHead, "
+            "leave centers out and train with mdn_nll() or cec_nll()."
+        )
+
+    def _refuse_output(self, shape: Shape) -> NoReturn:
+        raise ValueError(f"{self.owner} cannot read an output of shape {shape}. {self._wiring}")
+
+    def hide_ignored(self, y: Array, output: Array, sample_weight: Array) -> tuple[Array, Array]:
+        """Replace the targets that a mask or a weight of 0 leaves out with harmless ones.
+
+        This has to come before any arithmetic: NaN times 0 is NaN, in gradients too.
+
+        Returns:
+            The targets, and `sample_weight` with as many axes as there are batch axes.
+        """
+        y, keep = self.targets(y, output), get_keras_mask(output)
+        if sample_weight is not None:
+            sample_weight = _with_rank(ops.cast(sample_weight, y.dtype), len(y.shape) - 1)
+            counted = ops.not_equal(sample_weight, 0)
+            keep = counted if keep is None else ops.logical_and(keep, counted)
+        if keep is None:
+            return y, None
+        components = self.components(ops.cast(output, y.dtype))
+        harmless = components.family.from_latent(ops.stop_gradient(components.loc)[..., 0], ops)
+        return ops.where(ops.expand_dims(keep, -1), y, harmless), sample_weight
+
+
+def _agree(first: Shape, second: Shape) -> bool:
+    return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))
+
+
+def _with_rank(weights: Array, rank: int) -> Array:
+    """One weight for a whole sequence applies to each of its steps."""
+    if len(weights.shape) == rank + 1:
+        return ops.squeeze(weights, -1)
+    while len(weights.shape) < rank:
+        weights = ops.expand_dims(weights, -1)
+    return weights

@@ -1,0 +1,53 @@
+"""From a Keras model to a `Mixture`."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from kdensity.prediction.model_outputs import find_heads, listed_as_array, read_outputs
+
+_BATCH_VALUES = 2**16
+_BATCH_RANGE = (32, 4096)
+
+
+def predict_distribution(
+    model: keras.Model, x: Any, centers: Any = None, batch_size: int | None = None
+) -> Any:
+    """Predict the whole distribution of the target at each row of `x`.
+
+    Args:
+        model: A Keras model that ends in one of the heads.
+        x: Anything that `model.predict` takes.
+        centers: For a network of your own that gives K weights and K variances,
+            unless it is compiled with a loss that has them.
+        batch_size: By default, small rows go in large batches, which is much
+            faster than Keras's 32.
+
+    Returns:
+        A `Mixture`. For a model with several outputs, the same structure, with
+        a `Mixture` for each head and an array for each other output.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((3,)), kd.MixtureHead(k=5)])
+        >>> kd.predict_distribution(model, np.zeros((100, 3)))
+        Mixture(batch_shape=(100,), k=5, family='normal', n_components=5)
+    """
+    find_heads(model)
+    x = listed_as_array(x)
+    leaves = keras.tree.flatten(x)
+    if not all(hasattr(leaf, "shape") for leaf in leaves):  # a stream, already in batches
+        outputs = model.predict(x, verbose=0)
+    elif leaves[0].shape[0] == 0:  # which `predict` fails on
+        blank = keras.tree.map_structure(lambda a: np.zeros((1, *a.shape[1:]), "float32"), x)
+        outputs = keras.tree.map_structure(lambda a: a[:0], model.predict(blank, verbose=0))
+    else:
+        outputs = model.predict(x, batch_size or fitting_batch_size(x), verbose=0)
+    return keras.tree.pack_sequence_as(outputs, read_outputs(model, outputs, centers))
+
+
+def fitting_batch_size(x: Any) -> int:
+    """Thousands of rows of a table, but only a few images or long sequences."""
+    width = sum(math.prod(leaf.shape[1:]) for leaf in keras.tree.flatten(x))
+    return int(np.clip(_BATCH_VALUES // max(width, 1), *_BATCH_RANGE))
