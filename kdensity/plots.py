@@ -18,6 +18,7 @@ from scipy import optimize
 from kdensity.core.arrays import Floats, Ints
 from kdensity.core.checks import as_floats, as_levels
 from kdensity.distribution import Mixture
+from kdensity.families import get_family
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +63,7 @@ def components(dist: Mixture, x: Any, data: Data = None, ax: "Axes | None" = Non
     lines = dist.to_frame()
     alone = Mixture(
         np.ones((len(lines), 1)), lines[["loc"]], lines[["scale"]], dist.family,
-        lines[["df"]] if "df" in lines else None,
+        **{name: lines[[name]] for name in get_family(dist.family).parameter_names},
     )  # fmt: skip
     track = lines["component"].rank(method="dense").astype(int) - 1
     _draw_bands(ax, along, lines.assign(track=track, middle=alone.mean(), reach=alone.std()))

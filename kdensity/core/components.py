@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,12 @@ class Components:
     Components lie along the last axis, where they vectorise best.
 
     Attributes:
+        family: With any parameters of its own, shape `(..., k)`.
         log_weights: Normalised, shape `(..., k)`; -inf where pruned.
         loc: Shape `(..., d, k)`.
         scale: The diagonal of the Cholesky factor, shape `(..., d, k)`.
         lower: The rest of the factor, column by column, shape
             `(..., d(d-1)/2, k)`; None for diagonal covariance.
-        df: Degrees of freedom, shape `(..., k)`, in a family that has them.
     """
 
     family: Family
@@ -32,7 +33,6 @@ class Components:
     loc: Array
     scale: Array
     lower: Array = None
-    df: Array = None
 
     @property
     def dim(self) -> int:
@@ -41,23 +41,28 @@ class Components:
 
     def arrays(self) -> dict[str, Array]:
         """The parameters that are present, by name."""
-        return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
+        return present_arrays(self)
 
     def map(self, function: Callable[[Array], Array]) -> "Components":
         """The result of applying `function` to each parameter."""
         changed = {name: function(value) for name, value in self.arrays().items()}
-        return dataclasses.replace(self, **changed)
+        return Components(**as_fields(self.family, changed))
 
     def take(self, rows: Array) -> "Components":
         """Some rows of the first batch axis."""
         return self.map(lambda value: value[rows])
 
+    def widen(self, factor: Array) -> "Components":
+        """The same mixtures with every scale multiplied by `factor`."""
+        lower = None if self.lower is None else self.lower * factor
+        return dataclasses.replace(self, scale=self.scale * factor, lower=lower)
+
     def log_terms(self, y: Array, xp: Namespace) -> Array:
         """log p_i + log f_i(y), shape `(..., k)`, for `y` of shape `(..., d)`."""
         latent = self.family.to_latent(xp.expand_dims(y, -1), xp)
         r2 = xp.sum(xp.square(self.whiten(latent - self.loc, xp)), axis=-2)
-        log_volume = xp.log(self.scale) + latent if self.family.logarithmic else xp.log(self.scale)
-        log_density = self.family.log_density(r2, self.dim, self.df, xp)
+        log_volume = xp.log(self.scale) + self.family.log_jacobian(latent)
+        log_density = self.family.log_density(r2, self.dim, xp)
         return self.log_weights - xp.sum(log_volume, axis=-2) + log_density
 
     def log_prob(self, y: Array, xp: Namespace) -> Array:
@@ -98,9 +103,9 @@ class Components:
         lower = None if self.lower is None else xp.square(self.lower)
         squared = dataclasses.replace(self, scale=xp.square(self.scale), lower=lower)
         variance = squared.colour(xp.ones_like(self.loc), xp)
-        df = None if self.df is None else xp.expand_dims(self.df, -2)
+        family = self.family.map(lambda value: xp.expand_dims(value, -2))
         live = xp.expand_dims(self.log_weights > -math.inf, -2)
-        return xp.where(live, self.family.mean(self.loc, variance, df, xp), 0.0)
+        return xp.where(live, family.mean(self.loc, variance, xp), 0.0)
 
     def mean(self, xp: Namespace) -> Array:
         """The mean of y, shape `(..., d)`."""
@@ -109,7 +114,7 @@ class Components:
     def cdf(self, y: Array, xp: Namespace) -> Array:
         """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""
         z = (self.family.to_latent(y, xp) - self.loc[..., 0, :]) / self.scale[..., 0, :]
-        return xp.sum(xp.exp(self.log_weights) * self.family.cdf(z, self.df, xp), axis=-1)
+        return xp.sum(xp.exp(self.log_weights) * self.family.cdf(z, xp), axis=-1)
 
     def normal_crps(self, y: Array, xp: Namespace) -> Array:
         """E|Y - y| - E|Y - Y'| / 2 for normal components of one target."""
@@ -125,11 +130,24 @@ class Components:
         return xp.sum(weights * (error - 0.5 * spread), axis=(-2, -1))
 
 
+def present_arrays(record: Any) -> dict[str, Array]:
+    """The arrays of a record that has a `family`, and those of that family, by name."""
+    own = {name: value for name, value in vars(record).items() if hasattr(value, "shape")}
+    return own | record.family.parameters
+
+
+def as_fields(family: Family, arrays: dict[str, Array]) -> dict[str, Any]:
+    """The inverse of `present_arrays`: the family takes back the parameters that are its own."""
+    own = {name: value for name, value in arrays.items() if name not in family.parameter_names}
+    extra = {name: arrays[name] for name in family.parameter_names}
+    return {"family": family.with_parameters(**extra), **own}
+
+
 def _mean_distance(loc: Array, scale: Array, xp: Namespace) -> Array:
     """E|X| for a normal X."""
     z = loc / scale
-    density = xp.exp(NORMAL.log_density(xp.square(z), 1, None, xp))
-    return loc * (2 * NORMAL.cdf(z, None, xp) - 1) + 2 * scale * density
+    density = xp.exp(NORMAL.log_density(xp.square(z), 1, xp))
+    return loc * (2 * NORMAL.cdf(z, xp) - 1) + 2 * scale * density
 
 
 def lower_indices(dim: int) -> tuple[Array, Array]:

@@ -1,8 +1,8 @@
 """The formats of the two heads' outputs.
 
 A `MixtureHead` emits one row a component: the log weight, d locations, d
-scales, the rest of the Cholesky factor if covariance is full, and the degrees
-of freedom if the family has them. Zeros then pad the row so that its width
+scales, the rest of the Cholesky factor if covariance is full, and any
+parameters of the family's own. Zeros then pad the row so that its width
 alone tells the family, the covariance and d: each kind of head owns the widths
 2^i × odd, and takes the next one that fits for each d. Diagonal normal
 components, the default, have i = 0 and are never padded.
@@ -16,7 +16,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdensity.core.arrays import Array, Floats, Namespace
-from kdensity.core.components import Components
+from kdensity.core.components import Components, as_fields
 from kdensity.families import FAMILIES, NORMAL, Family
 
 # Kind i, as (family, full covariance). The first three families are listed
@@ -41,9 +41,12 @@ class Layout:
         sizes = {"log_weights": 1, "loc": self.dim, "scale": self.dim}
         if self.full:
             sizes["lower"] = self.dim * (self.dim - 1) // 2
-        if self.family.has_df:
-            sizes["df"] = 1
-        return sizes
+        return sizes | dict.fromkeys(self.family.parameter_names, 1)
+
+    @property
+    def _scalars(self) -> tuple[str, ...]:
+        """The fields that have no axis for the targets."""
+        return ("log_weights", *self.family.parameter_names)
 
     @property
     def used(self) -> int:
@@ -69,9 +72,9 @@ class Layout:
         """Name the parts of an array of shape `(..., used, k)`."""
         cuts = list(itertools.accumulate(self.sizes.values()))[:-1]
         parts = dict(zip(self.sizes, xp.split(columns, cuts, axis=-2), strict=True))
-        for name in parts.keys() & {"log_weights", "df"}:
+        for name in self._scalars:
             parts[name] = xp.squeeze(parts[name], -2)
-        return Components(self.family, **parts)
+        return Components(**as_fields(self.family, parts))
 
     def unpack(self, rows: Array, xp: Namespace) -> Components:
         """Read an output of shape `(..., k, width)`."""
@@ -80,8 +83,8 @@ class Layout:
 
     def pack(self, components: Components, xp: Namespace) -> Array:
         """The inverse of `unpack`."""
-        parts = {name: getattr(components, name) for name in self.sizes}
-        for name in parts.keys() & {"log_weights", "df"}:
+        parts = {name: components.arrays()[name] for name in self.sizes}
+        for name in self._scalars:
             parts[name] = xp.expand_dims(parts[name], -2)
         columns = xp.concatenate(list(parts.values()), axis=-2)
         if self.width > self.used:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kdensity.core.arrays import Floats
 from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.families import NORMAL, Family
 
 STREAM_SAMPLE = 500_000  # values kept from a stream, which bounds the memory used
 _INFINITE = -1  # tf.data's cardinality for a dataset that repeats for ever
@@ -28,7 +29,7 @@ class Targets:
     bounds: tuple[float, float]
 
 
-def read_targets(y: Any, dim: int, sample_weight: Any = None, positive: bool = False) -> Targets:
+def read_targets(y: Any, dim: int, sample_weight: Any = None, family: Family = NORMAL) -> Targets:
     """Check `y` and drop its rows of weight 0.
 
     A stream is a `tf.data.Dataset` or an iterator, of `y`, `(x, y)` or
@@ -37,9 +38,9 @@ def read_targets(y: Any, dim: int, sample_weight: Any = None, positive: bool = F
     if hasattr(y, "as_numpy_iterator") or isinstance(y, Iterator):
         if sample_weight is not None:
             raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
-        values, weights, bounds = _sample_stream(y, dim, positive)
+        values, weights, bounds = _sample_stream(y, dim, family)
     else:
-        values, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, positive)
+        values, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, family)
         bounds = (values.min(initial=np.inf), values.max(initial=-np.inf))
     if not len(values):
         raise ValueError("y has no rows of positive weight. Pass the training targets.")
@@ -47,7 +48,7 @@ def read_targets(y: Any, dim: int, sample_weight: Any = None, positive: bool = F
 
 
 def _read_batch(
-    y: Floats, sample_weight: Any, dim: int, positive: bool, first_row: int = 0
+    y: Floats, sample_weight: Any, dim: int, family: Family, first_row: int = 0
 ) -> tuple[Floats, Floats]:
     if dim == 1 and (y.ndim < 2 or (y.shape[-1] != 1 and np.shape(sample_weight) == y.shape)):
         y = y.reshape(*(y.shape or (1,)), 1)
@@ -61,9 +62,9 @@ def _read_batch(
     counted = weights[..., None] > 0
     cure = "Drop those rows, or give them a sample_weight of 0."
     refuse_rows(counted & ~np.isfinite(y), "y holds NaN or inf", cure, first_row)
-    if positive:
-        problem = "family='lognormal' needs positive targets, but y is zero or less"
-        refuse_rows(counted & (y <= 0), problem, "Drop them, or use another family.", first_row)
+    problem = f"family={family.name!r} needs positive targets, but y is zero or less"
+    impossible = counted & (y <= family.lower_bound)
+    refuse_rows(impossible, problem, "Drop them, or use another family.", first_row)
     return y[weights > 0], weights[weights > 0]
 
 
@@ -101,14 +102,14 @@ def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
 
 
 def _sample_stream(
-    stream: Any, dim: int, positive: bool
+    stream: Any, dim: int, family: Family
 ) -> tuple[Floats, Floats, tuple[float, float]]:
     """A reservoir sample. It is seeded, so every worker that reads one stream keeps the same."""
     rng, size = np.random.default_rng(0), max(STREAM_SAMPLE // dim, 1)
     kept = np.empty((size, dim + 1))
     seen, row, low, high = 0, 0, np.inf, -np.inf
     for y, sample_weight in _batches(stream):
-        values, weights = _read_batch(y, sample_weight, dim, positive, row)
+        values, weights = _read_batch(y, sample_weight, dim, family, row)
         low, high = values.min(initial=low), values.max(initial=high)
         turn = seen + np.arange(len(values))
         slot = np.where(turn < size, turn, rng.integers(turn + 1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from kdensity.core.arrays import Array, Floats, Ints
 from kdensity.core.checks import require_memory
-from kdensity.core.components import Components, lower_indices
+from kdensity.core.components import Components, as_fields, lower_indices, present_arrays
 from kdensity.families import Family
 
 BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache
@@ -33,7 +33,7 @@ class Batch:
     """Checked parameters with one batch axis: `Components`, but with components second.
 
     Attributes:
-        weights: Shape `(n, k)`, as is `df`.
+        weights: Shape `(n, k)`, as are the parameters that `family` holds.
         loc: Shape `(n, k, d)`, as is `scale`, the Cholesky factor's diagonal.
         lower: Shape `(n, k, d(d-1)/2)`.
     """
@@ -43,21 +43,17 @@ class Batch:
     loc: Floats
     scale: Floats
     lower: Array = None
-    df: Array = None
 
     def __post_init__(self) -> None:
-        for name, array in self._arrays().items():
-            object.__setattr__(self, name, np.ascontiguousarray(array))
-            getattr(self, name).flags.writeable = False
+        arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
+        vars(self).update(as_fields(self.family, arrays))
 
     @classmethod
-    def from_factor(
-        cls, family: Family, weights: Floats, loc: Floats, factor: Floats, df: Array
-    ) -> "Batch":
+    def from_factor(cls, family: Family, weights: Floats, loc: Floats, factor: Floats) -> "Batch":
         """From Cholesky factors of shape `(n, k, d, d)`."""
         dim = loc.shape[-1]
         lower = factor[(..., *lower_indices(dim))] if dim > 1 else None
-        return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower, df)
+        return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower)
 
     @classmethod
     def join(cls, parts: Iterable[Components], rows: int) -> "Batch":
@@ -73,7 +69,7 @@ class Batch:
             start += len(part.loc)
         weights = np.exp(arrays["log_weights"], out=arrays.pop("log_weights"))
         weights /= weights.sum(axis=1, keepdims=True)
-        return cls(part.family, weights, **arrays)
+        return cls(weights=weights, **as_fields(part.family, arrays))
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -83,12 +79,10 @@ class Batch:
         """The number of targets."""
         return self.loc.shape[-1]
 
-    def _arrays(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-
     def take(self, rows: Ints | slice) -> "Batch":
         """Some of the rows."""
-        return dataclasses.replace(self, **{name: a[rows] for name, a in self._arrays().items()})
+        arrays = {name: array[rows] for name, array in present_arrays(self).items()}
+        return Batch(**as_fields(self.family, arrays))
 
     def factor(self) -> Floats:
         """The Cholesky factors, shape `(n, k, d, d)`."""
@@ -117,9 +111,10 @@ class Batch:
         places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
         fields = {
             name: np.moveaxis(array.reshape(-1, *array.shape[2:]).take(places, axis=0), 0, -1)
-            for name, array in self._arrays().items()
+            for name, array in present_arrays(self).items()
         }
-        return Block(rows, live, Components(self.family, np.log(fields.pop("weights")), **fields))
+        fields["log_weights"] = np.log(fields.pop("weights"))
+        return Block(rows, live, Components(**as_fields(self.family, fields)))
 
     def map(
         self,
@@ -152,6 +147,12 @@ class Batch:
                 some = slice(start, start + size)
                 result[some, block.rows] = solver(block, values[some, block.rows])
         return result
+
+
+def _frozen(array: Floats) -> Floats:
+    array = np.ascontiguousarray(array)
+    array.flags.writeable = False
+    return array
 
 
 def _assemble(scale: Floats, lower: Array) -> Floats:

@@ -56,8 +56,8 @@ def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     """A line for each live component."""
     require_memory((int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim), "The table")
     live = batch.weights > 0
-    fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale, "df": batch.df}
-    columns = {name: values[live] for name, values in fields.items() if values is not None}
+    fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale} | batch.family.parameters
+    columns = {name: values[live] for name, values in fields.items()}
     return tidy(dict(zip(("row", "component"), np.nonzero(live), strict=True)) | columns)
 
 

@@ -1,7 +1,9 @@
 """The predicted distribution, and every question that it answers."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +17,13 @@ from kdensity.core.checks import (
     as_level,
     as_levels,
     as_temperature,
+    as_threshold,
     refuse_rows,
 )
+from kdensity.core.components import prune_log_weights
 from kdensity.distribution import frames
-from kdensity.distribution.base import MixtureBase
-from kdensity.distribution.batch import Block
+from kdensity.distribution.batch import BLOCK_VALUES, Batch, Block
+from kdensity.distribution.parameters import read_output, read_parameters, read_y
 from kdensity.distribution.region import Region
 from kdensity.distribution.solvers import densities, joint, scores
 from kdensity.distribution.solvers.grouping import label_branches
@@ -27,9 +31,10 @@ from kdensity.distribution.solvers.moments import deviations, moments
 from kdensity.distribution.solvers.quantiles import quantile
 from kdensity.distribution.solvers.sampling import draw
 from kdensity.distribution.solvers.univariate import Univariate
+from kdensity.families import get_family
 
 
-class Mixture(MixtureBase):
+class Mixture:
     """One mixture distribution for each row, in NumPy float64.
 
     Below, `n` is any batch shape, `k` the number of components and `d` of
@@ -53,6 +58,136 @@ class Mixture(MixtureBase):
         0    0  -6.64  -3.36  0.45
         1    0   3.36   6.64  0.45
     """
+
+    def __init__(
+        self,
+        weights: Any,
+        loc: Any,
+        scale: Any = None,
+        family: str = "normal",
+        df: Any = None,
+        scale_tril: Any = None,
+    ) -> None:
+        self._batch, self._shape = read_parameters(
+            get_family(family), weights, loc, scale, scale_tril, df=df
+        )
+
+    @classmethod
+    def _of(cls, batch: Batch, shape: tuple[int, ...]) -> Self:
+        mixture = cls.__new__(cls)
+        mixture._batch, mixture._shape = batch, shape
+        return mixture
+
+    @classmethod
+    def from_output(cls, output: Any, centers: Any = None) -> Self:
+        """Read a head's raw output, from Keras or from an exported model.
+
+        Args:
+            output: Shape `(..., k, width)` from a `MixtureHead`, or `(..., 2K)`.
+            centers: The K centres, for the latter.
+        """
+        return cls._of(*read_output(output, centers))
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape `n` that the mixtures are arranged in."""
+        return self._shape
+
+    @property
+    def k(self) -> int:
+        """The number of components, pruned ones included."""
+        return self._batch.weights.shape[1]
+
+    @property
+    def dim(self) -> int:
+        """The number of targets."""
+        return self._batch.dim
+
+    @property
+    def family(self) -> str:
+        """The name of the components' family."""
+        return self._batch.family.name
+
+    @property
+    def weights(self) -> Floats:
+        """Shape `(n, k)`; 0 where pruned."""
+        return self._shaped(self._batch.weights)
+
+    @property
+    def loc(self) -> Floats:
+        """Shape `(n, k)`, or `(n, k, d)`. The mean of a normal, or of a lognormal's log y."""
+        return self._per_target(self._batch.loc)
+
+    @property
+    def scale(self) -> Floats:
+        """Shaped like `loc`. For a normal, the standard deviation of each target."""
+        return self._per_target(self._marginal_scale())
+
+    @property
+    def df(self) -> Floats | None:
+        """The degrees of freedom of Student-t components, shape `(n, k)`; otherwise None."""
+        return self._batch.family.map(self._shaped).parameters.get("df")
+
+    @property
+    def scale_tril(self) -> Floats | None:
+        """The Cholesky factors under full covariance, shape `(n, k, d, d)`; otherwise None."""
+        return None if self._batch.lower is None else self._shaped(self._batch.factor())
+
+    @property
+    def n_components(self) -> Ints:
+        """The number of components of non-zero weight, shape `(n,)`."""
+        return self._shaped(np.count_nonzero(self._batch.weights, axis=1))
+
+    def prune(self, threshold: float) -> Self:
+        """Drop components of weight at most `threshold`, but never the heaviest; renormalise."""
+        threshold, weights = as_threshold(threshold), self._batch.weights.copy()
+        for some in np.array_split(weights, weights.size // BLOCK_VALUES + 1):
+            with np.errstate(divide="ignore"):
+                np.exp(prune_log_weights(np.log(some), threshold, NUMPY), out=some)
+        return self._of(dataclasses.replace(self._batch, weights=weights), self._shape)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A line for each live component: `row`, `component`, `weight`, `loc` and `scale`.
+
+        In every DataFrame, `row` counts through the flattened batch, and a
+        column for several targets is numbered: `loc_0`, `loc_1`.
+        """
+        return frames.component_frame(self._batch, self._marginal_scale())
+
+    def to_tfp(self) -> Any:
+        """The same distributions as a TensorFlow Probability `MixtureSameFamily`."""
+        import tensorflow_probability as tfp
+
+        scale = self.scale if self.dim == 1 else self._shaped(self._batch.factor())
+        components = self._batch.family.map(self._shaped).to_tfp(tfp, self.loc, scale)
+        return tfp.distributions.MixtureSameFamily(
+            tfp.distributions.Categorical(probs=self.weights), components
+        )
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("A single distribution has no rows. Index with a slice to keep them.")
+        return self._shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        rows = np.arange(len(self._batch)).reshape(self._shape)[index]
+        return self._of(self._batch.take(rows.reshape(-1)), rows.shape)
+
+    def __iter__(self) -> Iterator[Self]:
+        size = math.prod(self._shape[1:])
+        for i in range(len(self)):
+            yield self._of(self._batch.take(slice(i * size, (i + 1) * size)), self._shape[1:])
+
+    def __repr__(self) -> str:
+        parts = [f"batch_shape={self._shape}", f"k={self.k}", f"family={self.family!r}"]
+        if self.dim > 1:
+            parts.append(f"dim={self.dim}")
+        if self._batch.lower is not None:
+            parts.append("covariance='full'")
+        if len(self._batch):
+            ends = dict.fromkeys([self.n_components.min(), self.n_components.max()])
+            parts.append(f"n_components={' to '.join(map(str, ends))}")
+        return f"{type(self).__name__}({', '.join(parts)})"
 
     # Densities
 
@@ -288,6 +423,21 @@ class Mixture(MixtureBase):
 
     # Shared steps
 
+    def _marginal_scale(self) -> Floats:
+        if self._batch.lower is None:
+            return self._batch.scale
+        return np.linalg.norm(self._batch.factor(), axis=-1)
+
+    def _shaped(self, flat: Array) -> Array:
+        return flat.reshape((*self._shape, *flat.shape[1:]))[()]
+
+    def _per_target(self, flat: Array) -> Array:
+        """Like `_shaped`, without the last axis if there is one target."""
+        return self._shaped(flat[..., 0] if self.dim == 1 else flat)
+
+    def _read_y(self, y: Any, name: str = "y", dim: int = 0) -> tuple[Floats, tuple[int, ...]]:
+        return read_y(y, name, self._shape, dim or self.dim)
+
     def _at(self, y: Any, solver: Callable[[Block, Floats], Array], **how: Any) -> Array:
         values, shape = self._read_y(y)
         result = self._batch.map_values(solver, values, **how)
@@ -313,7 +463,7 @@ class Mixture(MixtureBase):
 
     def _possible(self, y: Any) -> Floats:
         values = as_floats(y, "y")
-        impossible = np.isinf(values) | (self._batch.family.logarithmic & (values <= 0))
+        impossible = np.isinf(values) | (values <= self._batch.family.lower_bound)
         problem = f"No {self.family} component can produce y"
         refuse_rows(impossible, problem, "Leave those rows out: dist[mask].")
         return values

@@ -1,4 +1,4 @@
-"""Checking the parameters that a `Mixture` is built from."""
+"""Checking the parameters that a `Mixture` is built from, and the values that it is asked of."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from kdensity.core.checks import as_floats, refuse_rows, require_memory
 from kdensity.core.components import Components
 from kdensity.core.output_format import Layout, unpack_kernels
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
-from kdensity.families import Family
+from kdensity.families import FAMILIES, Family
 
 _SUM_TOLERANCE = 1e-4
 _SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1
@@ -25,7 +25,7 @@ Shaped = tuple[Batch, tuple[int, ...]]  # the rows, and the batch shape that the
 
 
 def read_parameters(
-    family: Family, weights: Any, loc: Any, scale: Any, scale_tril: Any, df: Any
+    family: Family, weights: Any, loc: Any, scale: Any, scale_tril: Any, **extra: Any
 ) -> Shaped:
     """Check and copy the arguments of `Mixture`."""
     weights, loc = _read_weights(weights), _read("loc", loc)
@@ -34,22 +34,29 @@ def read_parameters(
             f"With weights of shape {weights.shape}, loc must have that shape, or one more axis "
             f"for the targets, but it has {loc.shape}."
         )
-    if family.has_df != (df is not None):
-        raise ValueError("Give df with family='student_t', and with no other family.")
+    family = _read_family(family, extra, weights.shape)
     if scale is None and scale_tril is None:
         raise ValueError("Give scale, or scale_tril for full covariance.")
     k, dim = weights.shape[-1], loc.shape[-1] if loc.ndim > weights.ndim else 1
-    if df is not None:
-        df = _read_positive("df", df, weights.shape).reshape(-1, k)
     if scale is not None:
         scale = _read_positive("scale", scale, loc.shape).reshape(-1, k, dim)
     start = (family, weights.reshape(-1, k), loc.reshape(-1, k, dim))
     if scale_tril is None:
-        return Batch(*start, scale, df=df), weights.shape[:-1]
+        return Batch(*start, scale), weights.shape[:-1]
     factor = _read_factor(scale_tril, (*weights.shape, dim, dim)).reshape(-1, k, dim, dim)
     if scale is not None and not np.allclose(scale, np.linalg.norm(factor, axis=-1), atol=0):
         raise ValueError("scale is not the length of each row of scale_tril. Give only one.")
-    return Batch.from_factor(*start, factor, df), weights.shape[:-1]
+    return Batch.from_factor(*start, factor), weights.shape[:-1]
+
+
+def _read_family(family: Family, extra: dict[str, Any], shape: tuple[int, ...]) -> Family:
+    """The family with its own parameters, which must be exactly those of `extra` that are given."""
+    for name, values in extra.items():
+        if (values is not None) != (name in family.parameter_names):
+            owner = next(each.name for each in FAMILIES.values() if name in each.parameter_names)
+            raise ValueError(f"Give {name} with family={owner!r}, and with no other family.")
+    given = {name: _read_positive(name, extra[name], shape) for name in family.parameter_names}
+    return family.with_parameters(**given).map(lambda values: values.reshape(-1, shape[-1]))
 
 
 def _read(name: str, values: Any) -> Floats:
@@ -129,3 +136,22 @@ def _kernel_reader(output: np.ndarray, centers: Floats) -> Callable[[Floats], Co
 
 def _unnormalised(weights: np.ndarray) -> Bools:
     return np.abs(weights.sum(axis=-1, dtype=np.float64) - 1) > _SOFTMAX_TOLERANCE
+
+
+def read_y(y: Any, name: str, shape: tuple[int, ...], dim: int) -> tuple[Floats, tuple[int, ...]]:
+    """`y` with shape `(m, n, d)`, and the shape of an answer for each of its values."""
+    values = as_floats(y, name)
+    refuse_rows(np.isnan(values), f"{name} holds NaN", "Leave those rows out: dist[mask].")
+    given, wanted = values.shape, (*shape, dim)
+    if dim == 1 and not (shape and given == wanted):
+        values = values[..., None]
+    if values.shape == (dim,):
+        values = np.broadcast_to(values, wanted)
+    if values.shape[-len(wanted) :] != wanted:
+        needed = shape if dim == 1 else wanted
+        raise ValueError(
+            f"{name} has shape {given}, but these distributions need {needed}: a value for "
+            "each row, or one for all. To try many values on every row, use pdf_grid."
+        )
+    repeats = math.prod(values.shape[: -len(wanted)])
+    return values.reshape(repeats, math.prod(shape), dim), values.shape[:-1]

@@ -167,7 +167,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         ):
             missing = ~np.isfinite(column) & (weights > 0)
             refuse_rows(missing, f"The target {name!r} is missing (NaN) or inf", "Drop those rows.")
-        read_targets(targets, targets.shape[1], weights, get_family(self.family).logarithmic)
+        read_targets(targets, targets.shape[1], weights, get_family(self.family))
         return targets, weights
 
     def _train(self, rows: Rows, units: Units) -> Ensemble:

@@ -31,7 +31,7 @@ class Units:
     @property
     def standard_family(self) -> str:
         """The family that the standardised targets are modelled by."""
-        return "normal" if get_family(self.family).logarithmic else self.family
+        return get_family(self.family).latent_name
 
     def standardise(self, y: Floats) -> Floats:
         """The targets that the network sees."""
@@ -42,7 +42,7 @@ class Units:
         unit, rows = self.unit[:, None], lower_indices(len(self.unit))[0]
         return dataclasses.replace(
             components,
-            family=get_family(self.family),
+            family=get_family(self.family).with_parameters(**components.family.parameters),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,
             lower=None if components.lower is None else components.lower * unit[rows],

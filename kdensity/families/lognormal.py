@@ -12,16 +12,27 @@ class LogNormal(Normal):
     """log y is normal; `loc` and `scale` are those of log y."""
 
     name = "lognormal"
-    logarithmic = True
+    latent_name = Normal.name
+    lower_bound = 0.0
+    jacobian_slope = 1.0
 
-    def mean(self, loc: Array, variance: Array, df: Array, xp: Namespace) -> Array:
+    def to_latent(self, y: Array, xp: Namespace) -> Array:
+        return xp.log(y)
+
+    def from_latent(self, u: Array, xp: Namespace) -> Array:
+        return xp.exp(u)
+
+    def log_jacobian(self, u: Array) -> Array:
+        return u
+
+    def mean(self, loc: Array, variance: Array, xp: Namespace) -> Array:
         return xp.exp(loc + 0.5 * variance)
 
-    def covariance(self, matrix: Floats, mean_product: Floats, df: Array) -> Floats:
+    def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
         return mean_product * np.expm1(matrix)
 
-    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats, df: Array) -> Any:
+    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats) -> Any:
         if scale.ndim == loc.ndim:
             return tfp.distributions.LogNormal(loc, scale)
-        normal = super().to_tfp(tfp, loc, scale, df)
+        normal = super().to_tfp(tfp, loc, scale)
         return tfp.distributions.TransformedDistribution(normal, tfp.bijectors.Exp())

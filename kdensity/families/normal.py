@@ -14,25 +14,25 @@ class Normal(Family):
 
     name = "normal"
 
-    def log_density(self, r2: Array, dim: int, df: Array, xp: Namespace) -> Array:
+    def log_density(self, r2: Array, dim: int, xp: Namespace) -> Array:
         return -0.5 * r2 - 0.5 * dim * math.log(2 * math.pi)
 
-    def precision(self, r2: Floats, dim: int, df: Array) -> tuple[Array, Array]:
+    def precision(self, r2: Floats, dim: int) -> tuple[Array, Array]:
         return 1.0, 0.0
 
-    def cdf(self, z: Array, df: Array, xp: Namespace) -> Array:
+    def cdf(self, z: Array, xp: Namespace) -> Array:
         return 0.5 * xp.erfc(z * -math.sqrt(0.5))
 
-    def quantile(self, q: Array, df: Array) -> Floats:
+    def quantile(self, q: Array) -> Floats:
         return special.ndtri(q)
 
-    def mean(self, loc: Array, variance: Array, df: Array, xp: Namespace) -> Array:
+    def mean(self, loc: Array, variance: Array, xp: Namespace) -> Array:
         return loc
 
-    def covariance(self, matrix: Floats, mean_product: Floats, df: Array) -> Floats:
+    def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
         return matrix
 
-    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats, df: Array) -> Any:
+    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats) -> Any:
         if scale.ndim == loc.ndim:
             return tfp.distributions.Normal(loc, scale)
         return tfp.distributions.MultivariateNormalTriL(loc, scale)

@@ -1,13 +1,18 @@
 """Student's t components, for heavy tails."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from kdensity.core.arrays import Array, Floats, Namespace
 from kdensity.families.base import Family
+
+# Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its constant.
+_LEAST_DF, _MOST_DF = 1.01, 100.0
+_DF_START = -2.5  # the logit, within that range, of about 8
 
 
 class StudentT(Family):
@@ -18,39 +23,52 @@ class StudentT(Family):
     """
 
     name = "student_t"
-    has_df = True
+    parameter_names = ("df",)
     cdf_in_graph = False  # keras.ops has no incomplete beta function
 
-    def log_density(self, r2: Array, dim: int, df: Array, xp: Namespace) -> Array:
-        power = 0.5 * (df + dim)
+    @property
+    def df(self) -> Array:
+        """The degrees of freedom."""
+        return self.parameters["df"]
+
+    def constrain(self, xp: Namespace) -> Self:
+        share = xp.sigmoid(self.df + _DF_START)
+        return self.with_parameters(df=_LEAST_DF + (_MOST_DF - _LEAST_DF) * share)
+
+    def log_density(self, r2: Array, dim: int, xp: Namespace) -> Array:
+        df, power = self.df, 0.5 * (self.df + dim)
         constant = xp.lgamma(power) - xp.lgamma(0.5 * df) - 0.5 * dim * xp.log(math.pi * df)
         return constant - power * xp.log1p(r2 / df)
 
-    def precision(self, r2: Floats, dim: int, df: Array) -> tuple[Array, Array]:
-        precision = (df + dim) / (df + r2)
-        return precision, -precision / (df + r2)
+    def precision(self, r2: Floats, dim: int) -> tuple[Array, Array]:
+        precision = (self.df + dim) / (self.df + r2)
+        return precision, -precision / (self.df + r2)
 
-    def cdf(self, z: Array, df: Array, xp: Namespace) -> Array:
-        return special.stdtr(df, z)
+    def cdf(self, z: Array, xp: Namespace) -> Array:
+        return special.stdtr(self.df, z)
 
-    def quantile(self, q: Array, df: Array) -> Floats:
-        return special.stdtrit(df, q)
+    def quantile(self, q: Array) -> Floats:
+        return special.stdtrit(self.df, q)
 
-    def mean(self, loc: Array, variance: Array, df: Array, xp: Namespace) -> Array:
-        return xp.where(df > 1, loc, math.nan)
+    def mean(self, loc: Array, variance: Array, xp: Namespace) -> Array:
+        return xp.where(self.df > 1, loc, math.nan)
 
-    def covariance(self, matrix: Floats, mean_product: Floats, df: Array) -> Floats:
-        return np.where(df > 2, matrix * df / np.where(df > 2, df - 2, 1), np.inf)
+    def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
+        finite = self.df > 2
+        return np.where(finite, matrix * self.df / np.where(finite, self.df - 2, 1), np.inf)
 
-    def stretch(self, df: Array, gamma: Any, xp: Namespace) -> Array:
-        return xp.sqrt(0.5 * df / gamma(0.5 * df))
+    def has_finite_crps(self) -> Array:
+        return self.df > 0.5
 
-    def given(self, r2: Floats, dim: int, df: Array) -> tuple[Array, Array]:
-        return self.precision(r2, dim, df)[0] ** -0.5, df + dim
+    def stretch(self, gamma: Callable[[Array], Array], xp: Namespace) -> Array:
+        return xp.sqrt(0.5 * self.df / gamma(0.5 * self.df))
 
-    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats, df: Array) -> Any:
+    def given(self, r2: Floats, dim: int) -> tuple[Array, Self]:
+        return self.precision(r2, dim)[0] ** -0.5, self.with_parameters(df=self.df + dim)
+
+    def to_tfp(self, tfp: Any, loc: Floats, scale: Floats) -> Any:
         if scale.ndim == loc.ndim:
-            return tfp.distributions.StudentT(df, loc, scale)
+            return tfp.distributions.StudentT(self.df, loc, scale)
         # TensorFlow's linear operators are reached through a distribution that builds one.
         operator = tfp.distributions.MultivariateNormalTriL(loc, scale).scale
-        return tfp.distributions.MultivariateStudentTLinearOperator(df, loc, operator)
+        return tfp.distributions.MultivariateStudentTLinearOperator(self.df, loc, operator)

@@ -26,9 +26,6 @@ _SCALE_START, _SCALE_RATE = -1.0, 0.3
 # One learned gain on the logits. It starts at 0.7, so that weights stay even while
 # locations settle, and grows, so that a branch can end sharply along the input.
 _GAIN_START, _GAIN_RATE, _GAIN_LIMIT = -2.35, 0.77, 8.0
-# Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its constant.
-_DF_RANGE = (1.01, 100.0)
-_DF_START = -2.5  # the logit, within that range, of about 8
 _SCALING = [field.name for field in dataclasses.fields(Scaling)]
 
 
@@ -105,7 +102,7 @@ class MixtureHead(Head):
             The head itself.
         """
         family = self.layout.family
-        targets = read_targets(y, self.dim, sample_weight, positive=family.logarithmic)
+        targets = read_targets(y, self.dim, sample_weight, family)
         self._scaling = Scaling.fit(targets, self.k, family, self.compute_dtype)
         if self.built:
             for name in _SCALING:
@@ -153,10 +150,7 @@ class MixtureHead(Head):
         activation = _SCALE_ACTIVATIONS[self.scale_activation]
         scale = activation(raw.scale * _SCALE_RATE + _SCALE_START) * self.unit + self.floor
         lower = None if raw.lower is None else self._lower(raw.lower, scale)
-        df = None
-        if raw.df is not None:
-            df = _DF_RANGE[0] + (_DF_RANGE[1] - _DF_RANGE[0]) * ops.sigmoid(raw.df + _DF_START)
-        return Components(raw.family, log_weights, loc, scale, lower, df)
+        return Components(raw.family.constrain(ops), log_weights, loc, scale, lower)
 
     def _lower(self, slopes: Array, scale: Array) -> Array:
         """From unit-free slopes, which keep the factor well conditioned as scales narrow."""

@@ -1,6 +1,5 @@
 """Drawing from a head's output inside the graph."""
 
-import dataclasses
 from typing import Any
 
 import keras
@@ -54,17 +53,16 @@ class MixtureSampler(keras.layers.Layer):
         components = self.reader.components(inputs, least_weight=0.0)
         chosen = self._choose(temper_log_weights(components.log_weights, self.temperature, ops))
 
-        def pick(values: Array, mask: Array) -> Array:
-            return ops.sum(ops.where(mask, values, 0.0), axis=-1, keepdims=True)
+        def pick(values: Array) -> Array:
+            """The chosen component's values, shape `(..., size, 1)`."""
+            if len(values.shape) == len(chosen.shape):
+                values = ops.expand_dims(values, -2)
+            kept = ops.where(ops.expand_dims(chosen, -2), values, 0.0)
+            return ops.sum(kept, axis=-1, keepdims=True)
 
-        fields = {name: getattr(components, name) for name in ("loc", "scale", "lower")}
-        one = dataclasses.replace(
-            components,
-            **{n: pick(v, ops.expand_dims(chosen, -2)) for n, v in fields.items() if v is not None},
-        )
-        df = None if one.df is None else ops.expand_dims(pick(one.df, chosen), -2)
+        one = components.map(pick)
         z = keras.random.normal(ops.shape(one.loc), dtype=self.dtype, seed=self.seed_generator)
-        return one.place(z * one.family.stretch(df, self._gamma, ops) * self.scale_temperature, ops)
+        return one.place(z * one.family.stretch(self._gamma, ops) * self.scale_temperature, ops)
 
     def _choose(self, log_weights: Array) -> Array:
         """A mask of one component a row, drawn by the Gumbel-max trick."""

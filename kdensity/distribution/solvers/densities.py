@@ -16,7 +16,7 @@ def log_terms(block: Block, y: Floats) -> Floats:
 @np.errstate(over="ignore")
 def log_prob(block: Block, y: Floats) -> Floats:
     """The log density; -inf where no component can produce `y`."""
-    possible = np.isfinite(y) & ((y > 0) | (not block.components.family.logarithmic))
+    possible = np.isfinite(y) & (y > block.components.family.lower_bound)
     log_prob = block.components.log_prob(np.where(possible, y, 1.0), NUMPY)
     return np.where(possible.all(axis=-1), log_prob, -np.inf)
 
@@ -43,4 +43,4 @@ def probability(block: Block, ends: Floats) -> Floats:
 
 
 def _in_support(block: Block, y: Floats) -> Floats:
-    return np.maximum(y, 0) if block.components.family.logarithmic else y
+    return np.maximum(y, block.components.family.lower_bound)

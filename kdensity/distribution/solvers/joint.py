@@ -25,7 +25,7 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
     # QR refactors the chosen rows of L without squaring their condition number.
     upper: Any = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
     factor = upper.swapaxes(-1, -2) * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
-    return Batch.from_factor(batch.family, batch.weights, loc, factor, batch.df)
+    return Batch.from_factor(batch.family, batch.weights, loc, factor)
 
 
 def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -> Batch:
@@ -40,9 +40,9 @@ def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -
     residual = batch.family.to_latent(values, NUMPY)[:, None] - ordered.loc[..., :count]
     z = np.linalg.solve(factor[..., :count, :count], residual[..., None])
     loc = ordered.loc[..., count:] + (factor[..., count:, :count] @ z)[..., 0]
-    stretch, df = batch.family.given((z**2).sum(axis=(-2, -1)), count, batch.df)
+    stretch, family = batch.family.given((z**2).sum(axis=(-2, -1)), count)
     rest = factor[..., count:, count:] * np.asarray(stretch)[..., None, None]
-    result = Batch.from_factor(batch.family, weights, loc, rest, df)
+    result = Batch.from_factor(family, weights, loc, rest)
     return dataclasses.replace(result, lower=None) if batch.lower is None else result
 
 
@@ -93,7 +93,7 @@ class _Hills:
         matrices = scale_matrices(components)
         self.inverse = np.linalg.inv(matrices)
         self.loc = components.loc.swapaxes(-1, -2)
-        self.peaks = self.loc - self.family.logarithmic * matrices.sum(axis=-1)
+        self.peaks = self.family.peak(self.loc, matrices.sum(axis=-1))
 
     def height(self, rows: Ints, u: Floats) -> Floats:
         return self.components.take(rows).log_prob(self.family.from_latent(u, NUMPY), NUMPY)
@@ -129,10 +129,10 @@ class _Hills:
         inverse, offset = self.inverse[rows], self.loc[rows] - u[:, None]
         pull = np.einsum("pkij,pkj->pki", inverse, offset)
         near = self.components.take(rows)
-        precision, _ = self.family.precision((pull * offset).sum(axis=-1), u.shape[1], near.df)
+        precision, _ = near.family.precision((pull * offset).sum(axis=-1), u.shape[1])
         terms = near.log_terms(self.family.from_latent(u, NUMPY), NUMPY)
         share = special.softmax(terms, axis=-1) * precision
-        gradient = np.einsum("pk,pki->pi", share, pull) - self.family.logarithmic
+        gradient = np.einsum("pk,pki->pi", share, pull) - self.family.jacobian_slope
         metric = np.einsum("pk,pkij->pij", share, inverse)
         return np.linalg.solve(metric, gradient[..., None])[..., 0], metric
 

@@ -84,7 +84,7 @@ class _Flanks:
             self.edge[still], self.edge_cdf[still] = place[still], cdf[still]
         crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
         steepness = self._move_edges(crossed, height[crossed])
-        density = np.exp(height[crossed] + self.mixtures.family.logarithmic * self.edge[crossed])
+        density = np.exp(height[crossed] + self.mixtures.family.log_jacobian(self.edge[crossed]))
         loss: Array = np.bincount(self.rows[crossed], density / steepness, len(self.mixtures))
         return np.add.reduceat(self.side * self.edge_cdf, self.starts)[rows], loss[rows]
 

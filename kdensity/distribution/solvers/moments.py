@@ -13,8 +13,8 @@ def moments(components: Components, weights: Floats) -> tuple[Floats, Floats]:
     A mean that does not exist is NaN, as is its covariance; an infinite variance is inf.
     """
     means = components.means(NUMPY).swapaxes(-1, -2)
-    df = None if components.df is None else components.df[..., None, None]
-    own = components.family.covariance(scale_matrices(components), outer(means), df)
+    family = components.family.map(lambda values: values[..., None, None])
+    own = family.covariance(scale_matrices(components), outer(means))
     counted = weights[..., None] > 0
     mean = (weights[..., None] * np.where(counted, means, 0)).sum(axis=-2)
     spread = np.where(counted[..., None], own + outer(means - mean[..., None, :]), 0)

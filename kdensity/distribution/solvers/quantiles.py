@@ -17,7 +17,7 @@ def quantile(mixtures: Univariate, q: float) -> Floats:
     straight line, and from the nearer tail, where probabilities are exact.
     """
     side, tail = (1.0, q) if q <= 0.5 else (-1.0, 1 - q)
-    own = mixtures.loc + side * mixtures.family.quantile(tail, mixtures.df) * mixtures.scale
+    own = mixtures.loc + side * mixtures.family.quantile(tail) * mixtures.scale
     goal = special.ndtri(tail)
 
     def evaluate(u: Floats, rows: Ints) -> tuple[Floats, Floats]:
@@ -39,5 +39,5 @@ def _guess(mixtures: Univariate, tail: float, side: float) -> Floats:
     place = (passed < tail).sum(axis=1)
     at = order[rows, place], rows
     share = 1 - (passed[rows, place] - tail) / mixtures.weights[at]
-    z = mixtures.family.quantile(share, None if mixtures.df is None else mixtures.df[at])
+    z = mixtures.family.map(lambda values: values[at]).quantile(share)
     return mixtures.loc[at] + side * z * mixtures.scale[at]

@@ -28,11 +28,7 @@ def draw(
     rows = np.arange(len(weights))
 
     def pick(values: Array) -> Array:
-        return None if values is None else values[rows, ..., chosen].reshape(*chosen.shape, -1, 1)
+        return values[rows, ..., chosen].reshape(*chosen.shape, -1, 1)
 
-    one = Components(
-        components.family, None, *map(pick, (components.loc, components.scale, components.lower))
-    )
-    return one.place(
-        normal[..., None] * one.family.stretch(pick(components.df), gamma, NUMPY), NUMPY
-    )
+    one = components.map(pick)
+    return one.place(normal[..., None] * one.family.stretch(gamma, NUMPY), NUMPY)

@@ -13,15 +13,12 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 def crps(components: Components, y: Floats) -> Floats:
     """The score of `y` of shape `(m, n, 1)`: exact for normals, else by quadrature."""
-    if components.family is NORMAL:
+    if components.family.name == NORMAL.name:
         return components.normal_crps(y, NUMPY)
     mixtures = Univariate.of(components)
     scores = np.stack([_by_quadrature(mixtures, values) for values in y[..., 0]])
-    return (
-        scores
-        if mixtures.df is None
-        else np.where((mixtures.df <= 0.5).any(axis=0), np.inf, scores)
-    )
+    finite = np.broadcast_to(mixtures.family.has_finite_crps(), mixtures.loc.shape).all(axis=0)
+    return np.where(finite, scores, np.inf)
 
 
 def _by_quadrature(mixtures: Univariate, y: Floats) -> Floats:
@@ -39,5 +36,5 @@ def _by_quadrature(mixtures: Univariate, y: Floats) -> Floats:
     area = np.zeros(len(cells))
     for node, weight in zip(_NODES, _WEIGHTS, strict=True):
         u = start + half * (1 + node)
-        area += weight * half * mixtures.tail(u, rows, side) ** 2 * np.exp(family.logarithmic * u)
+        area += weight * half * mixtures.tail(u, rows, side) ** 2 * np.exp(family.log_jacobian(u))
     return np.bincount(rows, area, len(mixtures)) + np.abs(y - near)

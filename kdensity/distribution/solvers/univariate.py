@@ -23,14 +23,13 @@ class Univariate:
     weights: Floats
     loc: Floats
     scale: Floats
-    df: Array
 
     @classmethod
     def of(cls, components: Components) -> "Univariate":
         """From components of shape `(n, k)`."""
-        df = None if components.df is None else components.df.T
+        family = components.family.map(np.transpose)
         loc, scale = components.loc[:, 0].T, components.scale[:, 0].T
-        return cls(components.family, np.exp(components.log_weights.T), loc, scale, df)
+        return cls(family, np.exp(components.log_weights.T), loc, scale)
 
     def __len__(self) -> int:
         return self.loc.shape[1]
@@ -38,11 +37,11 @@ class Univariate:
     @property
     def peaks(self) -> Floats:
         """Where each component's density of y is greatest."""
-        return self.loc - self.family.logarithmic * self.scale**2
+        return self.family.peak(self.loc, self.scale**2)
 
     def bounds(self) -> tuple[Floats, Floats]:
         """For each row, the ends of a range that leaves out nothing that float64 can see."""
-        reach = -self.family.quantile(_FAR_TAIL, self.df) * self.scale
+        reach = -self.family.quantile(_FAR_TAIL) * self.scale
         return (self.peaks - reach).min(axis=0), (self.loc + reach).max(axis=0)
 
     def grid(self, centres: Floats, offsets: Floats) -> tuple[Floats, Ints]:
@@ -60,30 +59,27 @@ class Univariate:
         return points[new], np.repeat(np.arange(len(self)), new.sum(axis=1))
 
     def _chunks(self, u: Floats, rows: Ints, amplitude: Floats) -> Iterator[tuple[Array, ...]]:
-        """Runs of points: their slice, then z, the scale, `df` and `amplitude` for each."""
+        """Runs of points: their slice, then z, the scale, the family and `amplitude` for each."""
         size = max(_CACHED_VALUES // len(self.loc), 1)
         for start in range(0, len(u), size):
             some = slice(start, start + size)
-            loc, scale, taken = (
-                array.take(rows[some], axis=1, mode="clip")
-                for array in (self.loc, self.scale, amplitude)
-            )
-            df = None if self.df is None else self.df[:, rows[some]]
-            yield some, (u[some] - loc) / scale, scale, df, taken
+            take = functools.partial(np.take, indices=rows[some], axis=1, mode="clip")
+            loc, scale, taken = map(take, (self.loc, self.scale, amplitude))
+            yield some, (u[some] - loc) / scale, scale, self.family.map(take), taken
 
     def tail(self, u: Floats, rows: Ints, side: Array = 1.0) -> Floats:
         """P(U ≤ u) where `side` is 1, and P(U > u) where it is -1."""
         result, side = np.empty(len(u)), np.broadcast_to(side, u.shape)
-        for some, z, _, df, weights in self._chunks(u, rows, self.weights):
-            result[some] = _dot(weights, self.family.cdf(z * side[some], df, NUMPY))
+        for some, z, _, family, weights in self._chunks(u, rows, self.weights):
+            result[some] = _dot(weights, family.cdf(z * side[some], NUMPY))
         return result
 
     def tail_and_density(self, u: Floats, rows: Ints, side: float) -> Floats:
         """`tail` and the density of U, stacked."""
         result = np.empty((2, len(u)))
-        for some, z, scale, df, weights in self._chunks(u, rows, self.weights):
-            log_density = self.family.log_density(z * z, 1, df, NUMPY)
-            result[0, some] = _dot(weights, self.family.cdf(z * side, df, NUMPY))
+        for some, z, scale, family, weights in self._chunks(u, rows, self.weights):
+            log_density = family.log_density(z * z, 1, NUMPY)
+            result[0, some] = _dot(weights, family.cdf(z * side, NUMPY))
             result[1, some] = _dot(weights / scale, np.exp(np.maximum(log_density, _LEAST_LOG)))
         return result
 
@@ -91,33 +87,32 @@ class Univariate:
         """P(low < U ≤ high), accurate in both tails."""
         result = np.empty(len(rows))
         ends = (self._chunks(end, rows, self.weights) for end in (low, high))
-        for (some, a, _, df, weights), (_, b, *_) in zip(*ends, strict=True):
+        for (some, a, _, family, weights), (_, b, *_) in zip(*ends, strict=True):
             side = np.where(a > 0, -1.0, 1.0)
-            mass = self.family.cdf(side * b, df, NUMPY) - self.family.cdf(side * a, df, NUMPY)
+            mass = family.cdf(side * b, NUMPY) - family.cdf(side * a, NUMPY)
             result[some] = _dot(weights, np.abs(mass))
         return result
 
     def profile(self, u: Floats, rows: Ints, bend: bool = True) -> Floats:
         """The log density of y, its slope along u and, if asked, its second derivative."""
         result = np.empty((2 + bend, len(u)))
-        for some, z, scale, df, terms in self._chunks(u, rows, self._log_amplitude):
+        for some, z, scale, family, terms in self._chunks(u, rows, self._log_amplitude):
             r2 = z * z
-            terms += self.family.log_density(r2, 1, df, NUMPY)
+            terms += family.log_density(r2, 1, NUMPY)
             top = terms.max(axis=0)
             terms -= top
             share = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms)
             total = share.sum(axis=0)
-            precision, change = self.family.precision(r2, 1, df)
+            precision, change = family.precision(r2, 1)
             share /= scale
-            slope = -_dot(share, z if df is None else z * precision) / total
+            slope = -_dot(share, z * precision) / total
             result[:2, some] = top + np.log(total), slope
             if bend:
                 share /= scale
                 curve = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
                 result[2, some] = curve - slope**2
-        if self.family.logarithmic:
-            result[0] -= u
-            result[1] -= 1
+        result[0] -= self.family.log_jacobian(u)
+        result[1] -= self.family.jacobian_slope
         return result
 
     @functools.cached_property

@@ -63,9 +63,7 @@ def read_components(architecture: Architecture, output: np.ndarray) -> Component
 
 def widened(components: Components, factor: Any) -> Components:
     """The same mixtures with every scale multiplied by `factor`, one for all or for each member."""
-    factor = np.reshape(factor, (-1, 1, 1, 1))
-    lower = None if components.lower is None else components.lower * factor
-    return dataclasses.replace(components, scale=components.scale * factor, lower=lower)
+    return components.widen(np.reshape(factor, (-1, 1, 1, 1)))
 
 
 def train(
