@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from kdensity import datasets, metrics, plots
+from kdensity.callbacks.keep_best import KeepBest
 from kdensity.callbacks.pruner import ComponentPruner
 from kdensity.callbacks.shrink import shrink
 from kdensity.callbacks.threshold import PruningReport
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "ComponentPruner",
+    "KeepBest",
     "KernelMixtureHead",
     "Mixture",
     "MixtureDensityRegressor",

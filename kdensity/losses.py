@@ -3,16 +3,26 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kdensity.core.arrays import Array
 from kdensity.core.components import Components
 from kdensity.layers.head import wide_dtype
+from kdensity.layers.keras_compat import can_assign, get_mask, get_source, ops
 from kdensity.layers.output_reader import OutputReader
+
+# Until a head has the target's units, a loss above this comes from them and not from the fit.
+# Its gradient would swell Adam's running mean of squares, and stall thousands of steps.
+_WRONG_UNITS = 100.0
 
 
 class MixtureLoss(keras.losses.Loss):
-    """A loss on the terms log p_i + log f_i(y), with one value a sample."""
+    """A loss on the terms log p_i + log f_i(y), with one value a sample.
+
+    Attributes:
+        competitive: Whether only each sample's best component learns from it.
+    """
+
+    competitive = False
 
     def __init__(
         self,
@@ -30,7 +40,23 @@ class MixtureLoss(keras.losses.Loss):
         y_true = ops.convert_to_tensor(y_true, self.dtype)
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y_true, sample_weight = self.reader.hide_ignored(y_true, y_pred, sample_weight)
-        return super().__call__(y_true, y_pred, sample_weight)
+        value = super().__call__(y_true, y_pred, sample_weight)
+        adapting = self._inform_head(y_true, y_pred, sample_weight)
+        if adapting is None:
+            return value
+        misleading = ops.logical_and(adapting, value > _WRONG_UNITS)
+        return ops.where(misleading, ops.stop_gradient(value), value)
+
+    def _inform_head(self, y: Array, output: Array, weights: Array) -> Array:
+        """Show the targets to a head that is being trained, and give the answer of `observe`."""
+        source = get_source(output)
+        if source is None or not source.learning or not can_assign():
+            return None
+        if (mask := get_mask(output)) is not None:
+            weights = ops.cast(mask, y.dtype) * (1.0 if weights is None else weights)
+        dtype = source.head.compute_dtype
+        weights = None if weights is None else ops.cast(weights, dtype)
+        return source.head.observe(ops.stop_gradient(ops.cast(y, dtype)), weights, self.competitive)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         y = self.reader.targets(y_true, y_pred)
@@ -80,6 +106,8 @@ class cec_nll(MixtureLoss):
         >>> round(float(kd.cec_nll(k=2)(np.zeros(1), rows)), 3)
         1.612
     """
+
+    competitive = True
 
     def score(self, components: Components, y: Array) -> Array:
         return ops.max(components.log_terms(y, ops), axis=-1)

@@ -11,25 +11,24 @@ Example:
 from typing import Any
 
 import keras
-from keras import ops
 
 from kdensity.core.arrays import Array
 from kdensity.core.checks import as_level, as_threshold
 from kdensity.core.components import SAFE_THRESHOLD, Components, prune_log_weights
 from kdensity.families import NORMAL
 from kdensity.layers.head import wide_dtype
-from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader, get_keras_mask
+from kdensity.layers.keras_compat import DirectedMean, get_mask, ops
+from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader
 
 __all__ = ["CRPS", "MAE", "NLL", "RMSE", "ComponentCount", "Coverage"]
 
 _register = keras.saving.register_keras_serializable(package="kdensity")
 
 
-class MixtureMetric(keras.metrics.Mean):
+class MixtureMetric(DirectedMean):
     """The weighted mean of one value a sample."""
 
     default_name: str
-    _direction = "down"  # read by EarlyStopping and ModelCheckpoint
 
     def __init__(self, centers: Any = None, name: str | None = None, dtype: Any = None) -> None:
         super().__init__(name=name or self.default_name, dtype=wide_dtype(dtype))
@@ -38,7 +37,7 @@ class MixtureMetric(keras.metrics.Mean):
     def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y, weights = self.reader.hide_ignored(ops.cast(y_true, self.dtype), y_pred, sample_weight)
-        if (mask := get_keras_mask(y_pred)) is not None:
+        if (mask := get_mask(y_pred)) is not None:
             weights = ops.cast(mask, self.dtype) * (1.0 if weights is None else weights)
         values = self.measure(self.reader.components(ops.cast(y_pred, self.dtype)), y)
         weights = ops.ones_like(values) * (1.0 if weights is None else weights)
@@ -81,7 +80,7 @@ class CRPS(MixtureMetric):
     default_name = "crps"
 
     def measure(self, components: Components, y: Array) -> Array:
-        self._require(components, components.family is NORMAL, "crps(y)")
+        self._require(components, components.family.name == NORMAL.name, "crps(y)")
         return components.normal_crps(y, ops)
 
 
@@ -116,7 +115,7 @@ class Coverage(MixtureMetric):
     """
 
     default_name = "coverage"
-    _direction = "up"
+    higher_is_better = True
 
     def __init__(self, level: float = 0.9, **kwargs: Any) -> None:
         super().__init__(**kwargs)

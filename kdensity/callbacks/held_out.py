@@ -1,94 +1,202 @@
-"""Running a model on the pruner's validation data."""
+"""Running a model on validation rows."""
 
+import dataclasses
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from scipy import sparse
 
-from kdensity.callbacks.threshold import HeldOut
+from kdensity.core.arrays import Floats
 from kdensity.core.checks import as_floats, refuse_rows
-from kdensity.core.targets import read_weights
+from kdensity.core.targets import iterate_batches, read_weights
 from kdensity.distribution import Mixture
-from kdensity.prediction.model_outputs import by_output, listed_as_array, read_outputs, unpruned
+from kdensity.layers import Head, keras_compat
+from kdensity.prediction.model_outputs import (
+    by_output,
+    find_heads,
+    listed_as_array,
+    read_outputs,
+    unpruned,
+)
 from kdensity.prediction.predict import fitting_batch_size
 
-
-def predict_held_out(model: keras.Model, data: Any, rows: int) -> list[HeldOut]:
-    """Each head's unpruned predictions for about the first `rows` rows of `data`, if any."""
-    if data is None:
-        return []
-    with unpruned(model):
-        outputs, y, weights = _run(model, data, rows)
-    targets, weights = by_output(model, y, outputs), by_output(model, weights, outputs)
-    parts = zip(read_outputs(model, outputs), targets, weights, strict=True)
-    heads = [counted_rows(*part) for part in parts if isinstance(part[0], Mixture)]
-    return [head for head in heads if len(head.y)]
+_MOST_ROWS = 20_000  # more would cost time and change no choice
 
 
-def check_validation(data: Any) -> None:
-    """Refuse what is neither a tuple of equally long arrays nor a dataset."""
-    if isinstance(data, tuple | list) and len(data) in (2, 3):
-        lengths = {len(leaf) for leaf in keras.tree.flatten(_as_arrays(data)) if leaf is not None}
-        if len(lengths) > 1 or 0 in lengths:
+class HeldOut(NamedTuple):
+    """Predictions for rows that training has not seen, with their targets.
+
+    Attributes:
+        head: The one that made them, if that is known.
+    """
+
+    dist: Mixture
+    y: Floats
+    weights: Floats
+    head: Head | None = None
+
+    @classmethod
+    def of(cls, dist: Mixture, y: Any, sample_weight: Any = None) -> "HeldOut":
+        """The rows of positive weight, along one axis."""
+        y, weights = _read_targets(y, sample_weight, dist.batch_shape, dist.dim)
+        return cls(dist[weights > 0], y[weights > 0], weights[weights > 0])
+
+    def prune(self, threshold: float) -> "HeldOut":
+        """The same rows, with their predictions pruned."""
+        return self._replace(dist=self.dist.prune(threshold))
+
+    def widen(self, factor: float) -> "HeldOut":
+        """The same rows, with their predictions widened."""
+        return self._replace(dist=self.dist.widen(factor))
+
+    def nll(self) -> float:
+        """The mean negative log-likelihood."""
+        return -float(np.average(self.dist.log_prob(self.y), weights=self.weights))
+
+
+@dataclasses.dataclass(frozen=True)
+class Validation:
+    """Validation data in any form that `fit` takes, or none.
+
+    Attributes:
+        steps: The number of a dataset's batches to read, if not all.
+    """
+
+    data: Any = None
+    steps: int | None = None
+
+    @classmethod
+    def given(cls, data: Any) -> "Validation":
+        """Refuse what is neither None, a tuple of equally long arrays, nor a dataset."""
+        if isinstance(data, tuple | list) and len(data) in (2, 3):
+            leaves = [leaf for leaf in keras.tree.flatten(_as_arrays(data)) if leaf is not None]
+            if len(lengths := {leaf.shape[0] for leaf in leaves}) > 1 or 0 in lengths:
+                raise ValueError(
+                    f"validation_data needs rows, as many in x as in y, but has {sorted(lengths)}."
+                )
+        elif isinstance(data, tuple | list | Iterator) or hasattr(data, "shape"):
             raise ValueError(
-                f"validation_data needs rows, as many in x as in y, but has {sorted(lengths)}."
+                "validation_data must be (x, y), (x, y, sample_weight), or a dataset of such "
+                "batches that can be read more than once."
             )
-    elif isinstance(data, tuple | list | Iterator) or hasattr(data, "shape"):
-        raise ValueError(
-            "validation_data must be (x, y), (x, y, sample_weight), or a dataset of such batches "
-            "that can be read more than once."
+        return cls(data)
+
+    def or_that_of_fit(self) -> "Validation":
+        """This data if there is any, and otherwise that of the `fit` in progress."""
+        fit = keras_compat.running_fit()
+        if self.data is not None or fit is None:
+            return self
+        x, y, _ = keras.utils.unpack_x_y_sample_weight(fit.validation_data)
+        if y is None:  # a dataset, or arrays for a model that makes its own targets
+            return Validation(None if hasattr(x, "shape") else x, fit.validation_steps)
+        return Validation(fit.validation_data)
+
+    def check(self, model: keras.Model) -> None:
+        """Fail now if `predict` would."""
+        if not isinstance(self.data, Iterator):  # whose batch `fit` would miss
+            self.predict(model, rows=1)
+
+    def predict(self, model: keras.Model, rows: int = _MOST_ROWS) -> list[HeldOut]:
+        """Each head's unpruned predictions for about the first `rows` rows.
+
+        Calling the model is quicker here than `predict`, which compiles first, and
+        it also works inside a multi-worker strategy.
+        """
+        reader = None
+        with unpruned(model):
+            for x, y, weights in self._batches():
+                outputs = model(x, training=False)
+                reader = reader or _Collector(model, outputs)
+                rows -= reader.add(outputs, y, weights)
+                if rows <= 0:
+                    break
+        return reader.result() if reader else []
+
+    def _batches(self) -> Iterator[tuple[Any, ...]]:
+        if isinstance(self.data, tuple | list):
+            data = _as_arrays(self.data)
+            size = fitting_batch_size(data[0])
+            for start in range(0, keras.tree.flatten(data)[0].shape[0], size):
+                yield _take(data, slice(start, start + size))
+        elif self.data is not None:
+            for batch in itertools.islice(iterate_batches(self.data), self.steps):
+                if isinstance(batch, tuple | list) and len(batch) > 1:
+                    yield _take(_as_arrays(batch), slice(None))
+
+
+class _Collector:
+    """Gathers, batch by batch, the rows that count from each output that is a mixture."""
+
+    def __init__(self, model: keras.Model, outputs: Any) -> None:
+        self.model, self.first = model, keras.tree.map_structure(_to_numpy, outputs)
+        read = enumerate(read_outputs(model, self.first))
+        self.mixtures = {i: dist for i, dist in read if isinstance(dist, Mixture)}
+        self.parts: dict[int, list[tuple[Any, ...]]] = {i: [] for i in self.mixtures}
+        heads = find_heads(model)
+        lone = heads[0] if len(heads) == 1 else None
+        sources = map(keras_compat.get_source, keras.tree.flatten(outputs))
+        self.heads = [source.head if source else lone for source in sources]
+
+    def add(self, outputs: Any, y: Any, sample_weight: Any) -> int:
+        """Keep a batch, and give the number of its rows."""
+        flat = keras.tree.flatten(outputs)
+        targets, sample_weights = (
+            by_output(self.model, each, outputs) for each in (y, sample_weight)
         )
+        for i, dist in self.mixtures.items():
+            output, mask = _to_numpy(flat[i]), keras_compat.get_mask(flat[i])
+            shape = output.shape[: len(dist.batch_shape)]
+            weights = read_weights(sample_weights[i], shape) * (mask is None or _to_numpy(mask))
+            values, weights = _read_targets(targets[i], weights, shape, dist.dim)
+            self.parts[i].append((output[weights > 0], values[weights > 0], weights[weights > 0]))
+        return int(np.prod(shape))
+
+    def result(self) -> list[HeldOut]:
+        """Those of the heads that have any rows."""
+        flat, rest = keras.tree.flatten(self.first), {}
+        for i, parts in self.parts.items():
+            flat[i], *rest[i] = map(np.concatenate, zip(*parts, strict=True))
+        dists = read_outputs(self.model, keras.tree.pack_sequence_as(self.first, flat))
+        return [HeldOut(dists[i], y, w, self.heads[i]) for i, (y, w) in rest.items() if len(y)]
+
+
+def _read_targets(
+    y: Any, sample_weight: Any, shape: tuple[int, ...], dim: int
+) -> tuple[Floats, Floats]:
+    """`y` with shape `(*shape, dim)`, and a weight for each row."""
+    y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, shape)
+    wanted = (*shape, dim)
+    if y.shape not in (wanted, shape if dim == 1 else wanted):
+        raise ValueError(f"The validation y has shape {y.shape}, but the head needs {wanted}.")
+    y = y.reshape(wanted)
+    bad = (weights[..., None] > 0) & ~np.isfinite(y)
+    refuse_rows(bad, "The validation y holds NaN or inf", "Drop those rows, or weight them 0.")
+    return y, weights
+
+
+def _to_numpy(values: Any) -> np.ndarray:
+    return keras.ops.convert_to_numpy(values) if keras.ops.is_tensor(values) else np.asarray(values)
 
 
 def _as_arrays(data: Any) -> tuple[Any, ...]:
-    """Each part with NumPy leaves."""
+    """`(x, y, sample_weight)`, with leaves that can be sliced by row."""
 
     def convert(leaf: Any) -> Any:
-        return keras.ops.convert_to_numpy(leaf) if keras.ops.is_tensor(leaf) else np.asarray(leaf)
+        if leaf is None:
+            return None
+        return leaf.tocsr() if sparse.issparse(leaf) else _to_numpy(leaf)
 
-    return tuple(
-        None if part is None else keras.tree.map_structure(convert, listed_as_array(part))
-        for part in keras.utils.unpack_x_y_sample_weight(tuple(data))
-    )
-
-
-def _batches(data: Any) -> Iterator[tuple[Any, ...]]:
-    if not isinstance(data, tuple | list):
-        yield from map(_as_arrays, data)
-        return
-    data = _as_arrays(data)
-    size = fitting_batch_size(data[0])
-    for start in range(0, len(keras.tree.flatten(data)[0]), size):
-        rows = slice(start, start + size)
-        yield keras.tree.map_structure(lambda a, rows=rows: None if a is None else a[rows], data)
+    parts = keras.utils.unpack_x_y_sample_weight(tuple(data))
+    return tuple(keras.tree.map_structure(convert, listed_as_array(part)) for part in parts)
 
 
-def _run(model: keras.Model, data: Any, rows: int) -> tuple[Any, ...]:
-    """The outputs, targets and weights of at least `rows` rows.
+def _take(data: tuple[Any, ...], rows: slice) -> tuple[Any, ...]:
+    def take(leaf: Any) -> Any:
+        if leaf is None:
+            return None
+        return leaf[rows].toarray() if sparse.issparse(leaf) else leaf[rows]
 
-    Calling the model is quicker here than `predict`, which compiles first, and
-    it also works inside a multi-worker strategy.
-    """
-    results = []
-    for x, y, weights in _batches(data):
-        outputs = keras.tree.map_structure(keras.ops.convert_to_numpy, model(x, training=False))
-        results.append((outputs, y, weights))
-        rows -= len(keras.tree.flatten(outputs)[0])
-        if rows <= 0:
-            break
-    return keras.tree.map_structure(
-        lambda *parts: None if parts[0] is None else np.concatenate(parts), *results
-    )
-
-
-def counted_rows(dist: Mixture, y: Any, sample_weight: Any) -> HeldOut:
-    """The rows of positive weight, along one axis."""
-    y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, dist.batch_shape)
-    shape = (*dist.batch_shape, dist.dim)
-    if y.shape not in (shape, shape[:-1] if dist.dim == 1 else shape):
-        raise ValueError(f"The validation y has shape {y.shape}, but the head needs {shape}.")
-    y, counted = y.reshape(shape), weights > 0
-    bad = counted[..., None] & ~np.isfinite(y)
-    refuse_rows(bad, "The validation y holds NaN or inf", "Drop those rows, or weight them 0.")
-    return HeldOut(dist[counted], y[counted], weights[counted])
+    return keras.tree.map_structure(take, data)

@@ -1,34 +1,35 @@
 """Dropping the components that training has left without weight."""
 
-import math
 import warnings
 from typing import Any
 
 import keras
+import numpy as np
 
-from kdensity.callbacks.held_out import check_validation, counted_rows, predict_held_out
-from kdensity.callbacks.threshold import HeldOut, PruningReport, choose_threshold
+from kdensity.callbacks.base import HeadCallback
+from kdensity.callbacks.held_out import HeldOut, Validation
+from kdensity.callbacks.threshold import PruningReport, choose_threshold
 from kdensity.core.checks import as_threshold
 from kdensity.core.components import SAFE_THRESHOLD
 from kdensity.distribution import Mixture
-from kdensity.prediction.model_outputs import find_heads, set_threshold
+from kdensity.layers import keras_compat
+from kdensity.prediction.model_outputs import find_heads
 
-_VALIDATION_ROWS = 20_000  # more would cost time and not move the threshold
 
-
-class ComponentPruner(keras.callbacks.Callback):
+class ComponentPruner(HeadCallback):
     """Drops, at each input, the components of weight at most a threshold, and renormalises.
 
     This is Algorithm 1 of the CEC-MMR paper. As a callback it prunes the model
-    itself when `fit` ends, so saved and exported copies are pruned too. The
-    heaviest component always stays, and training is never pruned.
+    itself when `fit` ends, after every other callback, so saved and exported
+    copies are pruned too. The heaviest component always stays, and training is
+    never pruned.
 
     Args:
-        threshold: A weight, or `"auto"`: as high as `validation_data` shows to
-            be safe, and 0.001 without it.
+        threshold: A weight, or `"auto"`: as high as the validation rows show to be
+            safe, and 0.001 without any. Later training lowers an automatic
+            threshold to 0.001, and leaves one that you set alone.
         validation_data: `(x, y)`, `(x, y, sample_weight)`, or a dataset of such
-            batches; its first 20,000 rows are used. List the pruner after
-            `EarlyStopping`, so that it judges the restored weights.
+            batches; its first 20,000 rows are used. By default, those of `fit`.
         verbose: Whether to print the report.
 
     Attributes:
@@ -47,20 +48,15 @@ class ComponentPruner(keras.callbacks.Callback):
     def __init__(
         self, threshold: float | str = "auto", validation_data: Any = None, verbose: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(validation_data, verbose)
         if isinstance(threshold, str) and threshold != "auto":
             raise ValueError(f"threshold must be 'auto' or a weight, but got {threshold!r}.")
         self.threshold = threshold if threshold == "auto" else as_threshold(threshold)
-        self.validation_data = validation_data
-        self.verbose = verbose
-        self._checked = False
-        if validation_data is not None:
-            check_validation(validation_data)
 
     def apply(self, model: keras.Model) -> keras.Model:
         """Prune a trained model in place, such as one loaded from a checkpoint, and return it."""
         self._require_heads(model)
-        self._prune_model(model, predict_held_out(model, self.validation_data, _VALIDATION_ROWS))
+        self._prune_model(model, Validation(self.validation_data).predict(model))
         return model
 
     def prune(self, dist: Mixture, y: Any = None) -> Mixture:
@@ -75,48 +71,32 @@ class ComponentPruner(keras.callbacks.Callback):
                 "predict_distribution, or prune a model with apply(model)."
             )
         if y is not None or not hasattr(self, "threshold_"):
-            self._choose([] if y is None else [counted_rows(dist, y, None)])
+            self._choose([] if y is None else [HeldOut.of(dist, y)])
         return dist.prune(self.threshold_)
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        set_threshold(self.model, 0.0)
-        self._checked = False
-        if self.model.built:
-            self._check_wiring()
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not self._checked:
-            self._check_wiring()
-
     def on_train_end(self, logs: Any = None) -> None:
-        if math.isfinite((logs or {}).get("loss", 0.0)):
-            self.apply(self.model)
+        # Another callback may yet restore earlier weights, and with them an earlier threshold.
+        keras_compat.after_other_callbacks(self._finish)
+
+    def _finish(self) -> None:
+        model = self.model
+        if all(np.isfinite(variable.numpy()).all() for variable in model.trainable_weights):
+            self._prune_model(model, self._validation.predict(model))
             return
-        # Raising here would keep a later callback from restoring good weights.
         warnings.warn(
-            "The loss is not finite, so the validation data cannot be used. Look for NaN in x "
+            "Training diverged, so the validation data cannot be used. Look for NaN in x "
             "and y, or lower the learning rate.",
             stacklevel=2,
         )
-        self._prune_model(self.model, [])
-
-    def _check_wiring(self) -> None:
-        """Fail before training does its work, not after."""
-        self._require_heads(self.model)
-        predict_held_out(self.model, self.validation_data, rows=1)
-        self._checked = True
-
-    @staticmethod
-    def _require_heads(model: keras.Model) -> None:
-        if not find_heads(model):
-            raise ValueError(
-                "ComponentPruner found no MixtureHead or KernelMixtureHead in the model. For a "
-                "network of your own, prune its predictions: pruner.prune(dist)."
-            )
+        self._prune_model(model, [])
 
     def _prune_model(self, model: keras.Model, heads: list[HeldOut]) -> None:
         self._choose(heads)
-        set_threshold(model, self.threshold_)
+        for head in find_heads(model):
+            if self.threshold == "auto":
+                head.tune_threshold(self.threshold_)
+            else:
+                head.threshold = self.threshold_
 
     def _choose(self, heads: list[HeldOut]) -> None:
         if isinstance(self.threshold, str):

@@ -8,6 +8,7 @@ import numpy as np
 from kdensity.core.arrays import Ints
 from kdensity.distribution import Mixture
 from kdensity.layers import MixtureHead
+from kdensity.layers.keras_compat import all_layers
 from kdensity.prediction.model_outputs import find_heads, unpruned
 from kdensity.prediction.predict import predict_distribution
 
@@ -42,14 +43,31 @@ def shrink(model: keras.Model, x: Any) -> keras.Model:
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer:
         if layer is head:
             return small
-        return copies.setdefault(layer, type(layer).from_config(layer.get_config()))
+        if not layer.weights:  # nothing to train, and perhaps nothing that a config can hold
+            return layer
+        if layer not in copies:
+            copies[layer] = type(layer).from_config(layer.get_config())
+        return copies[layer]
 
     clone = keras.models.clone_model(model, clone_function=copy, recursive=True)
     if small not in find_heads(clone):
         raise ValueError(_BY_HAND)
+    if not clone.built:  # a Sequential model without an Input
+        predict_distribution(clone, x)
     for layer, twin in copies.items():
-        twin.set_weights(layer.get_weights())
+        _copy_variables(layer, twin)
     return clone
+
+
+def _copy_variables(layer: keras.layers.Layer, twin: keras.layers.Layer) -> None:
+    """As saving and loading would. `set_weights` leaves a `Normalization` its old mean."""
+    for source, target in zip(all_layers(layer), all_layers(twin), strict=True):
+        store: dict[str, Any] = {}
+        source.save_own_variables(store)
+        # NumPy copies, since JAX deletes a buffer that two models share.
+        target.load_own_variables(
+            {k: keras.ops.convert_to_numpy(v).copy() for k, v in store.items()}
+        )
 
 
 def _pruned_head(model: keras.Model) -> MixtureHead:

@@ -1,35 +1,35 @@
 """Choosing a pruning threshold from held-out targets."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
+from kdensity.callbacks.held_out import HeldOut
 from kdensity.core.components import SAFE_THRESHOLD
-from kdensity.distribution import Mixture
-
-_TRIALS = np.geomspace(SAFE_THRESHOLD, 0.4, 27)
-_HARM = 0.01  # nats a row
-_MARGIN = 3.0
-_LIGHT = 0.2
-_ROWS_TO_TRUST = 300
 
 
-class HeldOut(NamedTuple):
-    """Predictions for rows that training has not seen, with their targets."""
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The constants of `choose_threshold`.
 
-    dist: Mixture
-    y: Floats
-    weights: Floats
+    Attributes:
+        most: The highest threshold tried; above it, one of two even branches would go.
+        trials: How many are tried, each about a quarter above the last.
+        harm: In nats a row: less is lost in the noise of a validation set.
+        margin: The least factor between the choice and the first harmful threshold.
+        light: Below this weight, that factor grows in proportion.
+        rows_to_trust: Fewer may not have shown a 1% branch at all.
+    """
 
-    def prune(self, threshold: float) -> "HeldOut":
-        """The same rows, with their predictions pruned."""
-        return self._replace(dist=self.dist.prune(threshold))
+    most: float = 0.4
+    trials: int = 27
+    harm: float = 0.01
+    margin: float = 3.0
+    light: float = 0.2
+    rows_to_trust: int = 300
 
-    def nll(self) -> float:
-        """The mean negative log-likelihood."""
-        return -float(np.average(self.dist.log_prob(self.y), weights=self.weights))
+
+_SETTINGS = Settings()
 
 
 def choose_threshold(held_out: HeldOut) -> float:
@@ -40,10 +40,12 @@ def choose_threshold(held_out: HeldOut) -> float:
     shown it: so the margin grows from 3 as its weight falls. With few rows, a
     rare branch may not have been seen at all, so the threshold is capped.
     """
-    limit = held_out.nll() + _HARM
-    harmful = next((t for t in _TRIALS if held_out.prune(t).nll() > limit), _TRIALS[-1])
-    chosen = float(harmful * min(1 / _MARGIN, harmful / _LIGHT))
-    return chosen if len(held_out.y) >= _ROWS_TO_TRUST else min(chosen, SAFE_THRESHOLD)
+    limit = held_out.nll() + _SETTINGS.harm
+    trials = np.geomspace(SAFE_THRESHOLD, _SETTINGS.most, _SETTINGS.trials)
+    harmful = next((t for t in trials if held_out.prune(t).nll() > limit), trials[-1])
+    chosen = harmful * min(1 / _SETTINGS.margin, harmful / _SETTINGS.light)
+    chosen = float(f"{chosen:.3g}")  # which a float32 variable gives back unchanged
+    return chosen if len(held_out.y) >= _SETTINGS.rows_to_trust else min(chosen, SAFE_THRESHOLD)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,12 +19,16 @@ Seed: TypeAlias = int | np.random.Generator | None
 
 
 class _NumPy:
-    """NumPy, plus special functions under their `keras.ops` names."""
+    """NumPy, plus the functions that it lacks, under their `keras.ops` names."""
 
     erfc = staticmethod(special.erfc)
     lgamma = staticmethod(special.gammaln)
     log_softmax = staticmethod(special.log_softmax)
     logsumexp = staticmethod(np.logaddexp.reduce)  # SciPy's takes three times as long
+
+    @staticmethod
+    def cast(values: Array, dtype: Any) -> Array:
+        return np.asarray(values, dtype)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)

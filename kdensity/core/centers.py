@@ -7,9 +7,9 @@ import numpy as np
 
 from kdensity.core.arrays import Floats, Ints
 from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows
+from kdensity.core.limits import LIMITS
 from kdensity.core.targets import read_targets
 
-MAX_CENTERS = 2_000
 _JENKSPY_VALUES = 2_000  # its time is quadratic in the number of values
 _CANDIDATES = 1_800
 _LLOYD_STEPS = 200
@@ -32,9 +32,8 @@ def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = Non
         >>> kd.make_centers([1, 2, 3, 10, 11, 12], k=2)
         array([ 2., 11.])
     """
-    k, method = as_count(k, "k"), as_choice(method, "method", ("jenks", "uniform"))
-    if k > MAX_CENTERS:
-        raise ValueError(f"k can be at most {MAX_CENTERS}, but got {k}. Try 20 to 100 centres.")
+    k = as_count(k, "k", most=LIMITS.components)
+    method = as_choice(method, "method", ("jenks", "uniform"))
     targets = read_targets(y, 1, sample_weight)
     values = np.sort(targets.values[:, 0])
     cuts = np.flatnonzero(np.r_[True, values[1:] != values[:-1], True])
@@ -57,6 +56,7 @@ def as_centers(centers: Any) -> Floats:
     cure = "Make them with kd.make_centers(y, k)."
     if values.ndim != 1 or not len(values):
         raise ValueError(f"centers must have shape (K,), but have {values.shape}. {cure}")
+    as_count(len(values), "The number of centers", most=LIMITS.components)
     refuse_rows(~np.isfinite(values), "centers hold NaN or inf", cure)
     if len(np.unique(values)) < len(values):
         raise ValueError(f"centers must be distinct, but some repeat. {cure}")

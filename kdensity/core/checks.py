@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,34 @@ import pandas as pd
 import psutil
 
 from kdensity.core.arrays import Bools, Floats
+from kdensity.core.limits import LIMITS
+
+_ALWAYS_FITS = 2**20  # bytes: asking the system would take longer than the query
+_CONTAINER_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
 
 
 class TooLargeError(MemoryError, ValueError):
     """A result was asked for that cannot fit in memory."""
 
 
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    """`value` as a Python integer of at least `least`."""
+def as_count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    """`value` as a Python integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+    if int(value) > most:
+        raise ValueError(f"{name} can be at most {most:,}, but got {value:,}. Ask for fewer.")
     return int(value)
+
+
+def as_widths(units: Any, name: str) -> list[int]:
+    """`units` as the width of each of some hidden layers."""
+    if np.ndim(units) != 1:
+        raise ValueError(f"{name} must list one width a layer, like (64, 64), but got {units!r}.")
+    as_count(len(units), f"The length of {name}", 0, LIMITS.layers)
+    return [as_count(width, f"Each of {name}", most=LIMITS.units) for width in units]
 
 
 def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
@@ -90,10 +108,24 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
     raise ValueError(f"{problem}: {count}, the first in row {rows[0]}{others}. {cure}")
 
 
+def _free_memory() -> float:
+    """Bytes, within the host's memory, the process's limits and those of its container."""
+    process, free = psutil.Process(), [psutil.virtual_memory().available]
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(limit - taken)
+        for path in _CONTAINER_LIMITS:
+            if path.is_file() and (text := path.read_text().strip()).isdigit():
+                free.append(int(text) - used.rss)
+    return min(free)
+
+
 def require_memory(shape: tuple[int, ...], what: str) -> None:
     """Refuse a float64 result of this shape if it is larger than the free memory."""
-    size, free = 8 * math.prod(shape), psutil.virtual_memory().available
-    if size > free:
+    size = 8 * math.prod(shape)
+    if size > _ALWAYS_FITS and size > (free := _free_memory()):
         raise TooLargeError(
             f"{what} would have shape {shape} and take {size / 1e9:,.1f} GB, but "
             f"{free / 1e9:,.1f} GB of memory is free. Ask for less, or for some rows at a "

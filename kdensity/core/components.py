@@ -52,6 +52,10 @@ class Components:
         """Some rows of the first batch axis."""
         return self.map(lambda value: value[rows])
 
+    def reweigh(self, log_weights: Array) -> "Components":
+        """The same components with other weights."""
+        return dataclasses.replace(self, log_weights=log_weights)
+
     def widen(self, factor: Array) -> "Components":
         """The same mixtures with every scale multiplied by `factor`."""
         lower = None if self.lower is None else self.lower * factor
@@ -156,22 +160,32 @@ def lower_indices(dim: int) -> tuple[Array, Array]:
     return rows, columns
 
 
-def prune_log_weights(log_weights: Array, threshold: float, xp: Namespace) -> Array:
+def is_heaviest(log_weights: Array, xp: Namespace) -> Array:
+    """A mask of one component in each row: the first of those with the greatest weight."""
+    # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
+    k, top = log_weights.shape[-1], xp.max(log_weights, axis=-1, keepdims=True)
+    first = xp.min(xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True)
+    return xp.equal(xp.arange(k), first)
+
+
+def prune_log_weights(log_weights: Array, threshold: Array, xp: Namespace) -> Array:
     """Drop components of weight at most `threshold`, and renormalise.
 
     The heaviest component always stays (the first, of equals), so no row ends empty.
 
     Args:
         log_weights: Normalised log weights, shape `(..., k)`.
+        threshold: A number, or a scalar tensor.
     """
-    if threshold == 0:
-        return log_weights
-    # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
-    k, top = log_weights.shape[-1], xp.max(log_weights, axis=-1, keepdims=True)
-    heaviest = xp.min(xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True)
+    if isinstance(threshold, int | float):
+        if threshold == 0:
+            return log_weights
+        log_threshold = math.log(threshold)
+    else:
+        log_threshold = xp.log(threshold)
     # Written so that a NaN stays, where prediction can report it.
-    light = log_weights <= math.log(threshold)
-    drop = xp.logical_and(light, xp.not_equal(xp.arange(k), heaviest))
+    light = log_weights <= log_threshold
+    drop = xp.logical_and(light, xp.logical_not(is_heaviest(log_weights, xp)))
     return xp.log_softmax(xp.where(drop, -math.inf, log_weights), axis=-1)
 
 

@@ -1,116 +1,208 @@
-"""What a head learns from its targets before training: where to start, and in what unit."""
+"""What a head learns from its targets before training: where to start, and in what unit.
 
-import dataclasses
+`Scaling.fit` runs in NumPy for `adapt`, and inside the training step for a head
+that was never adapted. So it keeps every shape fixed, and leaves rows out by
+giving them a weight of 0.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.targets import Targets
-from kdensity.families import Family
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints, Namespace
 
 # On a grid of spacing h, a normal of scale 0.4 h has a density of about 1 / h
 # at its peak: the most that a value rounded to that grid can honestly earn.
 FLOOR_PER_GAP = 0.4
-_FLOOR_PER_UNIT = 1e-6
-_TIED_FLOOR_PER_UNIT = 1e-3
-_TIED_SHARE = 0.01
-_TAIL = 0.005
-_COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
+_FLOOR_PER_UNIT = 1e-6  # about the finest detail that float32 keeps
+# A value that over 1% of the rows share would draw a spike of unlimited likelihood.
+_TIED_SHARE, _TIED_FLOOR_PER_UNIT = 0.01, 1e-3
+_CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the spread
+# Strays, such as -9999 for "missing", lie far beyond the middle of the data. Each pair is
+# the share of rows left out of that middle at each end, and the distance in its widths.
+# The more rows there are, the further they must lie: nearer, they are a branch.
+_STRAY_RULES = ((0.05, 30.0), (0.3, 300.0))
+_VOID = 6.0  # unlike a heavy tail, they are thrice as many as the rows up to 6 times nearer
+_NEAR = 8.0  # units from the centre, within which a component needs no longer reach
+COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
 _UNIT_RANGE = (1e-15, 1e15)  # whose squares still fit in float32
 
 
-@dataclasses.dataclass(frozen=True)
-class Scaling:
+class Scaling(NamedTuple):
     """The map from a network's unit-scale outputs to the target's latent values.
 
     Attributes:
         start: Each component's starting location, shape `(d, k)`.
         unit: The target's spread, shape `(d, 1)`.
         floor: The least scale that a component can have, shape `(d, 1)`.
+        center: The target's median, shape `(d, 1)`.
+        reach: How many units each component moves and widens by, shape `(d, k)`.
+            It is 1, but more for one that starts among strays.
     """
 
-    start: Floats
-    unit: Floats
-    floor: Floats
+    start: Array
+    unit: Array
+    floor: Array
+    center: Array
+    reach: Array
 
     @classmethod
     def standard(cls, k: int, dim: int) -> "Scaling":
         """For targets that nothing is known of, taken to be standard normal."""
-        quantiles = _evened(special.ndtri(_levels(k)))
+        quantiles = _evened(special.ndtri(_levels(k)), NUMPY)
         start = np.stack([np.roll(quantiles, i * k // dim) for i in range(dim)])
-        return cls(start, np.ones((dim, 1)), np.full((dim, 1), _FLOOR_PER_UNIT))
+        unit = np.ones((dim, 1))
+        return cls.without_strays(start, unit, _FLOOR_PER_UNIT * unit)
 
     @classmethod
-    def fit(cls, targets: Targets, k: int, family: Family, dtype: str) -> "Scaling":
-        """For these targets, in a network that computes in `dtype`."""
-        latent, weights = family.to_latent(targets.values, NUMPY), targets.weights
-        for column in targets.values.T:
-            require_resolution(column, dtype)
-        unit = np.array([_spread(column, weights) or _size(column[0]) for column in latent.T])
-        floor = np.array([_floor(*pair) for pair in zip(latent.T, unit, strict=True)])
-        start = _starts(latent / unit, weights, k) * unit
-        return cls(start.T, unit[:, None], floor[:, None])
+    def without_strays(cls, start: Floats, unit: Floats, floor: Floats) -> "Scaling":
+        """Centred on the starts, each of which has the same reach."""
+        return cls(start, unit, floor, np.median(start, axis=1, keepdims=True), np.ones_like(start))
+
+    def select(self, components: Ints) -> "Scaling":
+        """For the components of these indices."""
+        return self._replace(start=self.start[:, components], reach=self.reach[:, components])
+
+    @classmethod
+    def fit(cls, values: Array, weights: Array, k: int, xp: Namespace) -> "Scaling":
+        """For finite latent `values` of shape `(n, d)`, and `weights` of shape `(n,)`.
+
+        Strays do not count towards the unit or the starts. The outermost
+        component on their side starts among them, if two others are left.
+        """
+        columns = _Columns(values, weights, xp)
+        center = columns.quantile(0.5)
+        stray_weights = weights * xp.cast(columns.is_stray(values), weights.dtype) * (k > 2)
+        spread = _Columns(values, weights - stray_weights, xp).spread()
+        unit = xp.where(spread > 0, spread, _size(center, xp))
+        starts = _starts((values - center) / unit, weights, stray_weights, k, xp)
+        reach = xp.maximum(xp.abs(starts) / _NEAR, 1.0)
+        parts = starts * unit + center, unit, columns.floor(unit), center, reach
+        return cls(*(xp.transpose(part) for part in parts))
+
+
+class _Columns:
+    """Weighted statistics of each column of `(n, d)` values. Each has shape `(1, d)`."""
+
+    def __init__(self, values: Array, weights: Array, xp: Namespace) -> None:
+        # Rows of weight 0 sort last.
+        order = xp.argsort(xp.where(weights[:, None] > 0, values, math.inf), axis=0)
+        self.values, self.xp = xp.take_along_axis(values, order, axis=0), xp
+        self.weights = xp.take(weights, order, axis=0) / xp.sum(weights)
+        self.below = xp.cumsum(self.weights, axis=0)
+
+    def quantile(self, level: float) -> Array:
+        reached = self.xp.logical_and(self.below >= level, self.weights > 0)
+        return self.xp.min(self.xp.where(reached, self.values, math.inf), axis=0, keepdims=True)
+
+    def is_stray(self, values: Array) -> Array:
+        """Whether each row lies far out in any column, shape `(n,)`."""
+        xp, found = self.xp, []
+        for tail, distance in _STRAY_RULES:
+            low, high = self.quantile(tail), self.quantile(1 - tail)
+            limit = xp.where(high > low, distance * (high - low), math.inf)
+            beyond = xp.maximum(low - self.values, self.values - high)
+            far, nearer = (
+                xp.sum(xp.where(beyond > edge, self.weights, 0.0), axis=0)
+                for edge in (limit, limit / _VOID)
+            )
+            limit = xp.where(far > 3 * (nearer - far), limit, math.inf)
+            found.append(xp.any(xp.maximum(low - values, values - high) > limit, axis=1))
+        return xp.logical_or(*found)
+
+    def spread(self) -> Array:
+        """The standard deviation, with the tails clipped unless nothing else varies."""
+        xp, low, high = self.xp, self.quantile(_CLIPPED_TAIL), self.quantile(1 - _CLIPPED_TAIL)
+        clipped = xp.where(high > low, xp.minimum(xp.maximum(self.values, low), high), self.values)
+        offsets = xp.where(self.weights > 0, clipped - low, 0.0)
+        size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)  # so no square overflows
+        deviations = (offsets - xp.sum(self.weights * offsets, axis=0)) / size
+        return size * xp.sqrt(xp.sum(self.weights * xp.square(deviations), axis=0))
+
+    def floor(self, unit: Array) -> Array:
+        """The least scale: without one, a component on tied values narrows to a spike."""
+        xp, n = self.xp, self.values.shape[0]
+        counted = self.weights > 0
+        gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
+        distinct = xp.sum(xp.cast(gaps > 0, "int32"), axis=0, keepdims=True)
+        ranked = xp.sort(xp.concatenate([xp.where(gaps > 0, gaps, math.inf), unit + math.inf]), 0)
+        median_gap = xp.take_along_axis(ranked, distinct // 2, axis=0)
+        whole = xp.cast(xp.equal(xp.round(self.values[:1]), self.values[:1]), unit.dtype)
+        gap = xp.where(distinct > 0, median_gap, whole)  # a lone whole number may be a count
+        run = max(int(_TIED_SHARE * n), 1)
+        repeats = xp.logical_and(xp.equal(self.values[run:], self.values[:-run]), counted[run:])
+        tied = xp.logical_or(xp.any(repeats, axis=0), xp.equal(distinct, 0))
+        least = xp.where(tied, _TIED_FLOOR_PER_UNIT * unit, _FLOOR_PER_UNIT * unit)
+        return xp.maximum(FLOOR_PER_GAP * gap, least)
+
+
+def _starts(points: Array, weights: Array, stray_weights: Array, k: int, xp: Namespace) -> Array:
+    """k points near the centred `points`, spread along their direction of greatest variance."""
+    weights = weights - stray_weights
+    direction = _main_direction(xp.where(weights[:, None] > 0, points, 0.0), xp)
+    along = xp.sum(points * direction, axis=1)
+    order = xp.argsort(along)
+
+    def at_quantiles(levels: Array, weights: Array) -> Array:
+        below = xp.cumsum(xp.take(weights, order))
+        places = xp.searchsorted(below, xp.array(levels, dtype=below.dtype) * below[-1])
+        return xp.take(points, xp.take(order, places), axis=0)
+
+    starts = at_quantiles(_levels(k), weights)
+    quantiles = xp.sum(starts * direction, axis=1)
+    starts = starts + (_evened(quantiles, xp) - quantiles)[:, None] * direction
+    for end, side in ((0, along < 0), (k - 1, along >= 0)):
+        strays = xp.where(side, stray_weights, 0.0)
+        taken = xp.logical_and(xp.equal(xp.arange(k), end), xp.sum(strays) > 0)
+        starts = xp.where(taken[:, None], at_quantiles([0.5], strays), starts)
+    return starts
+
+
+def _main_direction(points: Array, xp: Namespace) -> Array:
+    if points.shape[1] == 1:
+        return xp.ones_like(points[0])
+    deviations = points - xp.mean(points, axis=0)
+    direction = xp.linalg.eigh(xp.matmul(xp.transpose(deviations), deviations))[1][:, -1]
+    return xp.where(direction[0] < 0, -direction, direction)
+
+
+def _levels(k: int) -> Floats:
+    """Evenly spaced shares of the rows, which reach further into the tails as k grows."""
+    margin = 0.5 * k**-1.5
+    return np.linspace(margin, 1 - margin, k)
+
+
+def _evened(quantiles: Array, xp: Namespace) -> Array:
+    """Halfway to even spacing, so that a rare branch far from the rest has a component near."""
+    steps = xp.array(np.linspace(0, 1, quantiles.shape[0]), dtype=quantiles.dtype)
+    return (quantiles + quantiles[0] + steps * (quantiles[-1] - quantiles[0])) / 2
+
+
+def _size(values: Array, xp: Namespace) -> Array:
+    """The magnitude, or 1 in place of 0."""
+    return xp.where(xp.equal(values, 0), xp.ones_like(values), xp.abs(values))
 
 
 def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
-    """Refuse values whose detail `dtype` would round away, or whose size it cannot square."""
-    spread, typical = _spread(values, np.ones(len(values))), float(np.median(values))
+    """Refuse `(n, d)` values whose detail `dtype` would round away, or which it cannot square."""
+    columns = _Columns(values, np.ones(len(values)), NUMPY)
+    for typical, spread in zip(columns.quantile(0.5)[0], columns.spread()[0], strict=True):
+        require_range(float(typical), float(spread), dtype, name)
+
+
+def require_range(typical: float, spread: float, dtype: str, name: str = "y") -> None:
+    """Like `require_resolution`, for values that are known by their median and spread."""
     step = abs(typical) * float(np.finfo(dtype).eps)
-    if spread and step > _COARSEST_RESOLUTION * spread:
+    if spread and step > COARSEST_RESOLUTION * spread:
         raise ValueError(
             f"{dtype} cannot hold {name}: near {typical:.3g} it moves in steps of up to "
             f"{step:.3g}, and the spread is only {spread:.3g}. Subtract an offset first "
             "(y - y.mean()), or use MixtureDensityRegressor, which does that for you."
         )
-    if dtype == "float32" and not _UNIT_RANGE[0] < (spread or _size(typical)) < _UNIT_RANGE[1]:
+    if dtype == "float32" and not _UNIT_RANGE[0] < (spread or abs(typical) or 1) < _UNIT_RANGE[1]:
         raise ValueError(
             f"float32 cannot hold the variance of {name}, whose spread is {spread:.3g}. "
             "Rescale it first (y / y.std()), or use MixtureDensityRegressor."
         )
-
-
-def _levels(k: int) -> Floats:
-    margin = 0.5 * k**-1.5
-    return np.linspace(margin, 1 - margin, k)
-
-
-def _size(value: float) -> float:
-    return abs(float(value)) or 1.0
-
-
-def _spread(values: Floats, weights: Floats) -> float:
-    """The standard deviation, with the tails clipped so that outliers do not set it."""
-    low, high = np.quantile(values, [_TAIL, 1 - _TAIL], weights=weights, method="inverted_cdf")
-    clipped = (values.clip(low, high) if high > low else values) - low
-    deviation = clipped - np.average(clipped, weights=weights)
-    return float(np.sqrt(np.average(deviation**2, weights=weights)))
-
-
-def _floor(values: Floats, unit: float) -> float:
-    """The least scale: without one, a component on tied values narrows to a spike."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) > 1:
-        gap = float(np.median(np.diff(distinct)))
-    else:
-        gap = float(distinct[0].is_integer())
-    tied = counts.max() > max(1, _TIED_SHARE * len(values)) or len(distinct) == 1
-    least = _TIED_FLOOR_PER_UNIT * max(unit, values.std()) if tied else _FLOOR_PER_UNIT * unit
-    return max(FLOOR_PER_GAP * gap, least)
-
-
-def _starts(values: Floats, weights: Floats, k: int) -> Floats:
-    """k points near the data, spread along its direction of greatest variance."""
-    centred = values - values.mean(axis=0)
-    direction = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-    direction *= np.copysign(1, direction[0])
-    along = centred @ direction
-    order = np.argsort(along, kind="stable")
-    cumulative = np.cumsum(weights[order])
-    rows = order[np.searchsorted(cumulative, _levels(k) * cumulative[-1])]
-    return values[rows] + np.outer(_evened(along[rows]) - along[rows], direction)
-
-
-def _evened(quantiles: Floats) -> Floats:
-    """Halfway to even spacing, so that a rare branch far from the rest has a component near."""
-    return (quantiles + np.linspace(quantiles[0], quantiles[-1], len(quantiles))) / 2

@@ -1,7 +1,8 @@
 """Reading training targets from arrays, tables and streams."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -22,29 +23,46 @@ class Targets:
         values: Shape `(n, d)`, all finite.
         weights: Shape `(n,)`, all positive.
         bounds: The least and the greatest value of all rows, sampled or not.
+        rows: Their number.
     """
 
     values: Floats
     weights: Floats
     bounds: tuple[float, float]
+    rows: int
 
 
 def read_targets(y: Any, dim: int, sample_weight: Any = None, family: Family = NORMAL) -> Targets:
     """Check `y` and drop its rows of weight 0.
 
-    A stream is a `tf.data.Dataset` or an iterator, of `y`, `(x, y)` or
-    `(x, y, sample_weight)`.
+    A stream is a `tf.data.Dataset`, a `PyDataset`, a PyTorch `DataLoader` or an
+    iterator. Its batches are `y`, `(x, y)` or `(x, y, sample_weight)`.
     """
-    if hasattr(y, "as_numpy_iterator") or isinstance(y, Iterator):
-        if sample_weight is not None:
-            raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
-        values, weights, bounds = _sample_stream(y, dim, family)
-    else:
+    if not _is_stream(y):
         values, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, family)
         bounds = (values.min(initial=np.inf), values.max(initial=-np.inf))
-    if not len(values):
+        targets = Targets(values, weights, bounds, len(values))
+    elif sample_weight is None:
+        targets = _sample_stream(y, dim, family)
+    else:
+        raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
+    if not targets.rows:
         raise ValueError("y has no rows of positive weight. Pass the training targets.")
-    return Targets(values, weights, bounds)
+    return targets
+
+
+def _is_stream(y: Any) -> bool:
+    """Whether `y` yields batches. A list is one array, unless it holds batches `(x, y)`."""
+    if isinstance(y, list | tuple):
+        return bool(y) and _holds_arrays(y[0])
+    array_like = hasattr(y, "__array__") or isinstance(y, str | bytes | range | Mapping | Set)
+    return not array_like and (isinstance(y, Iterable) or hasattr(y, "__getitem__"))
+
+
+def _holds_arrays(batch: Any) -> bool:
+    """Whether this is `(x, y)` or `(x, y, sample_weight)`, rather than a few numbers."""
+    pair = isinstance(batch, list | tuple) and len(batch) in (2, 3)
+    return pair and bool(getattr(batch[1], "shape", ()))
 
 
 def _read_batch(
@@ -86,13 +104,24 @@ def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
     )
 
 
-def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
+def iterate_batches(stream: Any) -> Iterator[Any]:
+    """A stream's batches, as it holds them."""
     if hasattr(stream, "as_numpy_iterator"):
-        if stream.cardinality() == _INFINITE:
-            raise ValueError("This dataset never ends. Pass a part of it: dataset.take(1000).")
-        stream = stream.as_numpy_iterator()
-    for batch in stream:
-        _, y, weights, *_ = (*batch, None, None) if isinstance(batch, tuple) else (0, batch, None)
+        return iter(stream.as_numpy_iterator())
+    if hasattr(stream, "num_batches"):  # a PyDataset, which need not raise IndexError at its end
+        return map(stream.__getitem__, itertools.islice(itertools.count(), stream.num_batches))
+    return iter(stream)
+
+
+def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
+    repeats = hasattr(stream, "cardinality") and stream.cardinality() == _INFINITE
+    if repeats or getattr(stream, "num_batches", 0) is None:
+        raise ValueError("This dataset never ends. Pass a part of it: dataset.take(1000).")
+    for batch in iterate_batches(stream):
+        if isinstance(batch, list) and len(batch) == 1 and np.ndim(batch[0]):
+            batch = batch[0]  # a DataLoader's batch of y alone
+        parts = list(batch) if isinstance(batch, tuple) or _holds_arrays(batch) else [None, batch]
+        y, weights = [*parts, None, None][1:3]
         if y is None or isinstance(y, dict | tuple):
             raise ValueError(
                 "Expected a stream of y, (x, y) or (x, y, sample_weight) with y one array. "
@@ -101,9 +130,7 @@ def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
         yield as_floats(y, "y"), weights
 
 
-def _sample_stream(
-    stream: Any, dim: int, family: Family
-) -> tuple[Floats, Floats, tuple[float, float]]:
+def _sample_stream(stream: Any, dim: int, family: Family) -> Targets:
     """A reservoir sample. It is seeded, so every worker that reads one stream keeps the same."""
     rng, size = np.random.default_rng(0), max(STREAM_SAMPLE // dim, 1)
     kept = np.empty((size, dim + 1))
@@ -116,4 +143,4 @@ def _sample_stream(
         kept[slot[slot < size]] = np.column_stack([values, weights])[slot < size]
         seen += len(values)
         row += len(y) if y.ndim > (dim > 1) else 1
-    return kept[:seen, :-1], kept[:seen, -1], (low, high)
+    return Targets(kept[:seen, :-1], kept[:seen, -1], (low, high), seen)

@@ -48,6 +48,11 @@ class Batch:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
         vars(self).update(as_fields(self.family, arrays))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An unpickled array has a dtype object of its own, which takes NumPy off its fast paths.
+        vars(self).update(state)
+        self.__post_init__()
+
     @classmethod
     def from_factor(cls, family: Family, weights: Floats, loc: Floats, factor: Floats) -> "Batch":
         """From Cholesky factors of shape `(n, k, d, d)`."""
@@ -150,7 +155,7 @@ class Batch:
 
 
 def _frozen(array: Floats) -> Floats:
-    array = np.ascontiguousarray(array)
+    array = np.ascontiguousarray(array).view(np.float64)
     array.flags.writeable = False
     return array
 

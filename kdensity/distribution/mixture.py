@@ -146,6 +146,21 @@ class Mixture:
                 np.exp(prune_log_weights(np.log(some), threshold, NUMPY), out=some)
         return self._of(dataclasses.replace(self._batch, weights=weights), self._shape)
 
+    def widen(self, factor: float) -> Self:
+        """Multiply every component's scale by `factor`.
+
+        Example:
+            >>> kd.Mixture([1.0], [0.0], [2.0]).widen(1.5).scale
+            array([3.])
+        """
+        if not as_temperature(factor, "factor"):
+            raise ValueError("factor must be above 0. To draw the locations, use sample.")
+        batch = self._batch
+        lower = None if batch.lower is None else batch.lower * factor
+        return self._of(
+            dataclasses.replace(batch, scale=batch.scale * factor, lower=lower), self._shape
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """A line for each live component: `row`, `component`, `weight`, `loc` and `scale`.
 

@@ -9,7 +9,7 @@ from scipy import special
 
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.components import Components
-from kdensity.estimator.network import Architecture
+from kdensity.estimator.network import Architecture, stored_variables
 from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.training.batches import FINE, SELECTIVE
 from kdensity.estimator.training.loop import Trained, read_components, widened
@@ -67,7 +67,8 @@ class Ensemble:
         members = self.architecture.members
         size = max(_PREDICTED_VALUES // (members * self.architecture.ramps), 1)
         with borrow(self.architecture, training=False) as network:
-            network.set_weights(self.weights)
+            for variable, value in zip(stored_variables(network), self.weights, strict=True):
+                variable.assign(value)
             for start in range(0, len(x), size):
                 rows = pad_features(x[start : start + size], self.architecture.features)
                 inputs = np.repeat(rows[None], members, axis=0)

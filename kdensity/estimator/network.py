@@ -1,6 +1,7 @@
 """An ensemble as one network, with its members along the first axis of every array."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import keras
@@ -8,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.layers import KernelMixtureHead, MixtureHead
+from kdensity.layers import Head, KernelMixtureHead, MixtureHead
 from kdensity.layers.head import portable_activation
 from kdensity.losses import MixtureLoss, cec_nll, mdn_nll
 
@@ -39,14 +40,19 @@ class Architecture:
             layers.append(MemberDense(self.members, units, "gelu", dtype=dtype))
             layers.append(MemberDropout(rates, dtype=dtype))
         inputs = keras.Input(batch_shape=(self.members, None, self.features), dtype=dtype)
-        return keras.Sequential([inputs, *layers, self._head(dtype)])
+        network = keras.Sequential([inputs, *layers, head := self._head(dtype)])
+        if isinstance(head, MixtureHead):
+            head.sharpness.trainable = False  # members stop at different times, so share nothing
+        return network
 
-    def _head(self, dtype: str) -> keras.layers.Layer:
+    def _head(self, dtype: str) -> Head:
+        # Each member is stopped on rows of its own, which does the work of a prior.
+        dense = functools.partial(MemberDense, self.members)
+        options: dict[str, Any] = {"prior": None, "dense": dense, "dtype": dtype}
         if self.centers is None:
-            shape = self.k, self.dim, self.family, self.covariance
-            return MemberMixtureHead(self.members, *shape, dtype=dtype)
+            return MixtureHead(self.k, self.dim, self.family, self.covariance, **options)
         units = self.hidden_units[1:]
-        return MemberKernelHead(self.members, self.centers, units, units, dtype=dtype)
+        return KernelMixtureHead(self.centers, units, units, **options)
 
     def loss(self) -> MixtureLoss:
         """The maximum for CEC, and otherwise the sum."""
@@ -78,6 +84,7 @@ class MemberDense(keras.layers.Layer):
     """A Dense layer for each member, as one batched product."""
 
     def __init__(self, members: int, units: int, activation: Any = None, **kwargs: Any) -> None:
+        kwargs.pop("kernel_initializer", None)  # `reset` draws the weights
         super().__init__(**kwargs)
         self.members, self.units = members, units
         self.activation = portable_activation(activation)
@@ -125,39 +132,25 @@ class MemberDropout(keras.layers.Layer):
         return input_shape
 
 
-class _PerMember:
-    """Gives a head one set of inner layers for each member."""
+def start_wide(head: MixtureHead, members: slice) -> None:
+    """Start these members' components wider and closer together.
 
-    dtype_policy: Any
-
-    def __init__(self, members: int, *args: Any, **kwargs: Any) -> None:
-        object.__setattr__(self, "members", members)  # needed before the layer is initialised
-        super().__init__(*args, **kwargs)
-
-    def make_dense(self, units: int, activation: Any = None, **_: Any) -> MemberDense:
-        return MemberDense(self.members, units, activation, dtype=self.dtype_policy)  # type: ignore[attr-defined]
-
-
-class MemberMixtureHead(_PerMember, MixtureHead):
-    """A `MixtureHead` for each member."""
-
-    def build(self, input_shape: tuple[int | None, ...]) -> None:
-        super().build(input_shape)
-        self.sharpness.trainable = False  # members stop at different times, so they share nothing
-
-    def start_wide(self, members: slice) -> None:
-        """Start these members' components wider and closer together.
-
-        On noisy data training stops within a few hundred steps, too soon to
-        turn narrow components at the quantiles into one smooth hump.
-        """
-        bias, start, unit = map(ops.convert_to_numpy, (self.projection.bias, self.start, self.unit))
-        columns = bias.reshape(self.members, self.layout.used, self.k).copy()
-        raw = self.layout.split(columns[members], NUMPY)
-        raw.loc[:] = _WIDE_START_PULL * (start.mean(axis=-1, keepdims=True) - start) / unit
-        raw.scale[:] = _WIDE_START_SCALE
-        self.projection.bias.assign(columns.reshape(bias.shape))
+    On noisy data training stops within a few hundred steps, too soon to
+    turn narrow components at the quantiles into one smooth hump.
+    """
+    bias, start, unit = head.projection.bias.numpy(), *map(head.state.numpy, ("start", "unit"))
+    columns = bias.reshape(len(bias), head.layout.used, head.k).copy()
+    raw = head.layout.split(columns[members], NUMPY)
+    raw.loc[:] = _WIDE_START_PULL * (start.mean(axis=-1, keepdims=True) - start) / unit
+    raw.scale[:] = _WIDE_START_SCALE
+    head.projection.bias.assign(columns.reshape(bias.shape))
 
 
-class MemberKernelHead(_PerMember, KernelMixtureHead):
-    """A `KernelMixtureHead` for each member."""
+def stored_variables(network: keras.Sequential) -> list[keras.Variable]:
+    """The variables that a fitted estimator keeps, in the order of its format."""
+    *layers, head = network.layers
+    variables = [variable for layer in layers for variable in layer.weights]
+    if isinstance(head, MixtureHead):
+        scaling = map(head.state.variable, ("start", "unit", "floor"))
+        return [*variables, head.sharpness, *scaling, *head.projection.weights]
+    return [*variables, *head.trainable_weights]

@@ -13,8 +13,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.centers import make_centers
-from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows, require_memory
+from kdensity.core.checks import (
+    as_choice,
+    as_count,
+    as_floats,
+    as_widths,
+    refuse_rows,
+    require_memory,
+)
 from kdensity.core.components import Components
+from kdensity.core.limits import LIMITS
 from kdensity.core.targets import read_targets, read_weights
 from kdensity.distribution import Mixture, Region
 from kdensity.distribution.batch import Batch
@@ -29,7 +37,6 @@ from kdensity.estimator.units import Units
 from kdensity.families import get_family
 
 _DEFAULT_K = {"mdn": 5, "cec": 5, "kmn": 40}
-_MOST_FEATURES = 5000
 
 
 class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
@@ -173,12 +180,12 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     def _train(self, rows: Rows, units: Units) -> Ensemble:
         method = as_choice(self.method, "method", _DEFAULT_K)
         members = default_members(len(rows.x)) if self.n_members is None else self.n_members
-        members = as_count(members, "n_members", DESIGNS)
+        members = as_count(members, "n_members", DESIGNS, LIMITS.members)
         if members % DESIGNS:
             raise ValueError(f"n_members must be even, but got {members}.")
-        if rows.x.shape[1] > _MOST_FEATURES:
+        if rows.x.shape[1] > LIMITS.features:
             raise ValueError(
-                f"X encodes to {rows.x.shape[1]} features, and the limit is {_MOST_FEATURES}. "
+                f"X encodes to {rows.x.shape[1]} features, and the limit is {LIMITS.features}. "
                 "Select or compress them first, or put a MixtureHead on a network of your own."
             )
         steps = (
@@ -198,7 +205,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         self, method: str, inputs: tuple[int, ...], y: Floats, family: str
     ) -> Architecture:
         centers = None
-        k = _DEFAULT_K[method] if self.k is None else as_count(self.k, "k")
+        k = _DEFAULT_K[method] if self.k is None else as_count(self.k, "k", 1, LIMITS.components)
         if method == "kmn":
             if y.shape[1] > 1 or family != "normal":
                 raise ValueError(
@@ -207,7 +214,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
                 )
             k = min(k, len(np.unique(y))) if self.k is None else k
             centers = tuple(make_centers(y, k))
-        hidden = tuple(as_count(n, "Each of hidden_units") for n in np.ravel(self.hidden_units))
+        hidden = tuple(as_widths(np.ravel(self.hidden_units), "hidden_units"))
         members, features, ramps = inputs
         shape = k, y.shape[1], family, self.covariance
         return Architecture(members, features, ramps, hidden, method, *shape, centers)

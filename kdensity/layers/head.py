@@ -1,11 +1,22 @@
 """What the two heads share."""
 
-from typing import Any
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, Self
 
 import keras
+import numpy as np
 
 from kdensity.core.arrays import Array
 from kdensity.core.checks import as_threshold
+from kdensity.core.components import SAFE_THRESHOLD, prune_log_weights
+from kdensity.layers import keras_compat
+from kdensity.layers.keras_compat import ops
+from kdensity.layers.state import State
+
+Shape = tuple[int | None, ...]
+Prior = Literal["auto"] | None
 
 
 def wide_dtype(dtype: Any) -> str:
@@ -21,37 +32,149 @@ def portable_activation(activation: Any) -> Any:
 
 
 def _tanh_gelu(values: Array) -> Array:
-    return keras.ops.gelu(values, approximate=True)
+    return ops.gelu(values, approximate=True)
+
+
+class HeadDense(keras.layers.Dense):
+    """A head's inner layer. Keras quantizes no subclass of `Dense`, so it stays in float.
+
+    Attributes:
+        convert: If set, it rewrites the kernel and the bias that are loaded next.
+        optional: Whether a file may have no weights for it.
+    """
+
+    optional = False
+    convert: Callable[[Array, Array], tuple[Array, Array]] | None = None
+
+    def load_own_variables(self, store: Any) -> None:
+        convert, self.convert = self.convert, None
+        if self.optional and not len(store.keys()):
+            return
+        if convert is not None:
+            store = dict(
+                zip("01", convert(np.array(store["0"]), np.array(store["1"])), strict=True)
+            )
+        super().load_own_variables(store)
+
+
+class Source(NamedTuple):
+    """Travels with a head's output, and names the head that made it."""
+
+    head: "Head"
+    learning: bool
 
 
 class Head(keras.layers.Layer):
-    """A last layer whose output is a mixture, pruned at inference by `threshold`.
+    """A last layer whose output is a mixture. At inference it is widened and pruned.
 
-    The threshold is configuration, not a weight, so that restoring a
-    checkpoint's weights leaves it alone.
+    Args:
+        threshold: At inference, components of at most this weight are dropped.
+        prior: `"auto"`, or None to train by the loss alone.
+        dense: Makes each inner layer, from the arguments of `keras.layers.Dense`.
     """
 
     k: int
 
-    def __init__(self, threshold: float = 0.0, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        threshold: float = 0.0,
+        prior: Prior = "auto",
+        dense: Callable[..., keras.layers.Layer] = HeadDense,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(dtype=wide_dtype(dtype), **kwargs)
-        self.threshold = as_threshold(threshold)
+        if prior not in ("auto", None):
+            raise ValueError(f"prior must be 'auto' or None, but got {prior!r}.")
+        self.prior, self._dense = prior, dense
         self.supports_masking = True
         self.input_spec = keras.InputSpec(min_ndim=2)
+        self.state = State(dtype=self.dtype_policy)
+        # The last two come from validation rows, and hold only until the head is trained again.
+        self.state.add(threshold=as_threshold(threshold), tuned_threshold=0, log_widening=0)
 
     @property
     def event_shape(self) -> tuple[int, ...]:
         """The shape of the output for one sample."""
         raise NotImplementedError
 
+    @property
+    def threshold(self) -> float:
+        """At inference, components of at most this weight are dropped."""
+        value = np.maximum(self.state.numpy("threshold"), self.state.numpy("tuned_threshold"))
+        return float(str(value))  # 0.9, rather than its nearest float32
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self.state["threshold"], self.state["tuned_threshold"] = as_threshold(value), 0.0
+
+    def tune_threshold(self, value: float) -> None:
+        """Set a threshold that suits today's weights. More training lowers it to the safe one."""
+        self.state["threshold"], self.state["tuned_threshold"] = min(value, SAFE_THRESHOLD), value
+
+    @contextlib.contextmanager
+    def unpruned(self) -> Iterator[None]:
+        """Turn pruning off for a while."""
+        before = {name: self.state.numpy(name) for name in ("threshold", "tuned_threshold")}
+        self.threshold = 0.0
+        try:
+            yield
+        finally:
+            self.state.update(**before)
+
+    @property
+    def widening(self) -> float:
+        """At inference, the factor on every scale. `KeepBest` sets it; more training clears it."""
+        return math.exp(self.state.numpy("log_widening"))
+
+    @widening.setter
+    def widening(self, value: float) -> None:
+        self.state["log_widening"] = math.log(value)
+
+    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
+        """Learn from the loss what only it knows, inside a training step.
+
+        Args:
+            y: The targets, shape `(..., d)`.
+            weights: The sample weights with any mask applied, or None.
+            competitive: Whether only each row's best component learns from it.
+
+        Returns:
+            Whether the head is still taking the target's units; None if it has them.
+        """
+        self.state["tuned_threshold"] = self.state["log_widening"] = 0.0
+        return None
+
+    def check(self) -> None:
+        """Raise if training has shown that the head cannot predict these targets."""
+
     def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> keras.layers.Layer:
         """Make one of the head's inner layers."""
-        return keras.layers.Dense(
+        return self._dense(
             units, portable_activation(activation), dtype=self.dtype_policy, **kwargs
         )
 
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    def _is_training(self, training: bool | None) -> bool:
+        return keras_compat.in_train_step() if training is None else bool(training)
+
+    def _pruned(self, log_weights: Array) -> Array:
+        threshold = ops.maximum(self.state["threshold"], self.state["tuned_threshold"])
+        return prune_log_weights(log_weights, threshold, ops)
+
+    def _widening(self) -> Array:
+        return ops.exp(self.state["log_widening"])
+
+    def _named(self, output: Array, training: bool) -> Array:
+        keras_compat.set_source(output, Source(self, training and self.trainable))
+        return output
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], *self.event_shape)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "threshold": self.threshold}
+        return {**super().get_config(), "threshold": self.threshold, "prior": self.prior}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = {"prior": None, **config}  # format 1 has no prior
+        return cls(**config)

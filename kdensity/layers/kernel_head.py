@@ -5,15 +5,22 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Array
 from kdensity.core.centers import as_centers
-from kdensity.core.checks import as_count
-from kdensity.core.components import prune_log_weights
+from kdensity.core.checks import as_widths
+from kdensity.core.components import Components
 from kdensity.core.output_format import center_gaps
 from kdensity.core.scaling import FLOOR_PER_GAP, require_resolution
-from kdensity.layers.head import Head
+from kdensity.families import StudentT
+from kdensity.layers.head import Head, Prior
+from kdensity.layers.keras_compat import ops
+from kdensity.layers.mixture_head import MixtureHead
+
+_BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
+_BUMP_DF = 8.0  # with normal tails, a far centre's weight would underflow
+_FREE_RATE = 0.2  # a centre's own logit moves this much slower, so the bumps explain what they can
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -34,6 +41,9 @@ class KernelMixtureHead(Head):
         weight_units: The widths of the hidden layers for the weights.
         variance_units: The widths of the hidden layers for the variances.
         activation: The activation of every hidden layer.
+        prior: Under `"auto"`, the weights follow a few bumps that slide over the
+            centres, so that neighbours learn together. The bumps are charged for as a
+            `MixtureHead`'s components are. With None, each weight is free, as in the paper.
         threshold: At inference, components of at most this weight are dropped.
             `ComponentPruner` sets it.
 
@@ -45,21 +55,27 @@ class KernelMixtureHead(Head):
 
     def __init__(
         self,
-        centers: Any,
+        centers: ArrayLike,
         weight_units: Sequence[int] = (64, 64),
         variance_units: Sequence[int] = (64, 64),
         activation: Any = "gelu",
+        prior: Prior = "auto",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(prior=prior, **kwargs)
         self.centers = as_centers(centers)
-        require_resolution(self.centers, self.compute_dtype, "these centres")
+        require_resolution(self.centers[:, None], self.compute_dtype, "these centres")
         self.k = len(self.centers)
-        self.weight_units = _as_widths(weight_units, "weight_units")
-        self.variance_units = _as_widths(variance_units, "variance_units")
+        self.weight_units = as_widths(weight_units, "weight_units")
+        self.variance_units = as_widths(variance_units, "variance_units")
         self.activation = keras.activations.get(activation)
         self.weight_layers = self._make_stack(self.weight_units, "weight")
         self.variance_layers = self._make_stack(self.variance_units, "variance")
+        if prior:
+            self.bumps = MixtureHead(min(self.k, _BUMPS), dtype=self.dtype_policy, name="bumps")
+            self.bumps.adapt(self.centers).forget_rows()
+            self.bumps.projection.optional = True
+            self.state.add(smooth=1)
 
     def _make_stack(self, widths: list[int], name: str) -> list[keras.layers.Layer]:
         hidden = [
@@ -73,6 +89,9 @@ class KernelMixtureHead(Head):
         return (2 * self.k,)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
+        self.state.build()
+        if self.prior:
+            self.bumps.build((*input_shape[:-1], [input_shape[-1], *self.weight_units][-1]))
         shared = sum(self.weight_units[:1])
         for stack, extra in ((self.weight_layers, 0), (self.variance_layers, shared)):
             shape = (*input_shape[:-1], input_shape[-1] + extra)
@@ -80,13 +99,44 @@ class KernelMixtureHead(Head):
                 layer.build(shape)
                 shape = layer.compute_output_shape(shape)
 
-    def call(self, inputs: Array, training: bool | None = None) -> Array:
-        first = self.weight_layers[0](inputs)
-        log_weights = ops.log_softmax(_apply(self.weight_layers[1:], first))
-        log_weights = prune_log_weights(log_weights, 0 if training else self.threshold, ops)
-        joined = ops.concatenate([inputs, first], axis=-1) if self.weight_units else inputs
+    def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
+        training = self._is_training(training)
+        hidden = [inputs]
+        for layer in self.weight_layers[:-1]:
+            hidden.append(layer(hidden[-1]))
+        logits = self.weight_layers[-1](hidden[-1])
+        if self.prior:
+            bumps = self.bumps.components(hidden[-1], mask, training and self.trainable)
+            smooth = _FREE_RATE * logits + self._log_cell_masses(bumps)
+            logits = ops.where(self.state["smooth"] > 0, smooth, logits)
+        log_weights = ops.log_softmax(logits)
+        joined = ops.concatenate(hidden[:2], axis=-1)
         variances = self._variances(_apply(self.variance_layers, joined))
-        return ops.concatenate([ops.exp(log_weights), variances], axis=-1)
+        if not training:
+            log_weights, variances = (
+                self._pruned(log_weights),
+                variances * ops.square(self._widening()),
+            )
+        return self._named(ops.concatenate([ops.exp(log_weights), variances], axis=-1), training)
+
+    def _log_cell_masses(self, bumps: Components) -> Array:
+        """The log of what the bumps put in each centre's cell, but for a constant: `(..., K)`."""
+        order = np.argsort(self.centers)
+        widths = np.gradient(self.centers[order])[np.argsort(order)] if self.k > 1 else np.ones(1)
+        centers = ops.array(self.centers[:, None], self.compute_dtype)
+        family = StudentT(df=ops.array(_BUMP_DF, self.compute_dtype))
+        heights = family.log_density(ops.square((centers - bumps.loc) / bumps.scale), 1, ops)
+        terms = heights + ops.expand_dims(bumps.log_weights, -2) - ops.log(bumps.scale)
+        return ops.logsumexp(terms, axis=-1) + ops.array(np.log(widths), self.compute_dtype)
+
+    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
+        if self.prior:
+            self.bumps.observe(y, weights, competitive=False)
+        return super().observe(y, weights, competitive)
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.prior:  # weights without bumps, as in format 1, predict as they did
+            self.state["smooth"] = 0.0  # unless the file's state says otherwise
 
     def _variances(self, raw: Array) -> Array:
         gaps = center_gaps(self.centers)
@@ -103,12 +153,6 @@ class KernelMixtureHead(Head):
             "variance_units": list(self.variance_units),
             "activation": keras.activations.serialize(self.activation),
         }
-
-
-def _as_widths(units: Any, name: str) -> list[int]:
-    if np.ndim(units) != 1:
-        raise ValueError(f"{name} must list one width a layer, like (64, 64), but got {units!r}.")
-    return [as_count(width, f"Each of {name}") for width in units]
 
 
 def _apply(layers: list[keras.layers.Layer], values: Array) -> Array:

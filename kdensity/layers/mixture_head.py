@@ -1,32 +1,27 @@
 """The head of a mixture density network."""
 
-import dataclasses
-import warnings
-from typing import Any, Self
+import functools
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 import keras
 import numpy as np
-from keras import ops
+from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
+from kdensity.core.arrays import NUMPY, Array
 from kdensity.core.checks import as_choice, as_count
-from kdensity.core.components import Components, lower_indices, prune_log_weights
+from kdensity.core.components import Components
+from kdensity.core.limits import LIMITS
 from kdensity.core.output_format import Layout
-from kdensity.core.scaling import Scaling
+from kdensity.core.scaling import Scaling, require_resolution
 from kdensity.core.targets import read_targets
 from kdensity.families import get_family
-from kdensity.layers.head import Head
-from kdensity.layers.output_reader import remember
-
-_SCALE_ACTIVATIONS = {"softplus": ops.softplus, "sigmoid": ops.sigmoid}
-# Under the CEC loss a component that dies never returns, so early training decides
-# the count. Components that start wider, or widen faster, swallow neighbouring
-# branches; narrower ones cut a single branch into slices.
-_SCALE_START, _SCALE_RATE = -1.0, 0.3
-# One learned gain on the logits. It starts at 0.7, so that weights stay even while
-# locations settle, and grows, so that a branch can end sharply along the input.
-_GAIN_START, _GAIN_RATE, _GAIN_LIMIT = -2.35, 0.77, 8.0
-_SCALING = [field.name for field in dataclasses.fields(Scaling)]
+from kdensity.layers.adaptation import Adaptation
+from kdensity.layers.head import Head, Prior, Shape
+from kdensity.layers.keras_compat import ops
+from kdensity.layers.parameterization import NO_GATES, SEPARATE, SHARED
+from kdensity.layers.prior import CHARGES, ComponentPrior
+from kdensity.layers.tails import with_tails
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -39,15 +34,18 @@ class MixtureHead(Head):
 
     The input is `(..., features)`. The output has one row a component, by
     default `(..., k, 3)`: log weight, location and scale, in the target's units.
+    The head takes those units from `adapt`, or else from its first batches.
 
     Args:
-        k: The number of components. Overstate it; pruning drops the rest.
-        dim: The number of targets.
+        k: The number of components, at most 2,000. Overstate it; pruning drops the rest.
+        dim: The number of targets: at most 10,000, or 200 with full covariance.
         family: `"normal"`, `"student_t"` for heavy tails, or `"lognormal"`
             for positive targets.
         covariance: `"diag"`, or `"full"` for correlated targets.
         scale_activation: `"softplus"`, or the CEC-MMR paper's `"sigmoid"`,
-            which caps the scale at 1, or at the target's spread once adapted.
+            which caps the scale at the target's spread.
+        prior: Under `"auto"`, training charges each component for what it uses,
+            so that spare ones die. None trains by the loss alone, as the paper does.
         threshold: At inference, components of at most this weight are dropped.
             `ComponentPruner` sets it.
 
@@ -62,128 +60,163 @@ class MixtureHead(Head):
         self,
         k: int = 20,
         dim: int = 1,
-        family: str = "normal",
-        covariance: str = "diag",
-        scale_activation: str = "softplus",
+        family: Literal["normal", "student_t", "lognormal"] | str = "normal",
+        covariance: Literal["diag", "full"] | str = "diag",
+        scale_activation: Literal["softplus", "sigmoid"] = "softplus",
+        prior: Prior = "auto",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.k, self.dim = as_count(k, "k"), as_count(dim, "dim")
+        super().__init__(prior=prior, **kwargs)
         self.family = family
         self.covariance = as_choice(covariance, "covariance", ("diag", "full"))
-        self.scale_activation = as_choice(scale_activation, "scale_activation", _SCALE_ACTIVATIONS)
+        self.scale_activation = as_choice(
+            scale_activation, "scale_activation", ("softplus", "sigmoid")
+        )
+        self.k = as_count(k, "k", most=LIMITS.components)
+        self.dim = as_count(
+            dim, "dim", most=LIMITS.correlated_targets if covariance == "full" else LIMITS.targets
+        )
         self.layout = Layout(get_family(family), self.dim, covariance == "full" and self.dim > 1)
+        as_count(self.layout.used * self.k, "k × the numbers a component", most=LIMITS.head_outputs)
+        # Under the prior, one more set of columns is shared by all components.
+        self._columns = self.k + bool(prior)
         self.projection = self.make_dense(
-            self.layout.used * self.k,
+            self.layout.used * self._columns,
+            # Small, so that the components start where the scaling puts them.
             kernel_initializer=keras.initializers.VarianceScaling(0.01),
             name="projection",
         )
-        self._scaling = Scaling.standard(self.k, self.dim)
-        self._warned = False
+        self._adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
+        self._prior = ComponentPrior(self.state) if prior else None
+        if prior:
+            self.state.add(gate_start=SHARED.gate_start)
 
     @property
     def event_shape(self) -> tuple[int, ...]:
         return (self.k, self.layout.width)
 
-    def adapt(self, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the head to the target's units, before training.
+    def adapt(self, y: ArrayLike | Iterable[Any], sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the head to the training targets, before training.
 
-        It takes three things from `y`: its spread; starting locations, at its
-        quantiles; and a floor under the scale, which keeps components from
-        narrowing to spikes on rounded or tied values.
+        It takes four things from `y`: its spread; starting locations, at its
+        quantiles; a floor under the scale, which keeps components from narrowing
+        to spikes on rounded or tied values; and the number of rows, which sets
+        the strength of the prior.
 
         Args:
-            y: An array, Series or DataFrame with the targets on its last axis;
-                or a `tf.data.Dataset` or iterator of `y`, `(x, y)` or
-                `(x, y, sample_weight)`, read once in bounded memory.
+            y: An array, Series or DataFrame with the targets on its last axis; or a
+                stream of `y`, `(x, y)` or `(x, y, sample_weight)`, such as a
+                `tf.data.Dataset`, a `PyDataset` or a `DataLoader`, which is read
+                once in bounded memory.
             sample_weight: One weight a row. Rows of weight 0 are skipped.
 
         Returns:
             The head itself.
+
+        Example:
+            >>> head = kd.MixtureHead(k=3).adapt([1000.0, 2000.0, 3000.0])
+            >>> kd.Mixture.from_output(head(np.zeros((1, 4)))).loc.round()
+            array([[1000., 2000., 3000.]])
         """
         family = self.layout.family
         targets = read_targets(y, self.dim, sample_weight, family)
-        self._scaling = Scaling.fit(targets, self.k, family, self.compute_dtype)
-        if self.built:
-            for name in _SCALING:
-                getattr(self, name).assign(getattr(self._scaling, name))
+        require_resolution(targets.values, self.compute_dtype)
+        latent = family.to_latent(targets.values, NUMPY)
+        self._adaptation.settle(Scaling.fit(latent, targets.weights, self.k, NUMPY))
+        if self._prior:
+            self._prior.rows = targets.rows
         return self
 
-    def select(self, components: Any) -> Self:
-        """A built copy of this trained head that has only the components of these indices."""
-        keep = np.arange(self.k)[components]
-        config: dict[str, Any] = {**self.get_config(), "k": len(keep)}
-        config["scaling"]["start"] = np.array(config["scaling"]["start"])[:, keep]
-        head = self.from_config(config)
-        kernel, bias = self.projection.get_weights()
+    def forget_rows(self) -> None:
+        """Leave the number of training rows to `fit`, after adapting on something else."""
+        if self._prior:
+            self._prior.rows = None
+
+    def select(self, components: ArrayLike) -> Self:
+        """A built copy of this trained head that has only the components of these indices.
+
+        Example:
+            >>> head = kd.MixtureHead(k=5)
+            >>> head.build((None, 16))
+            >>> head.select([0, 3]).k
+            2
+        """
+        keep = np.arange(self.k)[np.asarray(components)]
+        scaling = self._adaptation.numpy().select(keep)._asdict()
+        head = self.from_config({**self.get_config(), "k": len(keep), "scaling": scaling})
+        kernel, bias = map(ops.convert_to_numpy, (self.projection.kernel, self.projection.bias))
         head.build((None, len(kernel)))
-        columns = np.arange(len(bias)).reshape(-1, self.k)[:, keep].ravel()
+        columns = np.arange(len(bias)).reshape(-1, self._columns)
+        columns = np.c_[columns[:, keep], columns[:, self.k :]].ravel()
         head.projection.set_weights([kernel[:, columns], bias[columns]])
-        head.sharpness.assign(self.sharpness)
+        head.state.update(**{name: self.state.numpy(name) for name in self.state.names} | scaling)
+        if not self._prior:
+            head.sharpness.assign(self.sharpness.numpy())
         return head
 
-    def build(self, input_shape: tuple[int | None, ...]) -> None:
+    def build(self, input_shape: Shape) -> None:
         self.projection.build(input_shape)
-        self.sharpness = self.add_weight((), "zeros", name="sharpness")
-        # These are weights so that `set_weights` and `load_weights` carry them.
-        self.start, self.unit, self.floor = (self._add_scaling(name) for name in _SCALING)
+        self.state.build()
+        if not self._prior:
+            self.sharpness = self.add_weight(shape=(), initializer="zeros", name="sharpness")
 
-    def _add_scaling(self, name: str) -> keras.Variable:
-        value = getattr(self._scaling, name)
-        initializer = keras.initializers.Constant(value.tolist())
-        return self.add_weight(value.shape, initializer, trainable=False, name=name)
+    def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
+        training = self._is_training(training)
+        components = self.components(inputs, mask, learning=training and self.trainable)
+        if not training:
+            # The other families have tails of their own.
+            if self._prior and self.family == "normal":
+                components = with_tails(components, self.state["rows"])
+            components = components.reweigh(self._pruned(components.log_weights))
+            components = components.widen(self._widening())
+        return self._named(self.layout.pack(components, ops), training)
 
-    def call(self, inputs: Array, training: bool | None = None) -> Array:
-        if training:
-            self._warn_if_unadapted()
-        flat = self.projection(inputs)
-        columns = ops.reshape(flat, (-1, *ops.shape(flat)[1:-1], self.layout.used, self.k))
-        raw = self.layout.split(columns, ops)
-        components = self._constrain(raw, 0 if training else self.threshold)
-        output = self.layout.pack(components, ops)
-        return remember(output, components) if training else output
+    def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
+        """The mixtures, neither widened nor pruned. While `learning`, the prior acts."""
+        raw = self._split(self.projection(inputs))
+        scaling, activation = self._adaptation.read(), getattr(ops, self.scale_activation)
+        if not self._prior:
+            return SEPARATE.components(raw, scaling, activation, self.sharpness)
+        bias, gate_start = self.projection.bias[: self.k], self.state["gate_start"]
+        components, spread = SHARED.components(raw, scaling, activation, bias, gate_start)
+        if not learning:
+            return components
+        rows = self._prior.training_rows()
+        if rows < CHARGES.free_from:
+            kernel = self._split(self.projection.kernel)
+            self.add_loss(self._prior.charge(components, spread, inputs, mask, kernel, rows))
+        return self._prior.step(components, rows)
 
-    def _constrain(self, raw: Components, threshold: float) -> Components:
-        gain = _GAIN_LIMIT * ops.sigmoid(_GAIN_RATE * self.sharpness + _GAIN_START)
-        log_weights = prune_log_weights(ops.log_softmax(raw.log_weights * gain), threshold, ops)
-        loc = raw.loc * self.unit + self.start
-        activation = _SCALE_ACTIVATIONS[self.scale_activation]
-        scale = activation(raw.scale * _SCALE_RATE + _SCALE_START) * self.unit + self.floor
-        lower = None if raw.lower is None else self._lower(raw.lower, scale)
-        return Components(raw.family.constrain(ops), log_weights, loc, scale, lower)
+    def _split(self, flat: Array) -> Components:
+        shape = (-1, *ops.shape(flat)[1:-1], self.layout.used, self._columns)
+        return self.layout.split(ops.reshape(flat, shape), ops)
 
-    def _lower(self, slopes: Array, scale: Array) -> Array:
-        """From unit-free slopes, which keep the factor well conditioned as scales narrow."""
-        rows, columns = lower_indices(self.dim)
-        relative = ops.take(scale / self.unit, columns, axis=-2)
-        return slopes * relative * ops.take(self.unit, rows, axis=0)
+    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
+        super().observe(y, weights, competitive)
+        if self._prior:
+            self._prior.observe(weights, competitive)
+        return self._adaptation.observe(y, weights)
 
-    @property
-    def _adapted(self) -> bool:
-        return not np.allclose(
-            self._scaling.start, Scaling.standard(self.k, self.dim).start, atol=0
-        )
-
-    def _warn_if_unadapted(self) -> None:
-        if not (self._warned or self._adapted):
-            self._warned = True
-            warnings.warn(
-                f"{self.name} was not adapted, so it expects targets near unit scale and without "
-                "ties. For any others, build it as MixtureHead(...).adapt(y).",
-                stacklevel=2,
-            )
+    def check(self) -> None:
+        self._adaptation.check(self.compute_dtype)
 
     def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self._scaling = self._current_scaling()
-
-    def _current_scaling(self) -> Scaling:
-        if not self.built:
-            return self._scaling
-        return Scaling(*(ops.convert_to_numpy(getattr(self, name)) for name in _SCALING))
+        """Also from format 1, which kept the scaling here, and from a head without a prior."""
+        own = [np.array(store[str(i)]) for i in range(len(store.keys()))]  # none, under a prior
+        if not (own or self._prior):
+            raise ValueError(
+                "These weights are of a head with a prior. Build it with prior='auto'."
+            )
+        if len(own) > 1:
+            self._adaptation.settle(Scaling.without_strays(*own[1:]))
+        if not self._prior:
+            self.sharpness.assign(own[0])
+        elif own:
+            self.projection.convert = functools.partial(SHARED.from_separate, self.layout, own[0])
+            self.state.update(gate_start=NO_GATES, rows=0.0, steps=0.0)
 
     def get_config(self) -> dict[str, Any]:
-        scaling = self._current_scaling()
+        scaling = self._adaptation.numpy()._asdict()
         return {
             **super().get_config(),
             "k": self.k,
@@ -192,11 +225,21 @@ class MixtureHead(Head):
             "covariance": self.covariance,
             "scale_activation": self.scale_activation,
             # A clone has fresh weights, but stays adapted.
-            "scaling": {name: getattr(scaling, name).tolist() for name in _SCALING},
+            "scaling": {name: value.tolist() for name, value in scaling.items()},
+            "adapted": self._adaptation.is_adapted,
+            "rows": self._prior and self._prior.rows,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        head = cls(**{key: value for key, value in config.items() if key != "scaling"})
-        head._scaling = Scaling(*(np.array(config["scaling"][name]) for name in _SCALING))
+        config = dict(config)
+        scaling = {name: np.array(value) for name, value in config.pop("scaling").items()}
+        rows, adapted = config.pop("rows", None), config.pop("adapted", None)
+        head = super().from_config(config)
+        if adapted is None:  # format 1
+            head._adaptation.settle(Scaling.without_strays(**scaling))
+        elif adapted:
+            head._adaptation.settle(Scaling(**scaling))
+        if head._prior:
+            head._prior.rows = rows
         return head

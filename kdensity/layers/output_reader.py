@@ -5,30 +5,15 @@ Every check here is of static shapes, so it costs a training step nothing.
 
 from typing import Any, NoReturn
 
-import keras
-from keras import ops
-from keras.src.backend.common.masking import get_keras_mask  # Keras has no public way
-from keras.src.utils.backend_utils import in_tf_graph
-
 from kdensity.core.arrays import Array
 from kdensity.core.centers import as_centers
 from kdensity.core.checks import as_count
 from kdensity.core.components import Components
 from kdensity.core.output_format import Layout, unpack_kernels
+from kdensity.layers.keras_compat import get_mask, ops
 
 Shape = tuple[int | None, ...]
 LEAST_WEIGHT = 1e-30  # a softmax can underflow to 0, whose log has no gradient
-
-
-def remember(output: Array, components: Components) -> Array:
-    """Keep an output's parts on it, as Keras keeps the logits on a softmax.
-
-    A loss that gets this very tensor then reads them directly, and TensorFlow
-    drops the copies into and out of the packed layout from its graph.
-    """
-    if keras.backend.backend() == "tensorflow" and in_tf_graph():
-        output._kdensity_components = components
-    return output
 
 
 class OutputReader:
@@ -58,8 +43,7 @@ class OutputReader:
         """The mixtures in `output`."""
         shape = tuple(output.shape)
         if self.centers is None:
-            remembered = getattr(output, "_kdensity_components", None)
-            return remembered or self._layout(shape).unpack(output, ops)
+            return self._layout(shape).unpack(output, ops)
         self.target_shape(shape)
         return unpack_kernels(output, self.centers, ops, least_weight)
 
@@ -130,7 +114,7 @@ class OutputReader:
         Returns:
             The targets, and `sample_weight` with as many axes as there are batch axes.
         """
-        y, keep = self.targets(y, output), get_keras_mask(output)
+        y, keep = self.targets(y, output), get_mask(output)
         if sample_weight is not None:
             sample_weight = _with_rank(ops.cast(sample_weight, y.dtype), len(y.shape) - 1)
             counted = ops.not_equal(sample_weight, 0)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from kdensity.core.arrays import Array
 from kdensity.core.checks import as_temperature
 from kdensity.core.components import temper_log_weights
 from kdensity.layers.head import wide_dtype
+from kdensity.layers.keras_compat import ops
 from kdensity.layers.output_reader import OutputReader
 
 

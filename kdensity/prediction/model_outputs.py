@@ -10,7 +10,7 @@ import numpy as np
 from kdensity.core.arrays import Floats
 from kdensity.core.centers import as_centers
 from kdensity.distribution import Mixture
-from kdensity.layers import Head, KernelMixtureHead, MixtureHead
+from kdensity.layers import Head, KernelMixtureHead, MixtureHead, keras_compat
 from kdensity.losses import MixtureLoss
 
 _NO_HEAD = (
@@ -20,43 +20,24 @@ _NO_HEAD = (
 
 
 def find_heads(model: keras.Model) -> list[Head]:
-    """Every head, however deeply nested."""
+    """Every head, however deeply nested, that is not part of another."""
     if not isinstance(model, keras.Model):
         raise ValueError(
             f"Expected a keras.Model, but got {type(model).__name__}. For an estimator, call its "
             "predict_distribution(X); for an exported model, Mixture.from_output(output)."
         )
-    # `Model.layers` stops at any layer that is not itself a model.
-    return [layer for layer in model._flatten_layers() if isinstance(layer, Head)]
-
-
-def set_threshold(model: keras.Model, threshold: float) -> None:
-    """Make every head prune at this weight; 0 turns pruning off."""
-    _set_thresholds(model, dict.fromkeys(find_heads(model), threshold))
+    heads = [layer for layer in keras_compat.all_layers(model) if isinstance(layer, Head)]
+    parts = [part for head in heads for part in keras_compat.all_layers(head)[1:]]
+    return [head for head in heads if head not in parts]
 
 
 @contextlib.contextmanager
 def unpruned(model: keras.Model) -> Iterator[None]:
     """Turn pruning off for a while."""
-    thresholds = {head: head.threshold for head in find_heads(model)}
-    set_threshold(model, 0.0)
-    try:
+    with contextlib.ExitStack() as stack:
+        for head in find_heads(model):
+            stack.enter_context(head.unpruned())
         yield
-    finally:
-        _set_thresholds(model, thresholds)
-
-
-def _set_thresholds(model: keras.Model, thresholds: dict[Head, float]) -> None:
-    if all(head.threshold == threshold for head, threshold in thresholds.items()):
-        return
-    for head, threshold in thresholds.items():
-        head.threshold = threshold
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.Model):  # its compiled functions hold the old value
-            layer.predict_function = layer.test_function = None
-            # A subclassed model without a `training` argument trains on what it predicts.
-            if not layer._call_has_training_arg:
-                layer.train_function = None
 
 
 def listed_as_array(values: Any) -> Any:
@@ -81,6 +62,8 @@ def by_output(model: keras.Model, values: Any, outputs: Any) -> list[Any]:
 def read_outputs(model: keras.Model, outputs: Any, centers: Any = None) -> list[Any]:
     """The flattened outputs, with a `Mixture` in place of each that is one."""
     flat, heads = keras.tree.flatten(outputs), find_heads(model)
+    for head in heads:
+        head.check()
     losses = by_output(model, getattr(model, "loss", None), outputs)
     names = getattr(model, "output_names", None) or [None] * len(flat)
     producers = {layer.name: layer for layer in model.layers}

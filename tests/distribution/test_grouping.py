@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
 
 import kdensity as kd
-from tests.helpers import random_mixture
+from tests.helpers import oracle, random_mixture
 
 CASES = {
     "copies of two curves": ([0.25] * 4, [0, 0.1, 9, 9.2], [1, 1.1, 1, 0.9], 2),
@@ -14,6 +15,12 @@ CASES = {
     "a rare, wide branch": ([0.95, 0.05], [60, 35], [3, 12], 2),
     "eight branches 6σ apart": ([0.125] * 8, 6 * np.arange(8), [1] * 8, 8),
     "a faint, wide bridge": ([0.49, 0.02, 0.49], [-4, 0, 4], [1, 8, 1], 2),
+    "a narrow peak beside a wide hump": ([0.55, 0.1, 0.35], [52, 55, 65], [0.4, 18, 7], 2),
+    "the same, in pieces": ([0.3, 0.3, 0.2, 0.2], [52, 52.1, 62, 68], [0.2, 1, 5, 6], 2),
+    "a thin tail": ([0.99, 0.01], [0, 10], [1, 5], 1),
+    "a tail in thin slices": ([0.985, *[0.003] * 5], [0, 4, 6, 8, 10, 12], [1] * 6, 1),
+    "a 2% branch in thin slices": ([0.98, *[0.004] * 5], [0, 8, 8.5, 9, 9.5, 10], [1] * 6, 2),
+    "a weightless spike on a slope": ([0.999, 0.001], [0, 2], [1, 1e-4], 1),
     "a stray": ([0.998, 0.002], [0, 30], [1, 1], 1),
 }
 
@@ -28,6 +35,24 @@ def test_counts_for_one_target_and_for_two(case, unit):
         kd.Mixture(weights, np.c_[0 * loc, loc], np.c_[np.ones(len(loc)), scale]).n_branches
         == count
     )
+
+
+def test_the_count_lies_between_the_deep_peaks_and_all_peaks_of_a_fine_grid():
+    dist, grid = random_mixture(n=300, k=7), np.linspace(-12, 12, 12_000)
+    for row in dist:
+        log_density = np.log(oracle(row, "pdf", grid) + 1e-300)
+        deep = signal.find_peaks(log_density, height=np.log(0.03), prominence=1.7)[0]
+        assert len(deep) <= row.n_branches <= len(signal.find_peaks(log_density, prominence=0.4)[0])
+
+
+def test_turning_the_plane_changes_no_count():
+    rng = np.random.default_rng(0)
+    dist, turn = random_mixture(n=200, k=6, dim=2, full=True), np.linalg.qr(rng.random((2, 2))).Q
+    factor = turn @ dist.scale_tril
+    factor = np.linalg.cholesky(factor @ factor.swapaxes(-1, -2))
+    turned = kd.Mixture(dist.weights, dist.loc @ turn.T, scale_tril=factor)
+    assert_array_equal(turned.n_branches, dist.n_branches)
+    assert len(set(dist.n_branches)) > 3
 
 
 @pytest.mark.parametrize("dim", [1, 3])

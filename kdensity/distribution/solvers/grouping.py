@@ -1,138 +1,150 @@
-"""Grouping components into branches, from the mixture alone.
+"""Grouping components into branches, by the valleys in the mixture's density.
 
-A group is summed up by the normal with its weight, mean and covariance, whose
-cost under cross-entropy clustering is p (½ log det Σ - log p). Two groups may
-join if that raises the cost by less than a small charge, if no real valley parts
-them, or if one is too light to be an answer of its own. The pair that costs
-least joins first.
+Neighbouring components are linked into a tree, and the density is probed along
+each link for its lowest point. Links are then taken from the shallowest valley
+to the deepest, and each joins the two groups at its ends unless the valley
+really parts them. This is clustering by persistence, as in Chazal et al.,
+"Persistence-Based Clustering in Riemannian Manifolds" (2013).
+
+Every component counts as a normal on the latent axis, so that the answer
+depends on neither the family's tails nor its transform.
 """
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Bools, Floats, Ints
+from kdensity.core.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.core.components import Components
-from kdensity.distribution.batch import scale_matrices
-from kdensity.distribution.solvers.moments import outer
-
-_LEAST_WEIGHT = 0.005
-# In nats for each unit of the pair's weight. Joining two equal normals 4σ apart
-# costs 0.11, and a 1% branch 6σ from the rest 0.10, so both stay apart.
-_CHARGE = 0.06
-_SHALLOW = 0.6  # a valley above this share of the lower peak parts nothing
-_APART = 5.0  # in scales of the wider group: from here on, the valley is deep
-_ALONG = np.linspace(0, 1, 10)[:, None]
+from kdensity.families import NORMAL
 
 
-class _Groups(NamedTuple):
-    """Arrays with the same leading axes, then `()`, `(d,)`, `(d, d)` and `()`."""
+@dataclasses.dataclass(frozen=True)
+class ValleyRule:
+    """A valley parts two groups if it is deep enough, and each has enough mass above it.
 
-    weight: Floats
-    mean: Floats
-    covariance: Floats
-    log_volume: Floats
+    The depths are the most that its floor may be, as a share of the lower peak.
 
-    @classmethod
-    def of(cls, weight: Floats, mean: Floats, covariance: Floats) -> "_Groups":
-        if mean.shape[-1] == 1:
-            return cls(weight, mean, covariance, 0.5 * np.log(covariance[..., 0, 0]))
-        return cls(weight, mean, covariance, 0.5 * np.linalg.slogdet(covariance).logabsdet)
+    Attributes:
+        even: Between groups of equal weight and width, which then part at 3.3σ.
+        uneven: Beside a much lighter group, which rests on few rows and so must
+            stand clearer: a 2% group parts at 5.5σ.
+        hump: Beside a group that is `hump_width` times wider than the other, whose
+            own slope fills the valley. A spike then parts from a hump 1σ from its middle.
+        least_mass: A thin tail has less above the floor; a 1% branch 6σ away has more.
+    """
 
-    def at(self, index: Array) -> "_Groups":
-        return _Groups(*(field[index] for field in self))
+    even: float = 0.52
+    uneven: float = 0.2
+    hump: float = 0.62
+    hump_width: float = 3.0
+    least_mass: float = 0.004
 
-    def join(self, other: "_Groups") -> "_Groups":
-        weight = self.weight + other.weight
-        share, offset = (other.weight / weight)[..., None], other.mean - self.mean
-        within = self.covariance + share[..., None] * (other.covariance - self.covariance)
-        between = (share * (1 - share))[..., None] * outer(offset)
-        return _Groups.of(weight, self.mean + share * offset, within + between)
+    def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
+        """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights` `(2, n)`."""
+        balance = weights.min(axis=0) / weights.max(axis=0)
+        depth = self.uneven + balance * (self.even - self.uneven)
+        log_widths = np.log(weights) - peaks
+        lower_is_wider = (log_widths[0] - log_widths[1]) * np.sign(peaks[1] - peaks[0])
+        depth += (self.hump - depth) * np.clip(lower_is_wider / np.log(self.hump_width), 0, 1)
+        deep = floor < peaks.min(axis=0) + np.log(depth)
+        return deep & (_mass_above(floor, peaks, weights).min(axis=0) > self.least_mass)
 
-    def cost(self) -> Floats:
-        return self.weight * (self.log_volume - np.log(self.weight))
 
-    def squared_distance(self, offset: Floats) -> Floats:
-        if offset.shape[-1] == 1:
-            return offset[..., 0] ** 2 / self.covariance[..., 0, 0]
-        return (offset * np.linalg.solve(self.covariance, offset[..., None])[..., 0]).sum(axis=-1)
+_RULE = ValleyRule()
+_FOOT = 3.8  # in its own scales: where a narrow component has given way to a wide neighbour
+_FURTHEST_FOOT = 0.62  # of a short link: where the valley before a much lighter neighbour lies
 
 
 def label_branches(components: Components) -> Ints:
     """Each component's branch, shape `(n, k)`, numbered by rising mean of the first target."""
-    n, _, k = components.loc.shape
+    n, dim, k = components.loc.shape
     if k == 1:
         return np.zeros((n, 1), np.intp)
-    order = np.argsort(components.loc[:, 0], axis=1).T
-    fields = (
-        np.exp(components.log_weights),
-        components.loc.swapaxes(1, 2),
-        scale_matrices(components),
+    normals = dataclasses.replace(components, family=NORMAL)
+    links = _chain(normals) if dim == 1 else _spanning_tree(normals)
+    peaks = np.array([_log_density(normals, normals.loc[..., i]) for i in range(k)])
+    floors = np.array([_lowest_point(normals, link) for link in links])
+    weights = np.exp(normals.log_weights).T
+    return _numbered(_join(links, floors, peaks, weights.copy()), weights, normals.loc[:, 0].T)
+
+
+def _chain(normals: Components) -> Ints:
+    """The links for one target, shape `(k - 1, 2, n)`: each component to the next one up."""
+    order = np.argsort(normals.loc[:, 0], axis=1).T
+    return np.stack([order[:-1], order[1:]], axis=1)
+
+
+def _spanning_tree(normals: Components) -> Ints:
+    """The links for several targets, by Prim's algorithm.
+
+    A distance is measured in the narrower component's scale. Otherwise a wide
+    component would be everyone's neighbour, and all links would run through it.
+    """
+    n, _, k = normals.loc.shape
+    distance = np.array(
+        [_distances(normals, normals.loc[..., [i]] - normals.loc) for i in range(k)]
     )
-    at = np.arange(n), order
-    groups = _Groups.of(*(field[at] for field in fields))
-    labels = np.empty((n, k), np.intp)
-    labels[at] = _join_neighbours(groups) if components.dim == 1 else _join_any(groups)
-    return labels
+    distance, rows = np.maximum(distance, distance.swapaxes(0, 2)), np.arange(n)
+    nearest, parent = np.full((n, k), np.inf), np.zeros((n, k), np.intp)
+    outside, newest, links = np.ones((n, k), bool), np.zeros(n, np.intp), []
+    for _ in range(k - 1):
+        outside[rows, newest] = False
+        parent = np.where(distance[newest, rows] < nearest, newest[:, None], parent)
+        nearest = np.minimum(nearest, distance[newest, rows])
+        newest = np.where(outside, nearest, np.inf).argmin(axis=1)
+        links.append((parent[rows, newest], newest))
+    return np.array(links)
 
 
-def _joining_cost(a: _Groups, b: _Groups) -> Floats:
-    """The rise in cost from joining two groups, or inf if they must stay apart."""
-    rise = a.join(b).cost() - a.cost() - b.cost()
-    allowed = (rise < _CHARGE * (a.weight + b.weight)) | (
-        np.minimum(a.weight, b.weight) < _LEAST_WEIGHT
-    )
-    offset = b.mean - a.mean
-    far_a, far_b = a.squared_distance(offset), b.squared_distance(offset)
-    near = ~allowed & (np.minimum(far_a, far_b) < _APART**2)
-    allowed[near] = _no_valley(a.at(near), b.at(near), far_a[near], far_b[near])
-    return np.where(allowed, rise, np.inf)
+def _distances(normals: Components, offset: Floats) -> Floats:
+    """The length of `offset` in each component's scale, shape `(n, k)`."""
+    offset = np.broadcast_to(offset, normals.loc.shape)
+    return np.sqrt(np.square(normals.whiten(offset, NUMPY)).sum(axis=-2))
 
 
-def _no_valley(a: _Groups, b: _Groups, far_a: Floats, far_b: Floats) -> Bools:
-    """Whether the pair's density stays high along the line from one mean to the other."""
-    height = np.logaddexp(
-        np.log(a.weight) - a.log_volume - 0.5 * far_a * _ALONG**2,
-        np.log(b.weight) - b.log_volume - 0.5 * far_b * (1 - _ALONG) ** 2,
-    )
-    return height.min(axis=0) > np.minimum(height[0], height[-1]) + np.log(_SHALLOW)
+def _log_density(normals: Components, points: Floats) -> Floats:
+    """`log_prob` with one exponential a term, which makes it three times as quick."""
+    terms = normals.log_terms(points, NUMPY)
+    top = terms.max(axis=-1, keepdims=True)
+    # The exponential is slow where it underflows.
+    return top[..., 0] + np.log(np.exp(np.maximum(terms - top, -50.0)).sum(axis=-1))
 
 
-def _join_neighbours(groups: _Groups) -> Ints:
-    """Labels for one target, where only neighbours can join. `groups` is `(k, n)`, sorted."""
-    k, n = groups.weight.shape
-    labels, rows = np.repeat(np.arange(k)[:, None], n, axis=1), np.arange(n)
-    for count in range(k, 1, -1):
-        cost = _joining_cost(groups.at(np.s_[:-1]), groups.at(np.s_[1:]))
-        going = np.flatnonzero(cost.min(axis=0) < np.inf)
-        if not len(going):
-            break
-        best, rows = cost[:, going].argmin(axis=0), rows[going]
-        joined = groups.at((best, going)).join(groups.at((best + 1, going)))
-        places = np.arange(count - 1)[:, None]
-        groups = groups.at((places + (places > best), going))
-        for field, value in zip(groups, joined, strict=True):
-            field[best, np.arange(len(going))] = value
-        labels[:, rows] -= labels[:, rows] > best
-    return labels
+def _lowest_point(normals: Components, link: Ints) -> Floats:
+    """The log density at the foot of either end, or where both are equally far, if lower."""
+    rows = np.arange(link.shape[1])
+    start, end = normals.loc[rows, :, link]
+    far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
+    feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
+    shares = np.array([feet[0], far[1] / far.sum(axis=0), 1 - feet[1]])
+    return _log_density(normals, start + shares[..., None] * (end - start)).min(axis=0)
 
 
-def _join_any(groups: _Groups) -> Ints:
-    """Labels for several targets, where any pair can join. `groups` is `(k, n)`."""
-    k, n = groups.weight.shape
-    places, rows = np.arange(k)[:, None], np.arange(n)
-    owner = np.repeat(places, n, axis=1)
-    cost, (a, b) = np.full((k, k, n), np.inf), np.triu_indices(k, 1)
-    cost[a, b] = cost[b, a] = _joining_cost(groups.at(a), groups.at(b))
-    while len(rows := rows[cost[..., rows].min(axis=(0, 1)) < np.inf]):
-        a, b = np.divmod(cost[..., rows].reshape(k * k, -1).argmin(axis=0), k)
-        joined = groups.at((a, rows)).join(groups.at((b, rows)))
-        for field, value in zip(groups, joined, strict=True):
-            field[a, rows] = value
-        owner[:, rows] = np.where(owner[:, rows] == b, a, owner[:, rows])
-        other, at = np.nonzero((owner[:, rows] == places) & (places != a))
-        cost[b, :, rows] = cost[:, b, rows] = np.inf
-        fresh = _joining_cost(joined.at(at), groups.at((other, rows[at])))
-        cost[a[at], other, rows[at]] = cost[other, a[at], rows[at]] = fresh
-    first_mean = np.where(owner == places, groups.mean[..., 0], np.inf)
-    return np.take_along_axis(first_mean.argsort(axis=0).argsort(axis=0), owner, axis=0)
+def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
+    """Nearly the mass that a normal of this weight and peak has above `floor`."""
+    return weights * np.expm1(floor - peaks) ** 2
+
+
+def _join(links: Ints, floors: Floats, peaks: Floats, weights: Floats) -> Ints:
+    """The component that stands for each one's group, shape `(k, n)`. Adds up `weights`."""
+    k, n = peaks.shape
+    rows, owner = np.arange(n), np.repeat(np.arange(k)[:, None], n, axis=1)
+    floors = np.minimum(floors, peaks[links, rows].min(axis=1))
+    for turn in np.argsort(-floors, axis=0):
+        groups, floor = owner[links[turn, :, rows].T, rows], floors[turn, rows]
+        sides = floor, peaks[groups, rows], weights[groups, rows]
+        joining = ~_RULE.parts(*sides)
+        lesser, greater = np.take_along_axis(groups, _mass_above(*sides).argsort(axis=0), axis=0)
+        weights[greater, rows] += joining * weights[lesser, rows]
+        owner = np.where(joining & (owner == lesser), greater, owner)
+    return owner
+
+
+def _numbered(owner: Ints, weights: Floats, loc: Floats) -> Ints:
+    """Groups renumbered from 0 by their means, shape `(n, k)`."""
+    k, n = owner.shape
+    places = (owner * n + np.arange(n)).ravel()
+    total, moment = (np.bincount(places, each.ravel(), k * n) for each in (weights, weights * loc))
+    means = np.divide(moment, total, out=np.full(k * n, np.inf), where=total > 0).reshape(k, n)
+    return np.take_along_axis(means.argsort(axis=0).argsort(axis=0), owner, axis=0).T

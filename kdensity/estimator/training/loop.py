@@ -12,9 +12,10 @@ from tqdm.auto import tqdm
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.components import Components
 from kdensity.core.output_format import Layout, unpack_kernels
-from kdensity.estimator.network import Architecture
+from kdensity.estimator.network import Architecture, start_wide, stored_variables
 from kdensity.estimator.training.batches import SELECTIVE, STEPS_PER_ROUND, Rows, batches, hold_out
 from kdensity.estimator.training.network_cache import borrow
+from kdensity.layers.keras_compat import all_layers
 from kdensity.layers.output_reader import LEAST_WEIGHT
 
 WIDENINGS = np.exp(np.linspace(-1.4, 1.4, 15))
@@ -31,7 +32,7 @@ class Trained:
     """Each member at its best.
 
     Attributes:
-        weights: The network's.
+        weights: The values of the network's `stored_variables`.
         widening: For each member, the factor on its scales that its held-out rows ask for.
         output: Each member's output on its held-out rows, which are `held_out`.
     """
@@ -96,13 +97,13 @@ def _reset(
     network: keras.Model, method: str, ramps: list[np.ndarray], rows: Rows, rng: np.random.Generator
 ) -> None:
     network.layers[0].set_weights(ramps)
-    for layer in network._flatten_layers():
+    for layer in all_layers(network):
         if hasattr(layer, "reset"):
             layer.reset(rng)
     if method != "kmn":
         network.layers[-1].adapt(rows.y, rows.weights)
     if method == "mdn":  # under CEC, a wide start merges branches for good
-        network.layers[-1].start_wide(SELECTIVE)
+        start_wide(network.layers[-1], SELECTIVE)
     for variable in network.optimizer.variables:
         variable.assign(np.zeros(variable.shape, variable.dtype))
 
@@ -176,4 +177,5 @@ class _Validation(keras.callbacks.Callback):
 
     def result(self) -> Trained:
         self._load(self.best)
-        return Trained(self.model.get_weights(), self.widening, self._output(), self.held_out)
+        weights = [variable.numpy() for variable in stored_variables(self.model)]
+        return Trained(weights, self.widening, self._output(), self.held_out)

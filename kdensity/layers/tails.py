@@ -1,0 +1,71 @@
+"""Cover for the outlier that training has not seen, under `prior="auto"`.
+
+Normal tails are so thin that one outlier can cost thousands of nats. Both steps
+here act at inference, and move a few thousandths of the probability at most.
+"""
+
+import dataclasses
+import math
+
+from kdensity.core.arrays import Array
+from kdensity.core.components import SAFE_THRESHOLD, Components, is_heaviest
+from kdensity.layers.keras_compat import ops
+
+
+@dataclasses.dataclass(frozen=True)
+class Tails:
+    """The constants of the two steps.
+
+    Attributes:
+        most_spare: The greatest weight of a spare component: too light to be a branch.
+        spare_width: Its scale over the heaviest component's. From 4 to 7 score alike.
+        lifted: The weight that a wide component is lifted to, which pruning keeps.
+        wide_from: Times the typical scale: from here on, a component carries a tail.
+        most_lift: The greatest factor on a weight, so that a dead component stays dead.
+    """
+
+    most_spare: float = 2 * SAFE_THRESHOLD
+    spare_width: float = 5.0
+    lifted: float = 1.5 * SAFE_THRESHOLD
+    wide_from: float = 3.0
+    most_lift: float = 50.0
+
+
+_TAILS = Tails()
+
+
+def with_tails(components: Components, rows: Array) -> Components:
+    """After training on this many `rows`; with 0, the components stay as they are."""
+    trained = rows > 0
+    log_weight = ops.minimum(-ops.log(ops.maximum(rows, 1.0)), math.log(_TAILS.most_spare))
+    lifted = ops.where(trained, _lifted(components), components.log_weights)
+    components = _with_spare(components.reweigh(lifted), ops.where(trained, log_weight, -math.inf))
+    return components.reweigh(ops.log_softmax(components.log_weights))
+
+
+def _with_spare(components: Components, log_weight: Array) -> Components:
+    """Make the lightest component, if it is lighter than this, a wide copy of the heaviest.
+
+    A new row lies beyond all of n earlier ones about once in n times.
+    """
+    log_weights = components.log_weights
+    heaviest = ops.expand_dims(is_heaviest(log_weights, ops), -2)
+    spare = ops.logical_and(is_heaviest(-log_weights, ops), log_weights < log_weight)
+    wide = components.widen(_TAILS.spare_width).arrays()
+    changed = {"log_weights": ops.where(spare, log_weight, log_weights)}
+    for name in wide.keys() - changed.keys():
+        copy = ops.sum(ops.where(heaviest, wide[name], 0.0), axis=-1, keepdims=True)
+        changed[name] = ops.where(ops.expand_dims(spare, -2), copy, getattr(components, name))
+    return dataclasses.replace(components, **changed)
+
+
+def _lifted(components: Components) -> Array:
+    """The log weights, raised by its variance for a light component that is far wider than most.
+
+    Training keeps such a component for outliers, at a weight that pruning would drop.
+    """
+    log_weights, log_scale = components.log_weights, ops.mean(ops.log(components.scale), axis=-2)
+    typical = ops.sum(ops.exp(log_weights) * log_scale, axis=-1, keepdims=True)
+    lift = 2 * (log_scale - typical - math.log(_TAILS.wide_from))
+    lifted = log_weights + ops.minimum(lift, math.log(_TAILS.most_lift))
+    return ops.maximum(log_weights, ops.minimum(lifted, math.log(_TAILS.lifted)))
