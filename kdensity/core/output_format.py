@@ -44,7 +44,7 @@ class Layout:
         return sizes | dict.fromkeys(self.family.parameter_names, 1)
 
     @property
-    def _scalars(self) -> tuple[str, ...]:
+    def scalars(self) -> tuple[str, ...]:
         """The fields that have no axis for the targets."""
         return ("log_weights", *self.family.parameter_names)
 
@@ -72,7 +72,7 @@ class Layout:
         """Name the parts of an array of shape `(..., used, k)`."""
         cuts = list(itertools.accumulate(self.sizes.values()))[:-1]
         parts = dict(zip(self.sizes, xp.split(columns, cuts, axis=-2), strict=True))
-        for name in self._scalars:
+        for name in self.scalars:
             parts[name] = xp.squeeze(parts[name], -2)
         return Components(**as_fields(self.family, parts))
 
@@ -84,7 +84,7 @@ class Layout:
     def pack(self, components: Components, xp: Namespace) -> Array:
         """The inverse of `unpack`."""
         parts = {name: components.arrays()[name] for name in self.sizes}
-        for name in self._scalars:
+        for name in self.scalars:
             parts[name] = xp.expand_dims(parts[name], -2)
         columns = xp.concatenate(list(parts.values()), axis=-2)
         if self.width > self.used:

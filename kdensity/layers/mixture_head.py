@@ -19,7 +19,7 @@ from kdensity.families import get_family
 from kdensity.layers.adaptation import Adaptation
 from kdensity.layers.head import Head, Prior, Shape
 from kdensity.layers.keras_compat import ops
-from kdensity.layers.parameterization import NO_GATES, SEPARATE, SHARED
+from kdensity.layers.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
 from kdensity.layers.prior import CHARGES, ComponentPrior
 from kdensity.layers.tails import with_tails
 
@@ -78,10 +78,9 @@ class MixtureHead(Head):
         )
         self.layout = Layout(get_family(family), self.dim, covariance == "full" and self.dim > 1)
         as_count(self.layout.used * self.k, "k × the numbers a component", most=LIMITS.head_outputs)
-        # Under the prior, one more set of columns is shared by all components.
-        self._columns = self.k + bool(prior)
+        shared = 2 * self.dim if prior else 0  # a trend and a spread for each target
         self.projection = self.make_dense(
-            self.layout.used * self._columns,
+            self.layout.used * self.k + shared,
             # Small, so that the components start where the scaling puts them.
             kernel_initializer=keras.initializers.VarianceScaling(0.01),
             name="projection",
@@ -146,8 +145,8 @@ class MixtureHead(Head):
         head = self.from_config({**self.get_config(), "k": len(keep), "scaling": scaling})
         kernel, bias = map(ops.convert_to_numpy, (self.projection.kernel, self.projection.bias))
         head.build((None, len(kernel)))
-        columns = np.arange(len(bias)).reshape(-1, self._columns)
-        columns = np.c_[columns[:, keep], columns[:, self.k :]].ravel()
+        own, shared = np.split(np.arange(len(bias)), [self.layout.used * self.k])
+        columns = np.r_[own.reshape(-1, self.k)[:, keep].ravel(), shared]
         head.projection.set_weights([kernel[:, columns], bias[columns]])
         head.state.update(**{name: self.state.numpy(name) for name in self.state.names} | scaling)
         if not self._prior:
@@ -173,23 +172,22 @@ class MixtureHead(Head):
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
         """The mixtures, neither widened nor pruned. While `learning`, the prior acts."""
-        raw = self._split(self.projection(inputs))
         scaling, activation = self._adaptation.read(), getattr(ops, self.scale_activation)
         if not self._prior:
+            flat = self.projection(inputs)
+            columns = ops.reshape(flat, (-1, *ops.shape(flat)[1:-1], self.layout.used, self.k))
+            raw = self.layout.split(columns, ops)
             return SEPARATE.components(raw, scaling, activation, self.sharpness)
-        bias, gate_start = self.projection.bias[: self.k], self.state["gate_start"]
-        components, spread = SHARED.components(raw, scaling, activation, bias, gate_start)
+        components, spread = SHARED.components(
+            inputs, self.projection, self.layout, scaling, activation, self.state["gate_start"]
+        )
         if not learning:
             return components
         rows = self._prior.training_rows()
         if rows < CHARGES.free_from:
-            kernel = self._split(self.projection.kernel)
+            kernel = split_columns(self.projection.kernel, self.layout, ops)
             self.add_loss(self._prior.charge(components, spread, inputs, mask, kernel, rows))
         return self._prior.step(components, rows)
-
-    def _split(self, flat: Array) -> Components:
-        shape = (-1, *ops.shape(flat)[1:-1], self.layout.used, self._columns)
-        return self.layout.split(ops.reshape(flat, shape), ops)
 
     def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
         super().observe(y, weights, competitive)

@@ -8,10 +8,11 @@ adds to those is small enough to be charged for.
 import dataclasses
 from collections.abc import Callable
 
+import keras
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.components import Components, lower_indices
+from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.core.components import Components, as_fields, lower_indices
 from kdensity.core.output_format import Layout
 from kdensity.core.scaling import Scaling
 from kdensity.layers.keras_compat import ops
@@ -60,7 +61,7 @@ class Shared:
     widths. So they close in on the data together as the trend is learned, and
     can part branches that are narrow beside the range that they climb.
 
-    A weight is a constant times a sigmoid gate, normalised. An open gate
+    A weight is a constant times a gate, normalised. An open gate
     saturates, so a rare branch keeps its share where others hand on theirs.
     Adam moves every raw output equally fast, so each rate sets a speed.
 
@@ -84,32 +85,45 @@ class Shared:
 
     def components(
         self,
-        raw: Components,
+        inputs: Array,
+        dense: keras.layers.Dense,
+        layout: Layout,
         scaling: Scaling,
         activation: Activation,
-        bias: Array,
         gate_start: Array,
     ) -> tuple[Components, Array]:
-        """Constrain `raw`, which has k columns and then the shared one.
-
-        Args:
-            bias: The part of the raw log weights that no input changes, shape `(k,)`.
+        """Apply `dense`, whose columns are as `split_columns` reads them, and constrain.
 
         Returns:
             The components, and the shared spread in the target's units, shaped like `loc`.
         """
-        own, shared = split_shared(raw)
-        gate = (own.log_weights - bias) * self.gate_rate
-        log_gate = gate - ops.softplus(gate + gate_start)  # a log sigmoid, up to a constant
-        log_weights = ops.log_softmax(log_gate + bias * self.share_rate)
+        k, unit = scaling.start.shape[1], scaling.unit * scaling.reach
+        # A stray's component sits at an anchor, which the spread does not move.
+        near = (scaling.start - scaling.center) / scaling.reach
+        anchor = scaling.start - scaling.center - near
 
-        log_spread = shared.scale * (self.spread_rate / scaling.reach)
+        # Rates and starts go into the kernel and the bias, which is quicker than on each row.
+        rates = _join_columns(
+            layout, k, 1.0,
+            log_weights=-self.gate_rate, loc=unit, scale=self.scale_rate,
+            trend=scaling.unit, spread=self.spread_rate,
+        )  # fmt: skip
+        starts = _join_columns(
+            layout, k, 0.0,
+            log_weights=-gate_start, loc=near, scale=self.scale_start,
+            trend=scaling.center, spread=0.0,
+        )  # fmt: skip
+        shares, bias = ops.split(dense.bias, [k])
+        bias = ops.pad(bias, [(k, 0)]) * rates + starts
+        flat = ops.matmul(inputs, dense.kernel * rates) + bias
+        own, trend, log_spread = split_columns(flat, layout, ops)
+
+        # Minus the elu has the shape of a log sigmoid, at a quarter of its cost.
+        log_weights = ops.log_softmax(shares * self.share_rate - ops.elu(own.log_weights))
         spread = ops.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
-        unit = scaling.unit * scaling.reach
-        trend = shared.loc * scaling.unit + scaling.center
-        loc = trend + spread * (own.loc * unit + (scaling.start - scaling.center))
-        scale = activation(own.scale * self.scale_rate + log_spread + self.scale_start) * unit
-        return _completed(own, log_weights, loc, scale + scaling.floor, unit), spread * unit
+        loc = trend + spread * own.loc + anchor
+        scale = activation(own.scale + log_spread) * unit + scaling.floor
+        return _completed(own, log_weights, loc, scale, unit), spread * unit
 
     def from_separate(
         self, layout: Layout, sharpness: Floats, kernel: Floats, bias: Floats
@@ -121,17 +135,41 @@ class Shared:
         raw.log_weights[-1] *= gain / self.share_rate
         raw.scale[:] *= SEPARATE.scale_rate / self.scale_rate
         raw.scale[-1] += (SEPARATE.scale_start - self.scale_start) / self.scale_rate
-        padded = np.pad(rows, [(0, 0), (0, 0), (0, 1)]).reshape(len(rows), -1)
+        padded = np.pad(rows.reshape(len(rows), -1), [(0, 0), (0, 2 * layout.dim)])
         return padded[:-1], padded[-1]
 
 
 SEPARATE, SHARED = Separate(), Shared()
-NO_GATES = -1e4  # a `gate_start` at which no gate saturates, which leaves a plain softmax
+# A `gate_start` from which no gate saturates, so that the weights are a plain softmax.
+# Any further, and float32 would blur them.
+NO_GATES = -200.0
 
 
-def split_shared(columns: Components) -> tuple[Components, Components]:
-    """The components' own columns, and the last, which they share."""
-    return columns.map(lambda part: part[..., :-1]), columns.map(lambda part: part[..., -1:])
+def split_columns(flat: Array, layout: Layout, xp: Namespace) -> tuple[Components, Array, Array]:
+    """Name the last axis: k of each field of `layout`, then the trend and the log spread.
+
+    Returns:
+        The components' own parts, and the two shared ones, each of shape `(..., d, 1)`.
+    """
+    k = (flat.shape[-1] - 2 * layout.dim) // layout.used
+    sizes = [size * k for size in layout.sizes.values()] + [layout.dim]
+    *own, trend, spread = xp.split(flat, np.cumsum(sizes).tolist(), axis=-1)
+    batch = (-1, *xp.shape(flat)[1:-1])
+    fields = {
+        name: part if name in layout.scalars else xp.reshape(part, (*batch, size, k))
+        for (name, size), part in zip(layout.sizes.items(), own, strict=True)
+    }
+    own_parts = Components(**as_fields(layout.family, fields))
+    return own_parts, xp.expand_dims(trend, -1), xp.expand_dims(spread, -1)
+
+
+def _join_columns(layout: Layout, k: int, default: float, **values: Array) -> Array:
+    """One value for each column that `split_columns` reads."""
+    shapes = {name: (size, k) for name, size in layout.sizes.items()}
+    shapes |= dict.fromkeys(("trend", "spread"), (layout.dim, 1))
+    dtype = values["loc"].dtype
+    parts = [ops.zeros(shape, dtype) + values.get(name, default) for name, shape in shapes.items()]
+    return ops.concatenate([ops.reshape(part, (-1,)) for part in parts])
 
 
 def _completed(

@@ -55,9 +55,9 @@ class Charges:
 
     Attributes:
         entropy: Of the weights, for each row, while merging.
-        settled_entropy: The same afterwards, so that no light component grows back to
-            follow the optimiser's jitter. It makes a 2% weight 1.6% at most.
-        settled_entropy_rows: Beyond this many rows, that falls in proportion.
+        jitter_entropy: The same from then on, where a mixture is narrower than
+            `jitter_width` of the target's spread. A second component there would
+            only follow the optimiser's steps.
         kernel: On each weight that makes a location or a scale follow the input.
             Without it, a spare component bends to fit a few rows.
         shared_spread: The factor on that for the shared spread, which overfits first.
@@ -76,8 +76,8 @@ class Charges:
     """
 
     entropy: float = 0.2
-    settled_entropy: float = 0.05
-    settled_entropy_rows: int = 2_000
+    jitter_entropy: float = 0.4
+    jitter_width: float = 0.015
     kernel: float = 2.2
     shared_spread: float = 2.0
     gating: float = 5.0
@@ -121,8 +121,9 @@ class ComponentPrior:
         size = ops.clip(left / SCHEDULE.merging, 0.0, 1.0) * self._state["competitive"]
         noise = _gumbel_like(log_weights, steps) * ops.where(steps < SCHEDULE.first, 0.0, size)
         # The weights still sum to 1, but their gradient is that of the weights without noise.
-        change = ops.stop_gradient(ops.log_softmax(log_weights + noise) - log_weights)
-        return components.reweigh(log_weights + change)
+        noisy = log_weights + noise
+        total = ops.sum(ops.exp(ops.stop_gradient(noisy)), axis=-1, keepdims=True)
+        return components.reweigh(noisy - ops.log(total))
 
     def training_rows(self) -> int:
         """The number of rows that share the charges."""
@@ -138,42 +139,40 @@ class ComponentPrior:
         spread: Array,
         inputs: Array,
         mask: Array,
-        kernel: Components,
+        kernel: tuple[Components, Array, Array],
         rows: int,
     ) -> Array:
-        """The charge for each training row.
+        """The charge for each of `rows` training rows.
 
         Args:
             spread: The shared spread, shaped like `components.loc`.
             inputs: What the projection was given, shape `(..., features)`.
             mask: The rows that count, or None.
-            kernel: The projection's, with the features as its batch axis.
+            kernel: The projection's, as `split_columns` names it.
         """
-        steps, explored = self._state["steps"], SCHEDULE.explored(rows)
-        batch = _Batch(components.log_weights[..., 0], mask)
-        log_weights, weights = components.log_weights, ops.exp(components.log_weights)
-        unit = self._state["unit"]
-        standard = dataclasses.replace(components, scale=components.scale / unit)
-        information = _information(standard, weights, spread / unit)
-        sharpness = ops.square(spread / components.scale)
+        batch, steps = _Batch(components.log_weights[..., 0], mask), self._state["steps"]
+        weights, unit = ops.exp(components.log_weights), self._state["unit"]
+        negentropy = weights * components.log_weights
+        scale, spread = components.scale / unit, spread / unit
 
         growth = ops.minimum(steps / SCHEDULE.exploring[0], 1.0)
+        information = _information(weights, scale, spread)
         total = growth * (
             CHARGES.kernel * _kernel_length(kernel, inputs, information, batch, rows)
-            + CHARGES.gating * growth * _gating_length(log_weights, weights, batch, rows)
-            + CHARGES.narrowness * ops.sum(batch.mean(_length(sharpness)))
+            + CHARGES.gating * growth * _gating_length(weights, negentropy, batch, rows)
+            + CHARGES.narrowness * ops.sum(batch.mean(_length(ops.square(spread / scale))))
         )
         imagined = CHARGES.spread_rows / (1 + (rows / CHARGES.spread_rows_halved) ** 2)
-        misfit = 0.5 * ops.square(ops.stop_gradient(spread) / components.scale)
-        total += imagined * ops.minimum(10 * growth, 1.0) * ops.sum(batch.mean(misfit))
-
+        misfit = ops.sum(batch.mean(0.5 * ops.square(ops.stop_gradient(spread) / scale)))
+        total += imagined * ops.minimum(steps / SCHEDULE.first, 1.0) * misfit
         total /= rows * (1 + (rows / CHARGES.fading_rows) ** 2)
 
-        settled = CHARGES.settled_entropy * min(CHARGES.settled_entropy_rows / rows, 1)
-        rate = ops.where(steps < explored + SCHEDULE.merging, CHARGES.entropy, settled)
-        entropy = -ops.sum(batch.mean(weights * log_weights))
-        per_row = total + ops.where(steps > explored, ops.cast(rate, entropy.dtype) * entropy, 0.0)
-        return per_row * self._state["row_weight"]
+        explored = SCHEDULE.explored(rows)
+        merging = ops.cast(steps < explored + SCHEDULE.merging, steps.dtype)
+        jitter = _jitter(weights, components.loc / unit, scale)
+        rate = CHARGES.entropy * merging + CHARGES.jitter_entropy * jitter
+        total -= ops.where(steps > explored, ops.sum(batch.mean(rate * negentropy)), 0.0)
+        return total * self._state["row_weight"]
 
 
 class _Batch:
@@ -197,38 +196,47 @@ def _length(signal_to_noise: Array) -> Array:
     return 0.5 * ops.log1p(signal_to_noise)
 
 
+def _information(weights: Array, scale: Array, spread: Array) -> list[Array]:
+    """A normal's Fisher information on each row's raw locations, scales, trend and spread."""
+    shares = ops.expand_dims(weights, -2) * ops.ones_like(scale)
+    precision = shares / ops.square(scale)
+    shared = [ops.sum(each, axis=-1, keepdims=True) for each in (precision, 2 * shares)]
+    return [precision * ops.square(spread), 2 * shares, *shared]
+
+
 def _kernel_length(
-    kernel: Components, inputs: Array, information: Components, batch: _Batch, rows: int
+    kernel: tuple[Components, Array, Array],
+    inputs: Array,
+    information: list[Array],
+    batch: _Batch,
+    rows: int,
 ) -> Array:
-    """Of the weights behind the locations and scales."""
+    """Of the weights behind the locations and the scales."""
+    own, trend, spread = kernel
     squares = ops.transpose(ops.square(batch.flat(inputs)) * batch.shares)
-    total, k = 0.0, kernel.scale.shape[-1] - 1
-    spread_price = ops.array([1.0] * k + [CHARGES.shared_spread], squares.dtype)
-    for weights, each_row, price in (
-        (kernel.loc, information.loc, 1.0),
-        (kernel.scale, information.scale, spread_price),
-    ):
+    lengths = []
+    for weights, each_row in zip((own.loc, own.scale, trend, spread), information, strict=True):
         precision = ops.stop_gradient(rows * ops.matmul(squares, batch.flat(each_row)))
-        total += ops.sum(
-            price * _length(ops.square(weights) * ops.reshape(precision, weights.shape))
+        lengths.append(
+            ops.sum(_length(ops.square(weights) * ops.reshape(precision, weights.shape)))
         )
-    return total
+    return sum(lengths[:-1]) + CHARGES.shared_spread * lengths[-1]
 
 
-def _information(components: Components, weights: Array, spread: Array) -> Components:
-    """A normal's Fisher information on each raw location and scale, the shared ones last."""
-    shares = ops.broadcast_to(ops.expand_dims(weights, -2), ops.shape(components.scale))
-    precision = shares / ops.square(components.scale)
-    loc = [precision * ops.square(spread), ops.sum(precision, axis=-1, keepdims=True)]
-    scale = [2 * shares, 2 * ops.ones_like(shares[..., :1])]
-    return Components(components.family, None, ops.concatenate(loc, -1), ops.concatenate(scale, -1))
-
-
-def _gating_length(log_weights: Array, weights: Array, batch: _Batch, rows: int) -> Array:
+def _gating_length(weights: Array, negentropy: Array, batch: _Batch, rows: int) -> Array:
     """Of each component's gate, by the information that the input holds about it."""
     mean = batch.mean(weights)
-    information = batch.mean(weights * log_weights) - mean * ops.log(mean + 1e-30)
+    information = batch.mean(negentropy) - mean * ops.log(mean + 1e-30)
     return ops.sum(_length(2 * rows * ops.relu(information)))
+
+
+def _jitter(weights: Array, loc: Array, scale: Array) -> Array:
+    """Near 1 where a whole mixture is no wider than the optimiser's jitter, and else near 0."""
+    shares = ops.expand_dims(weights, -2)
+    offset = loc - ops.sum(shares * loc, axis=-1, keepdims=True)
+    variance = ops.sum(shares * (ops.square(offset) + ops.square(scale)), axis=-1)
+    widest = ops.max(variance, axis=-1, keepdims=True) / CHARGES.jitter_width**2
+    return ops.stop_gradient(1 / (1 + ops.square(widest)))
 
 
 def _gumbel_like(values: Array, step: Array) -> Array:
