@@ -2,9 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LAYER_TESTS := tests/layers tests/test_losses.py tests/test_metrics.py tests/callbacks
+PINS ?= .ci/pins.txt
+KERAS_TESTS := tests/layers tests/callbacks tests/prediction tests/test_losses.py \
+	tests/test_metrics.py tests/test_life_cycle.py tests/estimator/test_regressor.py
 
-.PHONY: demo test test-backends lint docs figures
+.PHONY: demo test test-backends test-fast test-oldest lint docs figures
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
@@ -14,8 +16,14 @@ test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-backends: $(VENV)/has-dev $(VENV)/has-backends
-	KERAS_BACKEND=jax $(BIN)/pytest -n 2 $(LAYER_TESTS)
-	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(LAYER_TESTS)
+	KERAS_BACKEND=jax $(BIN)/pytest -n 2 $(KERAS_TESTS)
+	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(KERAS_TESTS)
+
+test-fast: $(VENV)/has-dev
+	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution $(filter-out tests/estimator/%,$(KERAS_TESTS))
+
+test-oldest:
+	$(MAKE) test-fast VENV=.venv-oldest PINS=.ci/oldest.txt
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -37,5 +45,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --constraint $(PINS) --editable ".[$*]"
 	touch $@

@@ -12,6 +12,11 @@ import pytest
 import kdensity as kd
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and keras.backend.backend() == "torch":
+        pytest.skip("PyTorch runs each step eagerly")
+
+
 @pytest.fixture(autouse=True)
 def _fresh_start(doctest_namespace):
     doctest_namespace.update(kd=kd, keras=keras, np=np)

@@ -108,7 +108,11 @@ def _paper_layers(k: int, width: int, centers: Any) -> keras.Model:
     for _ in range(2):
         for layer in layers.Dense(64, "tanh"), layers.BatchNormalization(), layers.Dropout(0.2):
             network.add(layer)
-    network.add(kd.MixtureHead(k) if centers is None else kd.KernelMixtureHead(centers, (), ()))
+    network.add(
+        kd.MixtureHead(k, prior=None)
+        if centers is None
+        else kd.KernelMixtureHead(centers, (), (), prior=None)
+    )
     return network
 
 

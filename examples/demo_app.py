@@ -35,18 +35,16 @@ def compare_methods(args: argparse.Namespace) -> None:
     x, y, group = load_example(args.dataset)
     train, test = split(len(y))
     inputs, grid = x.to_numpy()[:, None], np.linspace(x.min(), x.max(), 300)[:, None]
-    # A few hundred rows can support only a few components.
-    k = 20 if args.dataset else 3
-    centers = kd.make_centers(y[train], 2 * k)
+    centers = kd.make_centers(y[train], 40 if args.dataset else 20)
     keras.utils.set_random_seed(0)
     recipes = {
         "MSE": (keras.layers.Dense(1), "mse"),
-        "MDN": (kd.MixtureHead(k=k).adapt(y[train]), kd.mdn_nll(k=k)),
-        "CEC": (kd.MixtureHead(k=k).adapt(y[train]), kd.cec_nll(k=k)),
-        "KMN": (kd.KernelMixtureHead(centers, [16], [16]), kd.kmn_nll(centers)),
+        "MDN": (kd.MixtureHead(k=20).adapt(y[train]), kd.mdn_nll(k=20)),
+        "CEC": (kd.MixtureHead(k=20).adapt(y[train]), kd.cec_nll(k=20)),
+        "KMN": (kd.KernelMixtureHead(centers), kd.kmn_nll(centers)),
     }
     models = {
-        name: fit(head, loss, inputs[train], y[train].to_numpy(), args.steps or 4200)
+        name: fit(head, loss, inputs[train], y[train].to_numpy(), args.steps or 6000)
         for name, (head, loss) in tqdm(recipes.items(), desc="Fitting", unit="model")
     }
 
@@ -97,15 +95,15 @@ def split(rows: int) -> list[np.ndarray]:
 def fit(head, loss, x: np.ndarray, y: np.ndarray, steps: int):
     normalise = keras.layers.Normalization()
     normalise.adapt(x)
-    hidden = [keras.layers.Dense(32, "gelu") for _ in range(2)]
-    model = keras.Sequential([keras.Input((1,)), normalise, *hidden, head])
+    hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
+    model = keras.Sequential([normalise, *hidden, head])
+    callbacks = [kd.KeepBest(), kd.ComponentPruner()]
     if loss == "mse":  # a plain output cannot adapt to the target's units by itself
         model.add(keras.layers.Rescaling(y.std(), y.mean()))
-    epochs = max(min(steps * 64 // len(x), 120), 1)  # a small table would overfit in more
-    rate = keras.optimizers.schedules.CosineDecay(5e-3, epochs * -(-len(x) // 64))
-    model.compile(keras.optimizers.Adam(rate), loss, steps_per_execution=32)
-    callbacks = [] if loss == "mse" else [kd.ComponentPruner()]
-    model.fit(x, y, batch_size=64, epochs=epochs, callbacks=callbacks, verbose=0)
+        callbacks = [keras.callbacks.EarlyStopping(patience=20, restore_best_weights=True)]
+    model.compile("adam", loss, steps_per_execution=32)
+    epochs = max(min(steps * 32 // len(x), 300), 1)
+    model.fit(x, y, epochs=epochs, validation_split=0.15, callbacks=callbacks, verbose=0)
     return model
 
 

@@ -18,10 +18,9 @@ points = points[
 constant, steps = np.ones((len(points), 1)), args.epochs or 3000
 
 figure, axes = pyplot.subplots(1, 2, figsize=(10, 4.8), layout="constrained")
-for name, loss, ax in zip(
-    ("Gaussian mixture", "CEC"), (kd.mdn_nll(), kd.cec_nll()), axes, strict=True
-):
-    head = kd.MixtureHead(k=10, dim=2, covariance="full").adapt(points)
+methods = {"Gaussian mixture": (kd.mdn_nll(), None), "CEC": (kd.cec_nll(), "auto")}
+for (name, (loss, prior)), ax in zip(methods.items(), axes, strict=True):
+    head = kd.MixtureHead(k=10, dim=2, covariance="full", prior=prior).adapt(points)
     model = keras.Sequential([keras.Input((1,)), head])
     rate = keras.optimizers.schedules.CosineDecay(0.1, steps)
     model.compile(keras.optimizers.Adam(rate), loss, jit_compile=True, steps_per_execution=100)

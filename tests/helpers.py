@@ -36,14 +36,19 @@ def random_mixture(family="normal", n=20, k=5, dim=1, full=False, seed=0):
     return kd.Mixture(weights, loc, family=family, df=df, scale_tril=factor)
 
 
-def oracle(dist, method, y):
-    """Σ weight × SciPy's `method`, for one target; `y` broadcasts against the rows."""
-    frozen = {
+def scipy_components(dist):
+    """The components of one target, as one frozen SciPy distribution."""
+    return {
         "normal": lambda: stats.norm(dist.loc, dist.scale),
         "student_t": lambda: stats.t(dist.df, dist.loc, dist.scale),
         "lognormal": lambda: stats.lognorm(dist.scale, scale=np.exp(dist.loc)),
     }[dist.family]()
-    return (dist.weights * getattr(frozen, method)(np.asarray(y)[..., None])).sum(axis=-1)
+
+
+def oracle(dist, method, y):
+    """Σ weight × SciPy's `method`, for one target; `y` broadcasts against the rows."""
+    values = getattr(scipy_components(dist), method)(np.asarray(y)[..., None])
+    return (dist.weights * values).sum(axis=-1)
 
 
 def oracle_terms(dist, y):

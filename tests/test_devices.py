@@ -35,24 +35,19 @@ def test_a_training_step_compiles_whole_and_once(name, policy):
 
 
 @pytest.mark.parametrize("name", ["cec", "full t"])
-def test_the_loss_skips_the_packed_output_only_while_it_is_unchanged(name):
+def test_the_gradient_at_the_output_is_the_eager_one_in_a_graph(name):
     import tensorflow as tf
 
     head, loss, y = HEADS[name]()
-    head.build((None, 1))
+    head.adapt(y).build((None, 1))
 
-    @tf.function
-    def step(change):
+    def gradient():
         with tf.GradientTape() as tape:
             output = head(X, training=True)
-            value = loss(y, change(output))
-        return value, *tape.gradient(value, [head.projection.kernel, output])
+            value = loss(y, output) + tf.reduce_sum(output) / 1000
+        return tape.gradient(value, output)
 
-    direct, copied = step(lambda output: output), step(tf.identity)
-    assert direct[2] is None
-    assert_allclose(direct[0], copied[0], rtol=1e-6)
-    assert_allclose(direct[1], copied[1], rtol=1e-4, atol=1e-6)
-    assert step(lambda output: 2 * output)[0] != direct[0]
+    assert_allclose(tf.function(gradient)(), gradient(), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("loss", [kd.cec_nll, kd.mdn_nll])
@@ -78,7 +73,7 @@ def test_a_steady_loop_traces_nothing_again(monkeypatch):
             kd.predict_distribution(model, X[:size])
 
     loop(40, 50, 64)
-    monkeypatch.setattr(kd.MixtureHead, "_constrain", None)  # which tracing would call
+    monkeypatch.setattr(kd.MixtureHead, "components", None)  # which tracing would call
     loop(70, 100, 40)
 
 
@@ -102,7 +97,7 @@ results = []
 for scope in contextlib.nullcontext(), spread.scope():
     with scope:
         keras.utils.set_random_seed(0)
-        head = kd.MixtureHead(5).adapt(y)
+        head = kd.MixtureHead(5, prior=None).adapt(y)
         model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), head])
         model.compile("sgd", kd.cec_nll())
         pruner = kd.ComponentPruner(0.2, validation_data=(x, y))
@@ -111,6 +106,13 @@ for scope in contextlib.nullcontext(), spread.scope():
     assert counts.max() < 5
     results.append([*history["loss"], pruner.report_.nll, counts.mean()])
 np.testing.assert_allclose(*results, rtol=1e-4)
+
+with spread.scope():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), kd.MixtureHead(5)])
+    model.compile("adam", kd.cec_nll())
+    prices = 1e5 + 1e4 * y
+    model.fit(x, prices, 64, 10, 0, [kd.KeepBest(), kd.ComponentPruner()], validation_split=0.25)
+    assert kd.predict_distribution(model, x).log_prob(prices).mean() > -11
 """
 SETUPS = {
     "tensorflow": """
@@ -127,7 +129,7 @@ assert spread.device_mesh.shape == (2,)
 
 
 @pytest.mark.parametrize("backend", SETUPS)
-def test_two_devices_give_the_losses_of_one(backend):
+def test_two_devices_give_the_losses_of_one_and_learn_the_units(backend):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")
     script = TWO_DEVICES.format(setup=SETUPS[backend])

@@ -5,7 +5,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import kdensity as kd
-from tests.helpers import FAMILIES, random_mixture
+from tests.helpers import FAMILIES, oracle, random_mixture, scipy_components
 
 X, Y = kd.datasets.zigzag(300)
 TRUTH = kd.Mixture(*kd.datasets.zigzag.parameters(X))
@@ -18,12 +18,35 @@ def _close_figures():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", ["density", "branches", "components", "counts"])
-def test_plots_along_an_input_draw_on_the_given_axes(name, family):
-    _, ax = pyplot.subplots()
-    assert getattr(kd.plots, name)(random_mixture(family), np.arange(20), ax=ax) is ax
-    ax.figure.canvas.draw()
-    assert ax.has_data()
+def test_the_shading_is_the_root_of_each_cells_mass(family):
+    dist, (_, ax) = random_mixture(family), pyplot.subplots()
+    assert kd.plots.density(dist, np.arange(20), ax=ax) is ax
+    mesh = ax.collections[0]
+    edges = mesh.get_coordinates()[:, :1, 1]
+    mass = np.diff(oracle(dist, "cdf", edges), axis=0)
+    assert_allclose(mesh.get_array() ** 2, mass / mass.max(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", ["branches", "components"])
+def test_a_lone_component_is_drawn_as_its_mean_and_deviation(name, family):
+    dist, x = random_mixture(family, k=1), np.arange(20)[::-1]
+    band, line = getattr(kd.plots, name)(dist, x).collections
+    mean, std = oracle_moments(dist)
+    assert_allclose([segment[0, 1] for segment in line.get_segments()], mean[:0:-1])
+    corners = band.get_paths()[0].vertices
+    assert_allclose(np.unique(corners[corners[:, 0] == 19, 1]), mean[0] + [-std[0], std[0]])
+
+
+def oracle_moments(dist):
+    frozen = scipy_components(dist)
+    return frozen.mean()[:, 0], frozen.std()[:, 0]
+
+
+def test_counts_follow_the_input():
+    components, branches = kd.plots.counts(TRUTH, X).lines
+    assert_allclose(components.get_ydata(), kd.datasets.zigzag.n_branches(np.sort(X[:, 0])))
+    assert_allclose(branches.get_ydata(), TRUTH.n_branches[np.argsort(X[:, 0])])
 
 
 def test_bands_vanish_where_a_component_is_pruned():

@@ -111,13 +111,11 @@ def test_an_exported_model_predicts_the_same_without_kdensity(model, kind, tmp_p
     assert_same_predictions(run_and_load(script, tmp_path), model)
 
 
-def test_importing_adds_no_heavy_package_to_those_of_keras():
-    script = (
-        "import sys, keras; old = {*sys.modules}; import kdensity; print(*{*sys.modules} - old)"
-    )
-    added = {name.split(".")[0] for name in run_python("-c", script).stdout.split()}
-    assert "kdensity" in added
-    assert not added & {"tensorflow_probability", "matplotlib", "sklearn"}
+def test_importing_needs_no_heavy_package():
+    # Keras imports these itself where it finds them, so they are made to look absent.
+    absent = ["tensorflow_probability", "matplotlib", "sklearn"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import kdensity.plots"
+    run_python("-c", script + "; kdensity.plots.row, kdensity.Mixture([1], [0], [1]).mode()")
 
 
 def test_a_model_of_format_1_still_opens():
@@ -126,7 +124,14 @@ def test_a_model_of_format_1_still_opens():
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
 
 
-@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
+def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior():
+    outputs, model = np.load(SAVED / "format_1.npz"), three_heads()
+    kd.predict_distribution(model, X)  # so that it has a compiled function to go stale
+    model.load_weights(SAVED / "format_1.keras")
+    assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
+
+
 def test_an_estimator_of_format_1_still_opens():
     estimator = pickle.loads((SAVED / "format_1.pickle").read_bytes())
     rows = [[0.5, "a"], [np.nan, "b"]]

@@ -11,8 +11,9 @@ from kdensity.core.limits import LIMITS
 from kdensity.core.targets import read_targets
 
 _JENKSPY_VALUES = 2_000  # its time is quadratic in the number of values
-_CANDIDATES = 1_800
-_LLOYD_STEPS = 200
+_CANDIDATES = 1_800  # cuts for dynamic programming, whose table then takes 26 MB
+_LLOYD_STEPS = 200  # they seldom move a cut after that
+_WIDE_GAP = 1e3  # times the width of the middle 80% of the distinct values
 
 
 def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = None) -> Floats:
@@ -44,10 +45,25 @@ def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = Non
         )
     if method == "uniform":
         return np.linspace(*targets.bounds, k)
-    # A large offset would cost the sums of squares their precision, here and in jenkspy.
-    middle = values[len(values) // 2]
-    classes = _Classes(values - middle, cuts)
-    return middle + classes.means(classes.natural_cuts(k))
+    cuts = _Classes(_well_conditioned(values), cuts).natural_cuts(k)
+    firsts, counts = values[cuts[:-1]], np.diff(cuts)
+    return firsts + np.add.reduceat(values - np.repeat(firsts, counts), cuts[:-1]) / counts
+
+
+def _well_conditioned(values: Floats) -> Floats:
+    """Sorted values with the same natural classes, whose sums of squares keep their precision.
+
+    They are centred, and a gap so wide that no class would span it is narrowed.
+    """
+    distinct, middle = np.unique(values), len(values) // 2
+    width = np.ptp(np.quantile(distinct, [0.1, 0.9], method="nearest"))
+    gaps = np.diff(values, prepend=values[0])
+    excess = np.maximum(gaps / (_WIDE_GAP * width or np.inf), 1)
+    if excess.max() == 1:
+        return values - values[middle]
+    gaps *= (1 + np.log(excess)) / excess  # which keeps wide gaps in their order
+    below, above = gaps[middle:0:-1], gaps[middle + 1 :]
+    return np.r_[-np.cumsum(below)[::-1], 0, np.cumsum(above)]
 
 
 def as_centers(centers: Any) -> Floats:
@@ -70,9 +86,6 @@ class _Classes:
         self.values = values
         self.allowed = allowed  # the cuts that part no tied values
         self.sums = np.r_[0, np.cumsum(values)]
-
-    def means(self, cuts: Ints) -> Floats:
-        return np.add.reduceat(self.values, cuts[:-1]) / np.diff(cuts)
 
     def natural_cuts(self, k: int) -> Ints:
         if 1 < k < len(self.allowed) - 1 and len(self.values) <= _JENKSPY_VALUES:

@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import kdensity as kd
 from tests.helpers import random_mixture, small_model, trained_model
@@ -26,13 +27,48 @@ def test_pruning_keeps_the_heaviest_component():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_model_is_pruned_before_or_after_early_stopping(order):
-    model = small_model(kd.MixtureHead(5))
+def test_it_judges_and_prunes_the_weights_that_early_stopping_restores(order):
+    model, pruner = small_model(kd.MixtureHead(5).adapt(Y)), kd.ComponentPruner(0.9)
     assert_array_equal(counts(model), 5)
-    stopper = keras.callbacks.EarlyStopping(restore_best_weights=True)
-    callbacks = [kd.ComponentPruner(0.9), stopper][::order]
-    model.fit(X, Y, epochs=3, validation_data=(X, Y), callbacks=callbacks, verbose=0)
+    stopper = keras.callbacks.EarlyStopping("loss", 9, 9, restore_best_weights=True)
+    model.fit(
+        X, Y, epochs=3, validation_data=(X, Y), callbacks=[pruner, stopper][::order], verbose=0
+    )
     assert_array_equal(counts(model), 1)
+    assert pruner.report_.nll == pytest.approx(
+        -kd.predict_distribution(model, X).log_prob(Y).mean(), rel=1e-5
+    )
+
+
+def test_more_training_lowers_a_chosen_threshold_but_not_one_that_was_set():
+    model = small_model(head := kd.MixtureHead(2).adapt(Y))
+    for pruner, after in (
+        (kd.ComponentPruner(0.3), 0.3),
+        (kd.ComponentPruner("auto", kd.datasets.two_branches(400)), 0.001),
+    ):
+        pruner.apply(model)
+        assert head.threshold == pruner.threshold_ > 0.01
+        model.train_on_batch(X, Y)
+        assert head.threshold == after
+
+
+def test_an_interrupted_fit_leaves_the_model_pruned():
+    def interrupt(epoch, logs):
+        raise KeyboardInterrupt
+
+    model = small_model(kd.MixtureHead(5, threshold=0.9))
+    callbacks = [kd.ComponentPruner(), keras.callbacks.LambdaCallback(on_epoch_end=interrupt)]
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y, callbacks=callbacks, verbose=0)
+    assert_array_equal(counts(model), 1)
+
+
+def test_a_model_that_wraps_one_which_is_pruned_later_predicts_pruned():
+    inner = small_model(kd.MixtureHead(5))
+    outer = keras.Sequential([keras.Input((1,)), inner])
+    assert_array_equal(counts(outer), 5)
+    kd.ComponentPruner(0.9).apply(inner)
+    assert_array_equal(counts(outer), 1)
 
 
 def test_training_is_never_pruned():
@@ -66,17 +102,20 @@ def test_a_subclassed_model_trains_prunes_and_predicts():
     model.compile("adam", kd.cec_nll())
     model.fit(X, Y, callbacks=[kd.ComponentPruner(0.9, (X, Y))], verbose=0)
     assert_array_equal(counts(model), 1)
+    pruned = model.evaluate(X, Y, verbose=0)
+    assert model.fit(X, Y, verbose=0).history["loss"][0] < pruned - 1
+    assert_array_equal(counts(model), 1)
 
 
-# In so short a fit the weight of a 2% branch still wavers; benchmarks/counts.py has the full one.
-@pytest.mark.parametrize(("name", "share"), [("rare_branch", 0.75), ("three_branches", 0.9)])
-def test_the_default_recipe_counts_branches_and_shrinks(name, share, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rare_branch", "three_branches"])
+def test_the_default_recipe_counts_branches_and_shrinks(name, tmp_path):
     shape = kd.datasets.SHAPES[name]
     (x, y), (x_test, y_test) = shape(4000), shape(2000, seed=2)
     pruner = kd.ComponentPruner(validation_data=shape(1000, seed=1))
-    model = trained_model(kd.MixtureHead().adapt(y), kd.cec_nll(20), x, y, 1500, [pruner])
+    model = trained_model(kd.MixtureHead().adapt(y), kd.cec_nll(20), x, y, 3200, [pruner])
     dist = kd.predict_distribution(model, x_test)
-    assert np.mean(dist.n_branches == shape.n_branches(x_test)) > share
+    assert np.mean(dist.n_branches == shape.n_branches(x_test)) > 0.95
     assert np.mean(shape.log_prob(x_test, y_test) - dist.log_prob(y_test)) < 0.07
     assert pruner.report_.cost < 0.01
     assert pruner.report_.branches == pytest.approx(dist.n_branches.mean(), abs=0.1)
@@ -106,6 +145,38 @@ def test_validation_rows_of_weight_zero_are_ignored():
     assert reports[0] == reports[1]
 
 
+def test_masked_steps_are_ignored_in_batches_of_any_length():
+    layers = keras.Input((None, 1)), keras.layers.Masking(-99), kd.MixtureHead(3).adapt(Y)
+    model, real = keras.Sequential(layers), np.arange(8) < np.arange(1, 9)[:, None]
+    x, y = np.where(real, X.reshape(8, 8), -99)[..., None], np.where(real, Y.reshape(8, 8), -99)
+    expected = -kd.predict_distribution(model, x).log_prob(y)[real].mean()
+
+    class Buckets:
+        def __iter__(self):
+            return iter([(x[:4, :4], y[:4, :4]), (x[4:], y[4:])])
+
+    for data in (x, y), Buckets():
+        pruner = kd.ComponentPruner(validation_data=data)
+        pruner.apply(model)
+        assert pruner.report_.nll == pytest.approx(expected, rel=1e-5)
+
+
+def test_sparse_validation_rows_score_as_dense_ones():
+    model, scores = small_model(kd.MixtureHead(3)), []
+    for x in X, sparse.coo_matrix(X):
+        pruner = kd.ComponentPruner(validation_data=(x, Y))
+        pruner.apply(model)
+        scores.append(pruner.report_.nll)
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("metric", ["mae", keras.metrics.RootMeanSquaredError])
+def test_a_metric_that_cannot_read_a_mixture_is_refused(metric):
+    model = small_model(kd.MixtureHead(3), metrics=[metric() if callable(metric) else metric])
+    with pytest.raises(ValueError, match=r"kd\.metrics\.MAE"):
+        model.fit(X, Y, callbacks=[kd.ComponentPruner()], verbose=0)
+
+
 def test_a_diverged_fit_warns_and_ends():
     model, pruner = small_model(kd.MixtureHead(5)), kd.ComponentPruner(validation_data=(X, Y))
     with pytest.warns(UserWarning, match="NaN in x"):
@@ -133,8 +204,3 @@ def test_mistakes_are_named_before_training(head, data, message):
 def test_a_bad_threshold_is_refused(threshold):
     with pytest.raises(ValueError, match="threshold must be"):
         kd.ComponentPruner(threshold)
-
-
-def test_shrink_needs_a_pruned_model():
-    with pytest.raises(ValueError, match="not pruned"):
-        kd.shrink(small_model(kd.MixtureHead()), X)

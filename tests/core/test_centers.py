@@ -70,3 +70,11 @@ def test_many_centres_on_a_long_tail_of_integers_are_near_the_optimum():
     values, counts = np.unique(y, return_counts=True)
     exact = ckwrap.ckmeans(values, 100, weights=counts.astype(float)).centers
     assert sum_of_squares(y, kd.make_centers(y, 100)) <= 1.05 * sum_of_squares(y, exact)
+
+
+@pytest.mark.parametrize("n", [500, 5000])
+@pytest.mark.parametrize("strays", [[-1e12], [1e15, -1e9, -1e9]])
+def test_far_values_get_centres_of_their_own_and_move_no_other(n, strays):
+    y, far = np.random.default_rng(0).normal(size=n), np.unique(strays)
+    centers = kd.make_centers(np.r_[y, strays], 8 + len(far))
+    assert_allclose(centers, np.sort(np.r_[far, kd.make_centers(y, 8)]), atol=0.005)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,3 +177,10 @@ def test_bad_parameters_are_named(arguments, message):
 def test_bad_questions_are_named(query, message):
     with pytest.raises(ValueError, match=message):
         query(random_mixture())
+
+
+def test_an_unpickled_mixture_keeps_numpys_fast_paths():
+    dist = pickle.loads(pickle.dumps(random_mixture("student_t")))
+    for values in dist.weights, dist.loc, dist.scale, dist.df:
+        assert values.dtype is np.dtype(float)  # an equal dtype is not enough
+        assert not values.flags.writeable

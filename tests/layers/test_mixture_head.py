@@ -1,5 +1,3 @@
-import warnings
-
 import keras
 import numpy as np
 import pandas as pd
@@ -20,21 +18,8 @@ def starting_output(head):
 def least_scale(y):
     head = kd.MixtureHead(1).adapt(y)
     head(ZERO)
-    head.projection.bias.assign([0, 0, -1e4])
+    head.projection.bias.assign([0, 0, -1e4, 0, 0])
     return starting_output(head)[0, 2]
-
-
-def test_raw_prices_fit_the_same_in_any_unit():
-    x = RNG.uniform(-1, 1, (4000, 1))
-    y, scores = 100_000 + 20_000 * x[:, 0] + RNG.normal(0, 8500, 4000), []
-    for unit in 1, 1e-9:
-        keras.utils.set_random_seed(0)
-        head = kd.MixtureHead().adapt(unit * y[:2000])
-        dist = kd.predict_distribution(
-            trained_model(head, kd.cec_nll(), x[:2000], unit * y), x[2000:]
-        )
-        scores.append(-dist.log_prob(unit * y[2000:]).mean() - np.log(unit))
-    assert_allclose(scores, 10.47, atol=0.1)
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
@@ -104,15 +89,13 @@ def test_clones_and_copied_weights_stay_adapted():
     assert_allclose(fresh.predict(x, verbose=0), model.predict(x, verbose=0))
 
 
-def test_only_an_unadapted_head_warns_and_only_once_when_trained():
-    for head, count in (kd.MixtureHead(), 1), (kd.MixtureHead().adapt([1.0, 2.0]), 0):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            head(ZERO)
-            assert not caught
-            head(ZERO, training=True)
-            head(ZERO, training=True)
-        assert sum("adapt(y)" in str(warning.message) for warning in caught) == count
+def test_quantizing_leaves_the_head_in_float_and_the_model_loads(tmp_path):
+    model, x = small_model(kd.MixtureHead(3).adapt(RNG.normal(size=50))), RNG.normal(size=(9, 1))
+    model.quantize("int8")
+    model.save(tmp_path / "small.keras")
+    loaded = keras.saving.load_model(tmp_path / "small.keras")
+    assert_allclose(loaded.predict(x, verbose=0), model.predict(x, verbose=0))
+    assert loaded.layers[0].kernel.dtype == "int8"
 
 
 @pytest.mark.parametrize(
@@ -120,6 +103,7 @@ def test_only_an_unadapted_head_warns_and_only_once_when_trained():
     [
         (lambda: kd.MixtureHead(0), "k must be"),
         (lambda: kd.MixtureHead(2.5), "k must be"),
+        (lambda: kd.MixtureHead(prior="strong"), "'auto' or None"),
         (lambda: kd.MixtureHead(covariance="tied"), "diag"),
         (lambda: kd.MixtureHead().adapt([1, 2, np.nan, np.inf]), "2 values, the first in row 2"),
         (lambda: kd.MixtureHead().adapt(pd.Series([1, None], dtype="Int64")), "row 1"),

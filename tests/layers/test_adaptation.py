@@ -1,0 +1,86 @@
+"""A head that was never adapted takes the target's units from its first batches."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import kdensity as kd
+from tests.helpers import small_model, to_numpy, trained_model
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-1, 1, (4000, 1))
+PRICES = 100_000 + 20_000 * X[:, 0] + RNG.normal(0, 8500, 4000)
+ZERO = np.zeros((1, 1), "float32")
+
+
+def frozen_model(head, **options):
+    """Its training steps change nothing but the units."""
+    model = keras.Sequential([keras.Input((1,)), head])
+    model.compile(keras.optimizers.SGD(0.0), kd.mdn_nll(), **options)
+    return model
+
+
+def starts(head):
+    return head.get_config()["scaling"]["start"]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_raw_prices_fit_in_any_unit_without_a_warning(unit):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        model = trained_model(kd.MixtureHead(), kd.cec_nll(), X[:2000], unit * PRICES)
+    dist = kd.predict_distribution(model, X[2000:])
+    assert -dist.log_prob(unit * PRICES[2000:]).mean() - np.log(unit) == pytest.approx(
+        10.47, abs=0.1
+    )
+
+
+def test_the_first_rows_give_what_adapt_would_and_are_then_forgotten():
+    y, weights = np.exp(RNG.normal([5, -3], 0.5, (1600, 2))), np.tile([1.0, 1, 1, 1, 0], 320)
+    y[::100, 1], y[weights == 0] = 1e30, np.nan
+    head = kd.MixtureHead(5, 2, "lognormal")
+    model = frozen_model(head, jit_compile=keras.backend.backend() != "torch")
+    model.fit(X[:1600], y, 80, sample_weight=weights, shuffle=False, verbose=0)
+    expected = kd.MixtureHead(5, 2, "lognormal").adapt(y[:1280], weights[:1280]).get_config()
+    for name in "start", "unit", "center", "reach":
+        assert_allclose(head.get_config()["scaling"][name], expected["scaling"][name], rtol=0.03)
+    assert not head.state.numpy("sample").any()
+
+
+def test_only_training_adapts_and_only_once():
+    head, adapted = kd.MixtureHead(3), frozen_model(kd.MixtureHead(3).adapt([1.0, 2.0, 3.0]))
+    model, before = frozen_model(head), starts(head)
+    model.evaluate(X, PRICES, 2000, verbose=0)
+    assert_allclose(starts(head), before, atol=1e-6)
+    model.set_weights(adapted.get_weights())
+    model.train_on_batch(X, PRICES)
+    assert_allclose(starts(head), [[1, 2, 3]], rtol=1e-6)
+
+
+def test_targets_that_open_with_one_value_are_waited_for():
+    head = kd.MixtureHead(3)
+    frozen_model(head).fit(X, np.r_[np.zeros(2000), PRICES[:2000]], 500, shuffle=False, verbose=0)
+    assert np.max(starts(head)) > 100_000
+
+
+def test_a_step_in_the_wrong_units_moves_no_weight():
+    model = small_model(kd.MixtureHead(3))
+    before = [to_numpy(variable) for variable in model.trainable_weights]
+    assert model.train_on_batch(X, PRICES) > 1e9
+    for variable, old in zip(model.trainable_weights, before, strict=True):
+        assert_allclose(to_numpy(variable), old)
+    assert model.train_on_batch(X, PRICES) < 14
+
+
+@pytest.mark.parametrize(
+    ("offset", "spread", "message"),
+    [(1.7e9, 50, "Subtract"), (1.7e9, 1, "Subtract"), (0, 1e25, "Rescale")],
+)
+def test_targets_that_float32_cannot_hold_are_refused_by_prediction(offset, spread, message):
+    model = frozen_model(kd.MixtureHead(3))
+    model.train_on_batch(X, RNG.normal(offset, spread, 4000))
+    with pytest.raises(ValueError, match=f"float32 cannot hold.*{message}"):
+        kd.predict_distribution(model, ZERO)
