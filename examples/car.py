@@ -48,7 +48,13 @@ args = options.parse_args()
 points = sample_mesh(args.obj) if args.obj else generated_car()
 ground, height = points[:, [2, 0]], points[:, 1]
 inputs = (ground - ground.mean(axis=0)) / ground.std(axis=0)
-model = fit(kd.MixtureHead(k=2).adapt(height), kd.cec_nll(k=2), inputs, height, args.epochs or 400)
+model = fit(
+    kd.MixtureHead(k=2, prior=None).adapt(height),
+    kd.cec_nll(k=2),
+    inputs,
+    height,
+    args.epochs or 400,
+)
 dist = kd.predict_distribution(model, inputs).prune(0.05)
 
 figure, axes = pyplot.subplots(

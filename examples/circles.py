@@ -32,7 +32,7 @@ class Draw(keras.callbacks.Callback):
 
 
 for name, loss, row in zip(("MDN", "CEC"), (kd.mdn_nll(), kd.cec_nll()), axes, strict=True):
-    model = fit(kd.MixtureHead(k=10).adapt(y), loss, x, y, stops[-1], [Draw(name, row)])
+    model = fit(kd.MixtureHead(k=10, prior=None).adapt(y), loss, x, y, stops[-1], [Draw(name, row)])
     dist = kd.predict_distribution(model, grid).prune(0.01)
     print(f"{name}: {dist.n_components.mean():.1f} components an input")
 save(figure, args.out, "circles")

@@ -44,6 +44,7 @@ def train(workers: list[str], index: int, epochs: int, out: Path) -> None:
     def step(x, y):
         with tf.GradientTape() as tape:
             value = loss(y, model(x, training=True))
+            value += sum(model.losses) / len(workers)  # the prior's charges, on a small table
         optimizer.apply(tape.gradient(value, model.trainable_variables))
 
     # `model.fit` does not work under this strategy in Keras 3.16.

@@ -14,7 +14,9 @@ for name, column in zip(("zigzag", "ellipse"), axes.T, strict=True):
     x, y = shape(4000)
     for method, loss, ax in zip(("MDN", "CEC"), (kd.mdn_nll(), kd.cec_nll()), column, strict=True):
         pruner = kd.ComponentPruner(validation_data=shape(1000, seed=1))
-        model = fit(kd.MixtureHead(k=10).adapt(y), loss, x, y, args.epochs or 200, [pruner])
+        model = fit(
+            kd.MixtureHead(k=10, prior=None).adapt(y), loss, x, y, args.epochs or 200, [pruner]
+        )
         dist = kd.predict_distribution(model, grid)
         title = f"{method}: {dist.weights.any(axis=0).sum()} of 10 survive somewhere"
         kd.plots.components(dist, grid, (x, y), ax).set_title(title)

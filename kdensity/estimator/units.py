@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components, lower_indices
+from kdensity.core.components import Components, lower_indices, rein_in_light
 from kdensity.families import get_family
 
 
@@ -40,10 +40,11 @@ class Units:
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
         unit, rows = self.unit[:, None], lower_indices(len(self.unit))[0]
-        return dataclasses.replace(
+        restored = dataclasses.replace(
             components,
             family=get_family(self.family).with_parameters(**components.family.parameters),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,
             lower=None if components.lower is None else components.lower * unit[rows],
         )
+        return rein_in_light(restored, self.offset[:, None], unit, NUMPY)

@@ -163,9 +163,8 @@ class MixtureHead(Head):
         training = self._is_training(training)
         components = self.components(inputs, mask, learning=training and self.trainable)
         if not training:
-            # The other families have tails of their own.
-            if self._prior and self.family == "normal":
-                components = with_tails(components, self.state["rows"])
+            if self._prior:
+                components = with_tails(components, self._adaptation.read(), self.state["rows"])
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
         return self._named(self.layout.pack(components, ops), training)

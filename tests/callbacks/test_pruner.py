@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import kdensity as kd
-from tests.helpers import random_mixture, small_model, trained_model
+from tests.helpers import on_tensorflow, random_mixture, small_model, trained_model
 
 X, Y = kd.datasets.two_branches(64)
 
@@ -170,6 +170,7 @@ def test_sparse_validation_rows_score_as_dense_ones():
     assert scores[0] == scores[1]
 
 
+@on_tensorflow  # on the others, Keras tries the metric before any callback runs
 @pytest.mark.parametrize("metric", ["mae", keras.metrics.RootMeanSquaredError])
 def test_a_metric_that_cannot_read_a_mixture_is_refused(metric):
     model = small_model(kd.MixtureHead(3), metrics=[metric() if callable(metric) else metric])

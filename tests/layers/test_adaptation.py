@@ -39,8 +39,8 @@ def test_raw_prices_fit_in_any_unit_without_a_warning(unit):
 
 
 def test_the_first_rows_give_what_adapt_would_and_are_then_forgotten():
-    y, weights = np.exp(RNG.normal([5, -3], 0.5, (1600, 2))), np.tile([1.0, 1, 1, 1, 0], 320)
-    y[::100, 1], y[weights == 0] = 1e30, np.nan
+    y, weights = np.exp(RNG.normal([5, -3], 0.3, (1600, 2))), np.tile([1.0, 1, 1, 1, 0], 320)
+    y[::100, 1], y[weights == 0] = 1e-30, np.nan
     head = kd.MixtureHead(5, 2, "lognormal")
     model = frozen_model(head, jit_compile=keras.backend.backend() != "torch")
     model.fit(X[:1600], y, 80, sample_weight=weights, shuffle=False, verbose=0)
