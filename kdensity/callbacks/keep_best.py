@@ -23,16 +23,16 @@ class Settings:
             optimiser's jitter, and few enough not to lag behind.
         most_widening: A model that needs more has overfitted beyond repair.
         least_gain: In nats a row; less does not renew the patience.
-        patient_steps: Parallel branches can take this long to come apart, and the
-            score stands still until they do.
+        patient_steps: The score can stand still for this long while the prior merges
+            slices, or parallel branches come apart.
         patient_epochs: The least and the most epochs that those steps may stand for.
     """
 
     averaged_steps: int = 100
     most_widening: float = 4.0
     least_gain: float = 1e-3
-    patient_steps: int = 2500
-    patient_epochs: tuple[int, int] = (10, 100)
+    patient_steps: int = 2000
+    patient_epochs: tuple[int, int] = (10, 200)
 
 
 _SETTINGS = Settings()
@@ -51,8 +51,8 @@ class KeepBest(HeadCallback):
     Args:
         validation_data: `(x, y)`, `(x, y, sample_weight)`, or a dataset of such
             batches; its first 20,000 rows are used. By default, those of `fit`.
-        patience: The epochs to wait for a gain. `"auto"` waits 2,500 steps, but 10
-            to 100 epochs, and at least half as long as the last gain took.
+        patience: The epochs to wait for a gain. `"auto"` waits 2,000 steps, but 10
+            to 200 epochs, and at least half as long as the last gain took.
         verbose: Whether to print the result.
 
     Attributes:

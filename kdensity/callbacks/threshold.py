@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from kdensity.callbacks.held_out import HeldOut
+from kdensity.core.arrays import Floats
 from kdensity.core.components import SAFE_THRESHOLD
 
 
@@ -18,6 +19,9 @@ class Settings:
         harm: In nats a row: less is lost in the noise of a validation set.
         margin: The least factor between the choice and the first harmful threshold.
         light: Below this weight, that factor grows in proportion.
+        tail_width: A component this many times wider than any other covers outliers,
+            which are too rare to count on meeting among the validation rows.
+        tail_rows: Pruning it on more than this share of the rows is harm too.
         rows_to_trust: Fewer may not have shown a 1% branch at all.
     """
 
@@ -26,6 +30,8 @@ class Settings:
     harm: float = 0.01
     margin: float = 3.0
     light: float = 0.2
+    tail_width: float = 3.0
+    tail_rows: float = 0.2
     rows_to_trust: int = 300
 
 
@@ -42,10 +48,24 @@ def choose_threshold(held_out: HeldOut) -> float:
     """
     limit = held_out.nll() + _SETTINGS.harm
     trials = np.geomspace(SAFE_THRESHOLD, _SETTINGS.most, _SETTINGS.trials)
-    harmful = next((t for t in trials if held_out.prune(t).nll() > limit), trials[-1])
+    widest = _widest(held_out.prune(SAFE_THRESHOLD))
+
+    def is_harmful(threshold: float) -> bool:
+        pruned = held_out.prune(threshold)
+        bare = widest > _SETTINGS.tail_width * _widest(pruned)
+        return pruned.nll() > limit or bare.mean() > _SETTINGS.tail_rows
+
+    harmful = next(filter(is_harmful, trials), trials[-1])
     chosen = harmful * min(1 / _SETTINGS.margin, harmful / _SETTINGS.light)
     chosen = float(f"{chosen:.3g}")  # which a float32 variable gives back unchanged
     return chosen if len(held_out.y) >= _SETTINGS.rows_to_trust else min(chosen, SAFE_THRESHOLD)
+
+
+def _widest(held_out: HeldOut) -> Floats:
+    """The greatest scale among each row's live components."""
+    dist = held_out.dist
+    scale = dist.scale.reshape(*dist.weights.shape, -1)
+    return np.where(dist.weights > 0, np.exp(np.log(scale).mean(axis=-1)), 0).max(axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Shared:
         scale_start: Gives a quarter of the target's spread. Wider, eight branches melt
             on a few hundred rows; narrower, steep ones are lost.
         scale_rate: Slower than `spread_rate`, so that components narrow together.
+        trend_rate: Faster, and its jitter blurs steep branches into one.
         spread_rate: Keeps up with a trend that is still steep.
     """
 
@@ -81,6 +82,7 @@ class Shared:
     share_rate: float = 5.0
     scale_start: float = -1.25
     scale_rate: float = 0.6
+    trend_rate: float = 0.6
     spread_rate: float = 1.5
 
     def components(
@@ -106,7 +108,7 @@ class Shared:
         rates = _join_columns(
             layout, k, 1.0,
             log_weights=-self.gate_rate, loc=unit, scale=self.scale_rate,
-            trend=scaling.unit, spread=self.spread_rate,
+            trend=self.trend_rate * scaling.unit, spread=self.spread_rate,
         )  # fmt: skip
         starts = _join_columns(
             layout, k, 0.0,

@@ -15,6 +15,7 @@ from kdensity.core.arrays import Array
 from kdensity.core.components import Components
 from kdensity.layers import keras_compat
 from kdensity.layers.keras_compat import ops
+from kdensity.layers.parameterization import SHARED
 from kdensity.layers.state import State
 
 
@@ -30,18 +31,19 @@ class Schedule:
 
     Attributes:
         first: There is no noise until here, while an unadapted head places its components.
-        exploring: The least and the most steps. Between them it is one for each row,
+        exploring: The least and the most steps. Between them it is `steps_per_row`,
             since more rows can show finer branches, which take longer to find.
         merging: Its length.
     """
 
     first: int = 32
-    exploring: tuple[int, int] = (1000, 2000)
+    exploring: tuple[int, int] = (1000, 2500)
+    steps_per_row: float = 1.5
     merging: int = 1000
 
     def explored(self, rows: int) -> int:
         """The step at which merging begins."""
-        return int(np.clip(rows, *self.exploring))
+        return int(np.clip(self.steps_per_row * rows, *self.exploring))
 
     @property
     def last(self) -> int:
@@ -76,11 +78,11 @@ class Charges:
     """
 
     entropy: float = 0.2
-    jitter_entropy: float = 0.4
+    jitter_entropy: float = 0.6
     jitter_width: float = 0.015
     kernel: float = 2.2
     shared_spread: float = 2.0
-    gating: float = 5.0
+    gating: float = 4.0
     narrowness: float = 1.0
     spread_rows: float = 2.0
     spread_rows_halved: int = 55
@@ -200,7 +202,10 @@ def _information(weights: Array, scale: Array, spread: Array) -> list[Array]:
     """A normal's Fisher information on each row's raw locations, scales, trend and spread."""
     shares = ops.expand_dims(weights, -2) * ops.ones_like(scale)
     precision = shares / ops.square(scale)
-    shared = [ops.sum(each, axis=-1, keepdims=True) for each in (precision, 2 * shares)]
+    shared = [
+        ops.sum(each, axis=-1, keepdims=True)
+        for each in (SHARED.trend_rate**2 * precision, 2 * shares)
+    ]
     return [precision * ops.square(spread), 2 * shares, *shared]
 
 

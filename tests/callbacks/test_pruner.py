@@ -113,7 +113,7 @@ def test_the_default_recipe_counts_branches_and_shrinks(name, tmp_path):
     shape = kd.datasets.SHAPES[name]
     (x, y), (x_test, y_test) = shape(4000), shape(2000, seed=2)
     pruner = kd.ComponentPruner(validation_data=shape(1000, seed=1))
-    model = trained_model(kd.MixtureHead().adapt(y), kd.cec_nll(20), x, y, 3200, [pruner])
+    model = trained_model(kd.MixtureHead().adapt(y), kd.cec_nll(20), x, y, 3800, [pruner])
     dist = kd.predict_distribution(model, x_test)
     assert np.mean(dist.n_branches == shape.n_branches(x_test)) > 0.95
     assert np.mean(shape.log_prob(x_test, y_test) - dist.log_prob(y_test)) < 0.07
@@ -132,6 +132,12 @@ def test_auto_drops_a_ghost_but_not_a_real_branch_of_the_same_weight():
     for y, count in (dist.sample(1, seed=0)[0], 2), (np.zeros(1000), 1):
         assert_array_equal(kd.ComponentPruner().prune(dist, y).n_components, count)
     assert_array_equal(kd.ComponentPruner().prune(dist[:30], np.zeros(30)).n_components, 2)
+
+
+def test_auto_keeps_the_cover_for_outliers_that_validation_has_not_met():
+    for scale, count in (30, 2), (1, 1):
+        dist = kd.Mixture(np.tile([0.998, 0.002], (500, 1)), np.zeros((500, 2)), [[1, scale]] * 500)
+        assert_array_equal(kd.ComponentPruner().prune(dist, np.zeros(500)).n_components, count)
 
 
 def test_validation_rows_of_weight_zero_are_ignored():

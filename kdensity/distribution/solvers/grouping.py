@@ -26,16 +26,18 @@ class ValleyRule:
     The depths are the most that its floor may be, as a share of the lower peak.
 
     Attributes:
-        even: Between groups of equal weight and width, which then part at 3.3σ.
+        even: Between groups of like weight and width. Equal ones then part at 3.1σ.
         uneven: Beside a much lighter group, which rests on few rows and so must
             stand clearer: a 2% group parts at 5.5σ.
+        balance: The ratios of the weights at which `uneven` and `even` hold.
         hump: Beside a group that is `hump_width` times wider than the other, whose
             own slope fills the valley. A spike then parts from a hump 1σ from its middle.
         least_mass: A thin tail has less above the floor; a 1% branch 6σ away has more.
     """
 
-    even: float = 0.52
+    even: float = 0.58
     uneven: float = 0.2
+    balance: tuple[float, float] = (0.12, 0.4)
     hump: float = 0.62
     hump_width: float = 3.0
     least_mass: float = 0.004
@@ -43,7 +45,7 @@ class ValleyRule:
     def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
         """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights` `(2, n)`."""
         balance = weights.min(axis=0) / weights.max(axis=0)
-        depth = self.uneven + balance * (self.even - self.uneven)
+        depth = np.interp(balance, self.balance, (self.uneven, self.even))
         log_widths = np.log(weights) - peaks
         lower_is_wider = (log_widths[0] - log_widths[1]) * np.sign(peaks[1] - peaks[0])
         depth += (self.hump - depth) * np.clip(lower_is_wider / np.log(self.hump_width), 0, 1)
