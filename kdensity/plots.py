@@ -33,7 +33,7 @@ COLORS = (
     "#882255", "#44AA99", "#AA4499", "#117733",
 )  # fmt: skip
 _INK = "#333333"
-_CELLS = 400
+_CELLS = 400  # along the target: about one for each pixel of a usual figure
 Data = tuple[Any, Any] | None
 
 

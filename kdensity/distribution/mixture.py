@@ -371,6 +371,10 @@ class Mixture:
 
         A branch is a group of components that together describe one answer.
         Grouping never changes the density.
+
+        Example:
+            >>> kd.Mixture([[0.3, 0.3, 0.4]], [[0.0, 0.5, 9.0]], 1.0).n_branches
+            array([2])
         """
         return self._shaped(self._labels.max(axis=1).astype(np.intp) + 1)
 

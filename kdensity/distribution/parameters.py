@@ -14,7 +14,7 @@ from kdensity.core.output_format import Layout, unpack_kernels
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
 from kdensity.families import FAMILIES, Family
 
-_SUM_TOLERANCE = 1e-4
+_SUM_TOLERANCE = 1e-4  # a float32 softmax is well within this of summing to 1
 _SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1
 _DIVERGED = (
     "The inputs hold NaN, or training diverged. Look for NaN in x and in any y of non-zero "

@@ -15,10 +15,11 @@ from kdensity.estimator.training.batches import FINE, SELECTIVE
 from kdensity.estimator.training.loop import Trained, read_components, widened
 from kdensity.estimator.training.network_cache import borrow
 
-_PREDICTED_VALUES = 2**21
-_SHARES = np.linspace(0.05, 0.95, 19)
+_PREDICTED_VALUES = 2**21  # encoded inputs at a time, which bounds the working memory
+_SHARES = np.linspace(0.05, 0.95, 19)  # tried for the fine design; neither design is ever dropped
+# Tried on the scales; pooling mostly calls for narrowing.
 _FACTORS = np.exp(np.linspace(-0.5, 0.2, 15))
-_PRIOR_STRENGTH = 2.0
+_PRIOR_STRENGTH = 2.0  # as if each design had won two rows, so that few rows give an even split
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,11 +17,12 @@ from sklearn.ensemble import GradientBoostingRegressor
 from kdensity.core.arrays import Floats
 from kdensity.estimator.table import REACH
 
+# Ramps for a feature in each design, and the trees' best splits to keep as steps.
 _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32
 _MOST_RAMPS = 256  # beyond one for each feature
-_SAMPLE_ROWS = 4000
-_STEP_WIDTH = 1e-3
-_SIZE_STEP = 32
+_SAMPLE_ROWS = 4000  # enough to place that many quantiles, and it bounds the time for the trees
+_STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
+_SIZE_STEP = 32  # sizes are rounded up to a multiple of this
 
 
 class Ramp(NamedTuple):

@@ -36,6 +36,7 @@ from kdensity.estimator.training.loop import default_members, default_steps, tra
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
 
+# A member needs few components, since all are pooled; fixed centres must cover the range.
 _DEFAULT_K = {"mdn": 5, "cec": 5, "kmn": 40}
 
 

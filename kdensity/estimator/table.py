@@ -15,9 +15,9 @@ from kdensity.core.checks import refuse_rows
 from kdensity.estimator import dates
 
 REACH = 5.0  # every encoded value lies within ±REACH
-_MOST_CATEGORIES = 128
-_CLIP = 0.005
-_READABLE_SHARE = 0.9
+_MOST_CATEGORIES = 128  # each takes a feature, so the rarer ones share one
+_CLIP = 0.005  # of the rows at each end, which do not set the scale
+_READABLE_SHARE = 0.9  # of the distinct texts: the rest are then placeholders, such as "?"
 _MISSING = "\0missing"
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from kdensity.prediction.model_outputs import find_heads, listed_as_array, read_outputs
 
+# Input values in a batch: beyond this, the overhead of a call no longer matters.
 _BATCH_VALUES = 2**16
-_BATCH_RANGE = (32, 4096)
+_BATCH_RANGE = (32, 4096)  # from Keras's own default to a size that any small model can take
 
 
 def predict_distribution(

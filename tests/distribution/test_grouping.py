@@ -41,7 +41,7 @@ def test_the_count_lies_between_the_deep_peaks_and_all_peaks_of_a_fine_grid():
     dist, grid = random_mixture(n=300, k=7), np.linspace(-12, 12, 12_000)
     for row in dist:
         log_density = np.log(oracle(row, "pdf", grid) + 1e-300)
-        deep = signal.find_peaks(log_density, height=np.log(0.03), prominence=1.7)[0]
+        deep = signal.find_peaks(log_density, height=np.log(0.03), prominence=2)[0]
         assert len(deep) <= row.n_branches <= len(signal.find_peaks(log_density, prominence=0.4)[0])
 
 

@@ -11,8 +11,8 @@ from kdensity.core.components import Components
 from kdensity.distribution.batch import Batch, scale_matrices
 from kdensity.distribution.solvers.sampling import draw
 
-REGION_POINTS = 4096
-_MOST_CLIMBS = 2000
+REGION_POINTS = 4096  # a power of two, as Sobol points need; a region's mass is then good to 1%
+_MOST_CLIMBS = 2000  # only a nearly flat ridge takes more steps
 _SETTLED = 1e-8  # a step this short, in units of the local scale, ends a climb
 _SAME_MODE = 0.05  # in the same units
 

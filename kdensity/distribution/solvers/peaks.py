@@ -12,7 +12,7 @@ from kdensity.distribution.solvers.univariate import Univariate
 # peak: the grid is finest there. Further out, a tail can hide a neighbour's peak.
 _OUTWARD = np.array([0.45, 0.9, 1.4, 2.3, 4.0, 8.0])
 _OFFSETS = np.r_[-_OUTWARD[::-1], 0, _OUTWARD]
-_MOST_HALVINGS = 40
+_MOST_HALVINGS = 40  # which leaves a cell a trillionth of its width
 _FLAT = 1e-11  # of the widest component's slope at 1σ: less is rounding noise
 
 

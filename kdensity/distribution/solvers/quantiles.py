@@ -7,7 +7,7 @@ from kdensity.core.arrays import NUMPY, Floats, Ints
 from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
 
-_TOLERANCE = 1e-11
+_TOLERANCE = 1e-11  # on the probit scale: near what float64 can reach in the tails
 
 
 def quantile(mixtures: Univariate, q: float) -> Floats:

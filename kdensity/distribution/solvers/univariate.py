@@ -10,8 +10,8 @@ from kdensity.core.arrays import NUMPY, Array, Floats, Ints
 from kdensity.core.components import Components
 from kdensity.families import Family
 
-_CACHED_VALUES = 2**14
-_FAR_TAIL = 1e-25
+_CACHED_VALUES = 2**14  # the size of a working array; a few of them fit in the processor's cache
+_FAR_TAIL = 1e-25  # a probability that float64 loses beside any that a query can ask for
 _LEAST_LOG = -500.0  # exp is slow where it underflows
 
 

@@ -11,7 +11,8 @@ from kdensity.core.arrays import Floats, Ints
 
 DESIGNS = 2  # members 2i and 2i + 1 differ in design, and hold out the same rows
 FINE, SELECTIVE = slice(0, None, DESIGNS), slice(1, None, DESIGNS)
-STEPS_PER_ROUND = 25
+STEPS_PER_ROUND = 25  # in one call to the back end, and between two chances to judge a member
+# A member loses few rows, and more would only make judging slower.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 3000
 
 

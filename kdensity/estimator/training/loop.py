@@ -18,8 +18,8 @@ from kdensity.estimator.training.network_cache import borrow
 from kdensity.layers.keras_compat import all_layers
 from kdensity.layers.output_reader import LEAST_WEIGHT
 
-WIDENINGS = np.exp(np.linspace(-1.4, 1.4, 15))
-_LEARNING_RATE = 3e-3
+WIDENINGS = np.exp(np.linspace(-1.4, 1.4, 15))  # from a quarter to four times, in steps of 22%
+_LEARNING_RATE = 3e-3  # at its peak: with a warm-up and a decay, thrice the usual rate is stable
 _AVERAGING = 0.75  # the share of the running average of the weights that outlives a round
 _PATIENCE = 2000  # steps
 _LEAST_GAIN = 1e-3  # nats a row; less does not renew the patience

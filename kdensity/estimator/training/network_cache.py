@@ -14,9 +14,9 @@ import keras
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.training.batches import STEPS_PER_ROUND
 
-_KEPT = 16
-_WEIGHT_DECAY = 0.05
-_CLIP_NORM = 5.0
+_KEPT = 16  # enough for a small grid search, in bounded memory
+_WEIGHT_DECAY = 0.05  # mild, since stopping early does most of the work
+_CLIP_NORM = 5.0  # so that one outlier's gradient cannot undo a member
 
 _idle: dict[tuple[Architecture, bool], keras.Model] = {}
 _lock = threading.Lock()
