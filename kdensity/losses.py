@@ -6,13 +6,22 @@ import keras
 
 from kdensity.core.arrays import Array
 from kdensity.core.components import Components
-from kdensity.layers.head import wide_dtype
+from kdensity.layers.head import Head, wide_dtype
 from kdensity.layers.keras_compat import can_assign, get_mask, get_source, ops
 from kdensity.layers.output_reader import OutputReader
 
 # Until a head has the target's units, a loss above this comes from them and not from the fit.
 # Its gradient would swell Adam's running mean of squares, and stall thousands of steps.
 _WRONG_UNITS = 100.0
+
+
+def _inform(head: Head, y: Array, mask: Array, weights: Array, competitive: bool) -> Array:
+    """Show the targets to a head that is being trained, and give the answer of `observe`."""
+    dtype = head.compute_dtype
+    weights = None if weights is None else ops.cast(weights, dtype)
+    if mask is not None:
+        weights = ops.cast(mask, dtype) * (1.0 if weights is None else weights)
+    return head.observe(ops.stop_gradient(ops.cast(y, dtype)), weights, competitive)
 
 
 class MixtureLoss(keras.losses.Loss):
@@ -41,22 +50,14 @@ class MixtureLoss(keras.losses.Loss):
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y_true, sample_weight = self.reader.hide_ignored(y_true, y_pred, sample_weight)
         value = super().__call__(y_true, y_pred, sample_weight)
-        adapting = self._inform_head(y_true, y_pred, sample_weight)
+        source = get_source(y_pred)
+        if source is None or not source.learning or not can_assign():
+            return value
+        adapting = _inform(source.head, y_true, get_mask(y_pred), sample_weight, self.competitive)
         if adapting is None:
             return value
         misleading = ops.logical_and(adapting, value > _WRONG_UNITS)
         return ops.where(misleading, ops.stop_gradient(value), value)
-
-    def _inform_head(self, y: Array, output: Array, weights: Array) -> Array:
-        """Show the targets to a head that is being trained, and give the answer of `observe`."""
-        source = get_source(output)
-        if source is None or not source.learning or not can_assign():
-            return None
-        if (mask := get_mask(output)) is not None:
-            weights = ops.cast(mask, y.dtype) * (1.0 if weights is None else weights)
-        dtype = source.head.compute_dtype
-        weights = None if weights is None else ops.cast(weights, dtype)
-        return source.head.observe(ops.stop_gradient(ops.cast(y, dtype)), weights, self.competitive)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         y = self.reader.targets(y_true, y_pred)

@@ -124,9 +124,9 @@ def test_a_model_of_format_1_still_opens():
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
 
 
-@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
-def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior():
-    outputs, model = np.load(SAVED / "format_1.npz"), three_heads()
+def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior(model):
+    outputs, model = np.load(SAVED / "format_1.npz"), keras.models.clone_model(model)
+    model = keras.Model(model.input, model.output)  # without the optimiser
     kd.predict_distribution(model, X)  # so that it has a compiled function to go stale
     model.load_weights(SAVED / "format_1.keras")
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)

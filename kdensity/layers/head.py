@@ -12,6 +12,7 @@ from kdensity.core.arrays import Array
 from kdensity.core.checks import as_threshold
 from kdensity.core.components import SAFE_THRESHOLD, prune_log_weights
 from kdensity.layers import keras_compat
+from kdensity.layers.dense import Dense
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
 
@@ -33,28 +34,6 @@ def portable_activation(activation: Any) -> Any:
 
 def _tanh_gelu(values: Array) -> Array:
     return ops.gelu(values, approximate=True)
-
-
-class HeadDense(keras.layers.Dense):
-    """A head's inner layer. Keras quantizes no subclass of `Dense`, so it stays in float.
-
-    Attributes:
-        convert: If set, it rewrites the kernel and the bias that are loaded next.
-        optional: Whether a file may have no weights for it.
-    """
-
-    optional = False
-    convert: Callable[[Array, Array], tuple[Array, Array]] | None = None
-
-    def load_own_variables(self, store: Any) -> None:
-        convert, self.convert = self.convert, None
-        if self.optional and not len(store.keys()):
-            return
-        if convert is not None:
-            store = dict(
-                zip("01", convert(np.array(store["0"]), np.array(store["1"])), strict=True)
-            )
-        super().load_own_variables(store)
 
 
 class Source(NamedTuple):
@@ -79,7 +58,7 @@ class Head(keras.layers.Layer):
         self,
         threshold: float = 0.0,
         prior: Prior = "auto",
-        dense: Callable[..., keras.layers.Layer] = HeadDense,
+        dense: Callable[..., keras.layers.Layer] = Dense,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:

@@ -13,13 +13,12 @@ from kdensity.core.checks import as_widths
 from kdensity.core.components import Components
 from kdensity.core.output_format import center_gaps
 from kdensity.core.scaling import FLOOR_PER_GAP, require_resolution
-from kdensity.families import StudentT
 from kdensity.layers.head import Head, Prior
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
 
 _BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
-_BUMP_DF = 8.0  # with normal tails, a far centre's weight would underflow
+_BUMP_DF = 8.0  # of a Student's t: with normal tails, a far centre's weight would underflow
 _FREE_RATE = 0.2  # a centre's own logit moves this much slower, so the bumps explain what they can
 
 
@@ -124,8 +123,8 @@ class KernelMixtureHead(Head):
         order = np.argsort(self.centers)
         widths = np.gradient(self.centers[order])[np.argsort(order)] if self.k > 1 else np.ones(1)
         centers = ops.array(self.centers[:, None], self.compute_dtype)
-        family = StudentT(df=ops.array(_BUMP_DF, self.compute_dtype))
-        heights = family.log_density(ops.square((centers - bumps.loc) / bumps.scale), 1, ops)
+        squares = ops.square((centers - bumps.loc) / bumps.scale)
+        heights = -0.5 * (_BUMP_DF + 1) * ops.log(1 + squares / _BUMP_DF)  # ONNX has no log1p
         terms = heights + ops.expand_dims(bumps.log_weights, -2) - ops.log(bumps.scale)
         return ops.logsumexp(terms, axis=-1) + ops.array(np.log(widths), self.compute_dtype)
 

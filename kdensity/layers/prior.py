@@ -174,7 +174,8 @@ class ComponentPrior:
         jitter = _jitter(weights, components.loc / unit, scale)
         rate = CHARGES.entropy * merging + CHARGES.jitter_entropy * jitter
         total -= ops.where(steps > explored, ops.sum(batch.mean(rate * negentropy)), 0.0)
-        return total * self._state["row_weight"]
+        # Keras adds it to the loss in this type, and TensorFlow will not mix two.
+        return ops.cast(total * self._state["row_weight"], keras.backend.floatx())
 
 
 class _Batch:

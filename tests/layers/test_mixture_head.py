@@ -31,6 +31,14 @@ def test_mixed_precision_trains_as_well(policy):
     assert np.mean(shape.log_prob(x, y) - kd.predict_distribution(model, x).log_prob(y + 500)) < 0.1
 
 
+@on_tensorflow
+def test_float64_holds_timestamps():
+    y = RNG.normal(1.7e9, 50, 64)
+    model = small_model(kd.MixtureHead(3, dtype="float64").adapt(y), kd.mdn_nll(dtype="float64"))
+    assert np.isfinite(model.train_on_batch(np.zeros((64, 1)), y))
+    assert kd.predict_distribution(model, np.zeros((1, 1))).std() == pytest.approx(50, rel=0.5)
+
+
 def test_the_scale_stops_at_a_floor():
     smooth = RNG.normal(size=5000)
     tied = np.where(RNG.random(5000) < 0.2, 0, smooth)
