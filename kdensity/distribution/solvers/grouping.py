@@ -40,7 +40,7 @@ class ValleyRule:
     balance: tuple[float, float] = (0.12, 0.4)
     hump: float = 0.62
     hump_width: float = 3.0
-    least_mass: float = 0.004
+    least_mass: float = 0.005
 
     def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
         """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights` `(2, n)`."""
