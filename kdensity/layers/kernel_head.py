@@ -16,6 +16,7 @@ from kdensity.core.scaling import FLOOR_PER_GAP, require_resolution
 from kdensity.layers.head import Head, Prior
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
+from kdensity.layers.tails import with_wide_kernel
 
 _BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
 _BUMP_DF = 8.0  # of a Student's t: with normal tails, a far centre's weight would underflow
@@ -110,12 +111,13 @@ class KernelMixtureHead(Head):
             logits = ops.where(self.state["smooth"] > 0, smooth, logits)
         log_weights = ops.log_softmax(logits)
         joined = ops.concatenate(hidden[:2], axis=-1)
-        variances = self._variances(_apply(self.variance_layers, joined))
+        relative = ops.softplus(_apply(self.variance_layers, joined))
+        variances = self._variances(relative)
         if not training:
-            log_weights, variances = (
-                self._pruned(log_weights),
-                variances * ops.square(self._widening()),
-            )
+            if self.prior:
+                log_weights = with_wide_kernel(log_weights, relative * self.state["smooth"])
+            log_weights = self._pruned(log_weights)
+            variances = variances * ops.square(self._widening())
         return self._named(ops.concatenate([ops.exp(log_weights), variances], axis=-1), training)
 
     def _log_cell_masses(self, bumps: Components) -> Array:
@@ -137,12 +139,13 @@ class KernelMixtureHead(Head):
         if self.prior:  # weights without bumps, as in format 1, predict as they did
             self.state["smooth"] = 0.0  # unless the file's state says otherwise
 
-    def _variances(self, raw: Array) -> Array:
+    def _variances(self, relative: Array) -> Array:
+        """In the target's units, from those in squared gaps between the centres."""
         gaps = center_gaps(self.centers)
         # A far-off centre may still stand for a tight cluster, so its floor is capped.
         floor = FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps)) if self.k > 1 else 1e-3 * gaps
         unit, floor = (ops.array(scale**2, self.compute_dtype) for scale in (gaps, floor))
-        return ops.softplus(raw) * unit + floor
+        return relative * unit + floor
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,6 +1,6 @@
 """Cover for the outlier that training has not seen, under `prior="auto"`.
 
-Normal tails are so thin that one outlier can cost thousands of nats. Both steps
+Normal tails are so thin that one outlier can cost thousands of nats. The steps
 here act at inference, and move a few thousandths of the probability at most.
 """
 
@@ -16,7 +16,7 @@ from kdensity.layers.keras_compat import ops
 
 @dataclasses.dataclass(frozen=True)
 class Tails:
-    """The constants of the two steps.
+    """The constants of these steps.
 
     Attributes:
         most_spare: The greatest weight of a spare component: too light to be a branch.
@@ -24,6 +24,7 @@ class Tails:
         lifted: The weight that a wide component is lifted to, which pruning keeps.
         wide_from: Times the typical scale: from here on, a component carries a tail.
         most_lift: The greatest factor on a weight, so that a dead component stays dead.
+        wide_kernel: In gaps between centres: only outliers pull a kernel this wide.
     """
 
     most_spare: float = 2 * SAFE_THRESHOLD
@@ -31,6 +32,7 @@ class Tails:
     lifted: float = 1.5 * SAFE_THRESHOLD
     wide_from: float = 3.0
     most_lift: float = 50.0
+    wide_kernel: float = 4.0
 
 
 _TAILS = Tails()
@@ -46,6 +48,19 @@ def with_tails(components: Components, scaling: Scaling, rows: Array) -> Compone
     lifted = ops.where(trained, _lifted(components), components.log_weights)
     components = _with_spare(components.reweigh(lifted), ops.where(trained, log_weight, -math.inf))
     return components.reweigh(ops.log_softmax(components.log_weights))
+
+
+def with_wide_kernel(log_weights: Array, variances: Array) -> Array:
+    """Raise the weight of the heaviest kernel that training has made wide, to cover outliers.
+
+    Args:
+        log_weights: Shape `(..., K)`.
+        variances: Of the same shape, in squared gaps between the centres.
+    """
+    wide = variances > _TAILS.wide_kernel**2
+    carrier = ops.logical_and(wide, is_heaviest(ops.where(wide, log_weights, -math.inf), ops))
+    lifted = ops.maximum(log_weights, math.log(_TAILS.lifted))
+    return ops.log_softmax(ops.where(carrier, lifted, log_weights))
 
 
 def _with_spare(components: Components, log_weight: Array) -> Components:

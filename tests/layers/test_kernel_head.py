@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kdensity as kd
-from tests.helpers import lively_output, trained_model
+from tests.helpers import lively_output, to_numpy, trained_model
 
 
 @pytest.mark.parametrize("units", [((), ()), ((5,), (6, 7, 8)), ((5, 6, 7), ())])
@@ -24,6 +24,15 @@ def test_variances_follow_the_centres_units_and_do_not_spike():
         outputs.append(lively_output(head)[:, 4:] / unit**2)
     assert_allclose(*outputs, rtol=1e-5)
     assert np.sqrt(outputs[0].min()) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("variance", "weight"), [(100, 0.0015), (1, 0)])
+def test_pruning_keeps_a_kernel_that_outliers_have_widened(variance, weight):
+    head = kd.KernelMixtureHead([0, 1, 2], (), (), threshold=0.001)
+    head.build((None, 1))
+    head.weight_layers[0].bias.assign([0, 0, -100])
+    head.variance_layers[0].bias.assign([0, 0, variance])
+    assert to_numpy(head(np.zeros((1, 1))))[0, 2] == pytest.approx(weight, abs=1e-5)
 
 
 def test_it_learns_two_branches():
