@@ -16,7 +16,7 @@ test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-backends: $(VENV)/has-dev $(VENV)/has-backends
-	KERAS_BACKEND=jax $(BIN)/pytest -n 2 $(KERAS_TESTS)
+	KERAS_BACKEND=jax $(BIN)/pytest -n 2 -m "not slow" $(KERAS_TESTS)
 	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(KERAS_TESTS)
 
 test-fast: $(VENV)/has-dev

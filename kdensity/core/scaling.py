@@ -18,7 +18,7 @@ from kdensity.core.arrays import NUMPY, Array, Floats, Ints, Namespace
 FLOOR_PER_GAP = 0.4
 _FLOOR_PER_UNIT = 1e-6  # about the finest detail that float32 keeps
 # A value that over 1% of the rows share would draw a spike of unlimited likelihood.
-_TIED_SHARE, _TIED_FLOOR_PER_UNIT = 0.01, 1e-3
+_TIED_SHARE, _TIED_FLOOR_PER_DEVIATION = 0.01, 1e-3
 _CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the spread
 # Strays, such as -9999 for "missing", lie far beyond the middle of the data. Each pair is
 # the share of rows left out of that middle at each end, and the distance in its widths.
@@ -75,11 +75,18 @@ class Scaling(NamedTuple):
         columns = _Columns(values, weights, xp)
         center = columns.quantile(0.5)
         stray_weights = weights * xp.cast(columns.is_stray(values), weights.dtype) * (k > 2)
-        spread = _Columns(values, weights - stray_weights, xp).spread()
+        rest = _Columns(values, weights - stray_weights, xp)
+        spread = rest.spread(_CLIPPED_TAIL)
         unit = xp.where(spread > 0, spread, _size(center, xp))
         starts = _starts((values - center) / unit, weights, stray_weights, k, xp)
         reach = xp.maximum(xp.abs(starts) / _NEAR, 1.0)
-        parts = starts * unit + center, unit, columns.floor(unit), center, reach
+        parts = (
+            starts * unit + center,
+            unit,
+            columns.floor(unit, xp.maximum(unit, rest.spread(0.0))),
+            center,
+            reach,
+        )
         return cls(*(xp.transpose(part) for part in parts))
 
 
@@ -112,16 +119,16 @@ class _Columns:
             found.append(xp.any(xp.maximum(low - values, values - high) > limit, axis=1))
         return xp.logical_or(*found)
 
-    def spread(self) -> Array:
-        """The standard deviation, with the tails clipped unless nothing else varies."""
-        xp, low, high = self.xp, self.quantile(_CLIPPED_TAIL), self.quantile(1 - _CLIPPED_TAIL)
+    def spread(self, tail: float) -> Array:
+        """The standard deviation, with `tail` clipped at each end unless nothing else varies."""
+        xp, low, high = self.xp, self.quantile(tail), self.quantile(1 - tail)
         clipped = xp.where(high > low, xp.minimum(xp.maximum(self.values, low), high), self.values)
         offsets = xp.where(self.weights > 0, clipped - low, 0.0)
         size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)  # so no square overflows
         deviations = (offsets - xp.sum(self.weights * offsets, axis=0)) / size
         return size * xp.sqrt(xp.sum(self.weights * xp.square(deviations), axis=0))
 
-    def floor(self, unit: Array) -> Array:
+    def floor(self, unit: Array, deviation: Array) -> Array:
         """The least scale: without one, a component on tied values narrows to a spike."""
         xp, n = self.xp, self.values.shape[0]
         counted = self.weights > 0
@@ -134,7 +141,7 @@ class _Columns:
         run = max(int(_TIED_SHARE * n), 1)
         repeats = xp.logical_and(xp.equal(self.values[run:], self.values[:-run]), counted[run:])
         tied = xp.logical_or(xp.any(repeats, axis=0), xp.equal(distinct, 0))
-        least = xp.where(tied, _TIED_FLOOR_PER_UNIT * unit, _FLOOR_PER_UNIT * unit)
+        least = xp.where(tied, _TIED_FLOOR_PER_DEVIATION * deviation, _FLOOR_PER_UNIT * unit)
         return xp.maximum(FLOOR_PER_GAP * gap, least)
 
 
@@ -188,7 +195,9 @@ def _size(values: Array, xp: Namespace) -> Array:
 def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
     """Refuse `(n, d)` values whose detail `dtype` would round away, or which it cannot square."""
     columns = _Columns(values, np.ones(len(values)), NUMPY)
-    for typical, spread in zip(columns.quantile(0.5)[0], columns.spread()[0], strict=True):
+    for typical, spread in zip(
+        columns.quantile(0.5)[0], columns.spread(_CLIPPED_TAIL)[0], strict=True
+    ):
         require_range(float(typical), float(spread), dtype, name)
 
 

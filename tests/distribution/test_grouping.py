@@ -37,6 +37,12 @@ def test_counts_for_one_target_and_for_two(case, unit):
     )
 
 
+def test_a_ripple_among_many_kernels_parts_nothing():
+    loc = np.linspace(-3, 3, 19)
+    weights = np.exp(-(loc**2) / 2) * np.where(np.arange(19) == 9, 0.4, 1)
+    assert kd.Mixture(weights / weights.sum(), loc, np.full(19, 0.14)).n_branches == 1
+
+
 def test_the_count_lies_between_the_deep_peaks_and_all_peaks_of_a_fine_grid():
     dist, grid = random_mixture(n=300, k=7), np.linspace(-12, 12, 12_000)
     for row in dist:

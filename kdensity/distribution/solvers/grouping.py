@@ -32,6 +32,9 @@ class ValleyRule:
         balance: The ratios of the weights at which `uneven` and `even` hold.
         hump: Beside a group that is `hump_width` times wider than the other, whose
             own slope fills the valley. A spike then parts from a hump 1σ from its middle.
+        ripple: For one target, groups always join if their means are within this
+            many deviations of either one's component locations. The two halves of
+            a flat hump of kernels are 3.5 apart.
         least_mass: A thin tail has less above the floor; a 1% branch 6σ away has more.
     """
 
@@ -40,6 +43,7 @@ class ValleyRule:
     balance: tuple[float, float] = (0.12, 0.4)
     hump: float = 0.62
     hump_width: float = 3.0
+    ripple: float = 4.0
     least_mass: float = 0.005
 
     def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
@@ -51,6 +55,11 @@ class ValleyRule:
         depth += (self.hump - depth) * np.clip(lower_is_wider / np.log(self.hump_width), 0, 1)
         deep = floor < peaks.min(axis=0) + np.log(depth)
         return deep & (_mass_above(floor, peaks, weights).min(axis=0) > self.least_mass)
+
+    def is_ripple(self, sums: Floats) -> Bools:
+        """For two groups' `_sums`, shape `(3, 2, n)`."""
+        mean, square = sums[1:] / sums[0]
+        return (mean[1] - mean[0]) ** 2 < self.ripple**2 * (square - mean**2).min(axis=0)
 
 
 _RULE = ValleyRule()
@@ -67,8 +76,14 @@ def label_branches(components: Components) -> Ints:
     links = _chain(normals) if dim == 1 else _spanning_tree(normals)
     peaks = np.array([_log_density(normals, normals.loc[..., i]) for i in range(k)])
     floors = np.array([_lowest_point(normals, link) for link in links])
-    weights = np.exp(normals.log_weights).T
-    return _numbered(_join(links, floors, peaks, weights.copy()), weights, normals.loc[:, 0].T)
+    owner = _join(links, floors, peaks, _sums(normals), one_target=dim == 1)
+    return _numbered(owner, *_sums(normals)[:2])
+
+
+def _sums(normals: Components) -> Floats:
+    """The weight times 1, the first target's location and its square: shape `(3, k, n)`."""
+    loc = (normals.loc[:, 0] - normals.loc[:, 0, :1]).T
+    return np.exp(normals.log_weights.T) * np.array([np.ones_like(loc), loc, loc**2])
 
 
 def _chain(normals: Components) -> Ints:
@@ -128,25 +143,32 @@ def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
     return weights * np.expm1(floor - peaks) ** 2
 
 
-def _join(links: Ints, floors: Floats, peaks: Floats, weights: Floats) -> Ints:
-    """The component that stands for each one's group, shape `(k, n)`. Adds up `weights`."""
+def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, one_target: bool) -> Ints:
+    """The component that stands for each one's group, shape `(k, n)`. Adds up `sums`."""
     k, n = peaks.shape
     rows, owner = np.arange(n), np.repeat(np.arange(k)[:, None], n, axis=1)
+
+    def join(lesser: Ints, greater: Ints, where: Bools) -> None:
+        sums[:, greater, rows] += where * sums[:, lesser, rows]
+        np.copyto(owner, greater, where=where & (owner == lesser))
+
     floors = np.minimum(floors, peaks[links, rows].min(axis=1))
     for turn in np.argsort(-floors, axis=0):
         groups, floor = owner[links[turn, :, rows].T, rows], floors[turn, rows]
-        sides = floor, peaks[groups, rows], weights[groups, rows]
-        joining = ~_RULE.parts(*sides)
+        sides = floor, peaks[groups, rows], sums[0, groups, rows]
         lesser, greater = np.take_along_axis(groups, _mass_above(*sides).argsort(axis=0), axis=0)
-        weights[greater, rows] += joining * weights[lesser, rows]
-        owner = np.where(joining & (owner == lesser), greater, owner)
+        join(lesser, greater, ~_RULE.parts(*sides))
+    for link in links if one_target else []:  # a ripple shows only once its groups are whole
+        groups = owner[link, rows]
+        if (apart := groups[0] != groups[1]).any():
+            join(groups[0], groups[1], apart & _RULE.is_ripple(sums[:, groups, rows]))
     return owner
 
 
-def _numbered(owner: Ints, weights: Floats, loc: Floats) -> Ints:
+def _numbered(owner: Ints, weights: Floats, weighted_loc: Floats) -> Ints:
     """Groups renumbered from 0 by their means, shape `(n, k)`."""
     k, n = owner.shape
     places = (owner * n + np.arange(n)).ravel()
-    total, moment = (np.bincount(places, each.ravel(), k * n) for each in (weights, weights * loc))
+    total, moment = (np.bincount(places, each.ravel(), k * n) for each in (weights, weighted_loc))
     means = np.divide(moment, total, out=np.full(k * n, np.inf), where=total > 0).reshape(k, n)
     return np.take_along_axis(means.argsort(axis=0).argsort(axis=0), owner, axis=0).T
