@@ -72,7 +72,7 @@ def test_a_step_in_the_wrong_units_moves_no_weight():
     assert model.train_on_batch(X, PRICES) > 1e9
     for variable, old in zip(model.trainable_weights, before, strict=True):
         assert_allclose(to_numpy(variable), old)
-    assert model.train_on_batch(X, PRICES) < 14
+    assert model.evaluate(X, PRICES, 4000, verbose=0) < 14
 
 
 @pytest.mark.parametrize(
