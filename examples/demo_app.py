@@ -89,7 +89,7 @@ def load_example(shape: str | None) -> tuple[pd.Series, pd.Series, pd.Series]:
 
 
 def split(rows: int) -> list[np.ndarray]:
-    return np.split(np.random.default_rng(0).permutation(rows), [rows * 3 // 4])
+    return np.split(np.random.default_rng(0).permutation(rows), [rows * 4 // 5])
 
 
 def fit(head, loss, x: np.ndarray, y: np.ndarray, steps: int):

@@ -15,7 +15,7 @@ discs = [((0, 0), 1.0), ((-1.08, 1.08), 0.55), ((1.08, 1.08), 0.55)]
 points = points[
     np.any([np.hypot(*(points - centre).T) < radius for centre, radius in discs], axis=0)
 ]
-constant, steps = np.ones((len(points), 1)), args.epochs or 3000
+constant, steps = np.ones((len(points), 1)), args.epochs or 5000
 
 figure, axes = pyplot.subplots(1, 2, figsize=(10, 4.8), layout="constrained")
 methods = {"Gaussian mixture": (kd.mdn_nll(), None), "CEC": (kd.cec_nll(), "auto")}

@@ -32,7 +32,7 @@ class ValleyRule:
         balance: The ratios of the weights at which `uneven` and `even` hold.
         hump: Beside a group that is `hump_width` times wider than the other, whose
             own slope fills the valley. A spike then parts from a hump 1σ from its middle.
-        ripple: For one target, groups always join if their means are within this
+        ripple: Groups always join if their means are within this
             many deviations of either one's component locations. The two halves of
             a flat hump of kernels are 3.5 apart.
         least_mass: A thin tail has less above the floor; a 1% branch 6σ away has more.
@@ -62,7 +62,10 @@ class ValleyRule:
         return (mean[1] - mean[0]) ** 2 < self.ripple**2 * (square - mean**2).min(axis=0)
 
 
-_RULE = ValleyRule()
+_ONE_TARGET = ValleyRule()
+# Diagonal components that line up along one correlated branch leave deeper valleys between
+# them, so here equal groups part at 4σ. A ripple is not looked for.
+_SEVERAL_TARGETS = ValleyRule(even=0.28, ripple=0.0)
 _FOOT = 3.8  # in its own scales: where a narrow component has given way to a wide neighbour
 _FURTHEST_FOOT = 0.62  # of a short link: where the valley before a much lighter neighbour lies
 
@@ -76,7 +79,9 @@ def label_branches(components: Components) -> Ints:
     links = _chain(normals) if dim == 1 else _spanning_tree(normals)
     peaks = np.array([_log_density(normals, normals.loc[..., i]) for i in range(k)])
     floors = np.array([_lowest_point(normals, link) for link in links])
-    owner = _join(links, floors, peaks, _sums(normals), one_target=dim == 1)
+    owner = _join(
+        links, floors, peaks, _sums(normals), _ONE_TARGET if dim == 1 else _SEVERAL_TARGETS
+    )
     return _numbered(owner, *_sums(normals)[:2])
 
 
@@ -143,7 +148,7 @@ def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
     return weights * np.expm1(floor - peaks) ** 2
 
 
-def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, one_target: bool) -> Ints:
+def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: ValleyRule) -> Ints:
     """The component that stands for each one's group, shape `(k, n)`. Adds up `sums`."""
     k, n = peaks.shape
     rows, owner = np.arange(n), np.repeat(np.arange(k)[:, None], n, axis=1)
@@ -157,11 +162,11 @@ def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, one_target: 
         groups, floor = owner[links[turn, :, rows].T, rows], floors[turn, rows]
         sides = floor, peaks[groups, rows], sums[0, groups, rows]
         lesser, greater = np.take_along_axis(groups, _mass_above(*sides).argsort(axis=0), axis=0)
-        join(lesser, greater, ~_RULE.parts(*sides))
-    for link in links if one_target else []:  # a ripple shows only once its groups are whole
+        join(lesser, greater, ~rule.parts(*sides))
+    for link in links if rule.ripple else []:  # a ripple shows only once its groups are whole
         groups = owner[link, rows]
         if (apart := groups[0] != groups[1]).any():
-            join(groups[0], groups[1], apart & _RULE.is_ripple(sums[:, groups, rows]))
+            join(groups[0], groups[1], apart & rule.is_ripple(sums[:, groups, rows]))
     return owner
 
 
