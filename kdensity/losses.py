@@ -6,22 +6,13 @@ import keras
 
 from kdensity.core.arrays import Array
 from kdensity.core.components import Components
-from kdensity.layers.head import Head, wide_dtype
-from kdensity.layers.keras_compat import can_assign, get_mask, get_source, ops
-from kdensity.layers.output_reader import OutputReader
+from kdensity.layers.head import wide_dtype
+from kdensity.layers.keras_compat import can_assign, get_source, ops
+from kdensity.layers.output_reader import OutputReader, masked_weights
 
 # Until a head has the target's units, a loss above this comes from them and not from the fit.
 # Its gradient would swell Adam's running mean of squares, and stall thousands of steps.
 _WRONG_UNITS = 100.0
-
-
-def _inform(head: Head, y: Array, mask: Array, weights: Array, competitive: bool) -> Array:
-    """Show the targets to a head that is being trained, and give the answer of `observe`."""
-    dtype = head.compute_dtype
-    weights = None if weights is None else ops.cast(weights, dtype)
-    if mask is not None:
-        weights = ops.cast(mask, dtype) * (1.0 if weights is None else weights)
-    return head.observe(ops.stop_gradient(ops.cast(y, dtype)), weights, competitive)
 
 
 class MixtureLoss(keras.losses.Loss):
@@ -53,7 +44,9 @@ class MixtureLoss(keras.losses.Loss):
         source = get_source(y_pred)
         if source is None or not source.learning or not can_assign():
             return value
-        adapting = _inform(source.head, y_true, get_mask(y_pred), sample_weight, self.competitive)
+        dtype = source.head.compute_dtype
+        y, weights = ops.cast(y_true, dtype), masked_weights(y_pred, sample_weight, dtype)
+        adapting = source.head.observe(ops.stop_gradient(y), weights, self.competitive)
         if adapting is None:
             return value
         misleading = ops.logical_and(adapting, value > _WRONG_UNITS)

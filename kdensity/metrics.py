@@ -17,8 +17,8 @@ from kdensity.core.checks import as_level, as_threshold
 from kdensity.core.components import SAFE_THRESHOLD, Components, prune_log_weights
 from kdensity.families import NORMAL
 from kdensity.layers.head import wide_dtype
-from kdensity.layers.keras_compat import DirectedMean, get_mask, ops
-from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader
+from kdensity.layers.keras_compat import DirectedMean, ops
+from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader, masked_weights
 
 __all__ = ["CRPS", "MAE", "NLL", "RMSE", "ComponentCount", "Coverage"]
 
@@ -37,8 +37,7 @@ class MixtureMetric(DirectedMean):
     def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y, weights = self.reader.hide_ignored(ops.cast(y_true, self.dtype), y_pred, sample_weight)
-        if (mask := get_mask(y_pred)) is not None:
-            weights = ops.cast(mask, self.dtype) * (1.0 if weights is None else weights)
+        weights = masked_weights(y_pred, weights, self.dtype)
         values = self.measure(self.reader.components(ops.cast(y_pred, self.dtype)), y)
         weights = ops.ones_like(values) * (1.0 if weights is None else weights)
         super().update_state(ops.reshape(values, (-1,)), ops.reshape(weights, (-1,)))

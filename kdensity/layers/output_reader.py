@@ -126,6 +126,14 @@ class OutputReader:
         return ops.where(ops.expand_dims(keep, -1), y, harmless), sample_weight
 
 
+def masked_weights(output: Array, weights: Array, dtype: str) -> Array:
+    """The sample weights times the output's mask; None if there is neither."""
+    weights = None if weights is None else ops.cast(weights, dtype)
+    if (mask := get_mask(output)) is None:
+        return weights
+    return ops.cast(mask, dtype) * (1.0 if weights is None else weights)
+
+
 def _agree(first: Shape, second: Shape) -> bool:
     return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))
 

@@ -120,7 +120,7 @@ class Shared:
         flat = ops.matmul(inputs, dense.kernel * rates) + bias
         own, trend, log_spread = split_columns(flat, layout, ops)
 
-        # Minus the elu has the shape of a log sigmoid, at a quarter of its cost.
+        # Minus the elu has the shape of a log sigmoid, and needs no logarithm.
         log_weights = ops.log_softmax(shares * self.share_rate - ops.elu(own.log_weights))
         spread = ops.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
         loc = trend + spread * own.loc + anchor

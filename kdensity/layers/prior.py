@@ -6,12 +6,13 @@ to noise). They are divided by the number of rows, so data outweighs them.
 """
 
 import dataclasses
+import functools
 import math
 
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array
+from kdensity.core.arrays import Array, Floats
 from kdensity.core.components import Components
 from kdensity.layers import keras_compat
 from kdensity.layers.keras_compat import ops
@@ -245,9 +246,14 @@ def _jitter(weights: Array, loc: Array, scale: Array) -> Array:
     return ops.stop_gradient(1 / (1 + ops.square(widest)))
 
 
+@functools.lru_cache(maxsize=8)  # an eager step would draw it anew
+def _gumbel_table(k: int) -> Floats:
+    return np.random.default_rng(0).gumbel(size=(_NOISE_ROWS, k))
+
+
 def _gumbel_like(values: Array, step: Array) -> Array:
     """Rows of a fixed table: a step then depends on the weights alone, and not on a seed."""
-    table = np.random.default_rng(0).gumbel(size=(_NOISE_ROWS, values.shape[-1]))
+    table = _gumbel_table(values.shape[-1])
     shape = ops.shape(values)
     rows = ops.arange(math.prod(shape[:-1])) + ops.cast(step, "int32") * _NOISE_STRIDE
     return ops.reshape(ops.take(ops.array(table, values.dtype), rows % _NOISE_ROWS, axis=0), shape)

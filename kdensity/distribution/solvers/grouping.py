@@ -126,7 +126,7 @@ def _distances(normals: Components, offset: Floats) -> Floats:
 
 
 def _log_density(normals: Components, points: Floats) -> Floats:
-    """`log_prob` with one exponential a term, which makes it three times as quick."""
+    """`log_prob` with one exponential a term, where `logaddexp` takes a logarithm too."""
     terms = normals.log_terms(points, NUMPY)
     top = terms.max(axis=-1, keepdims=True)
     # The exponential is slow where it underflows.
