@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PINS ?= .ci/pins.txt
 KERAS_TESTS := tests/layers tests/callbacks tests/prediction tests/test_losses.py \
-	tests/test_metrics.py tests/test_life_cycle.py tests/estimator/test_regressor.py
+	tests/test_metrics.py tests/test_life_cycle.py tests/estimator/test_methods.py
 
 .PHONY: demo test test-backends test-fast test-oldest lint docs figures
 .PRECIOUS: $(VENV)/has-%
@@ -20,7 +20,8 @@ test-backends: $(VENV)/has-dev $(VENV)/has-backends
 	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(KERAS_TESTS)
 
 test-fast: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution $(filter-out tests/estimator/%,$(KERAS_TESTS))
+	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution tests/estimator/test_table.py \
+		tests/estimator/test_storage.py $(KERAS_TESTS)
 
 test-oldest:
 	$(MAKE) test-fast VENV=.venv-oldest PINS=.ci/oldest.txt

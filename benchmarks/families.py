@@ -67,7 +67,7 @@ def energy(folder: Path, case: str, seed: int) -> dict[str, float]:
     values = pd.read_csv(folder / "energy_two_targets.csv").to_numpy(float)
     x, y, x_test, y_test = random_split(values[:, :-2], values[:, -2:], 0.2, seed)
     model = kd.MixtureDensityRegressor(
-        covariance=case.split()[-1], random_state=seed, verbose=False
+        covariance=case.split()[-1], random_state=seed, support=None, verbose=False
     )
     return {"nll": -kd.log_likelihood_scorer(model.fit(x, y), x_test, y_test)}
 

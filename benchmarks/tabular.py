@@ -64,7 +64,9 @@ def _fit(model: str, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
         return _fit_ngboost(x, y, seed)
     if model.startswith("estimator"):
         options = {"method": model.split("-")[1]} if "-" in model else {}
-        estimator = kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options)
+        estimator = kd.MixtureDensityRegressor(
+            random_state=seed, support=None, verbose=False, **options
+        )
         return estimator.fit(x, y).predict_distribution
     method, k = model.split("-")
     return _fit_paper_network(method, int(k), x, y, seed)

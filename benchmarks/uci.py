@@ -1,4 +1,7 @@
-"""The default estimator beside NGBoost, on the standard 90/10 splits of six small sets."""
+"""The default estimator beside NGBoost, on the standard 90/10 splits of six small sets.
+
+It has support=None, so that every score is of a density.
+"""
 
 from benchmarks.common import Results, parser
 from benchmarks.tabular import UCI_SETS, evaluate, standard_split

@@ -1,15 +1,18 @@
-"""Read the demo's CSV file, as a spreadsheet may have saved it."""
+"""Find the table in the demo's CSV file, as a spreadsheet may have saved it.
+
+Its cells are read by `kdensity.tables`, as the estimator reads them.
+"""
 
 import csv
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"]
+from kdensity.tables.columns import Reader
+
 TOTAL = r"(grand )?(totals?|sum):?"
-# Digits with a sign or a unit, but not a date like 31.12.2024.
-AMOUNT = r"(?!\d+\.\d\d?\.\d)\W*[\d\s.,']+(\s*[%€$£]|\s+\w{1,4})?\W*"
 
 
 def read_table(
@@ -20,7 +23,7 @@ def read_table(
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    table = find_table(lines, target)
+    table, separator = find_table(lines, target)
     if len(table) and re.fullmatch(TOTAL, str(table.iloc[-1, 0]), re.IGNORECASE):
         print(f"Left out row {table.index[-1]}, which holds totals.")
         table = table[:-1]
@@ -28,15 +31,33 @@ def read_table(
     features = features or [name for name in table if name != target]
     if target in features or not features:
         raise ValueError("The features must be one or more columns other than the target.")
-    x = pd.DataFrame({name: as_numbers(table[name], required=False) for name in features})
-    y = as_numbers(table[target], required=True).dropna()
+    # Semicolons come from places where 2.596 can mean 2596.
+    readers = {
+        name: Reader.settle(table[name], None if separator == ";" else ".")
+        for name in (target, *features)
+    }
+    if readers[target].kind != "number" or readers[target].codes:
+        word = (readers[target].codes or table[target].dropna().tolist() or [""])[0]
+        raise ValueError(f"The target {target} must hold numbers, but has {word!r}. Correct it.")
+    y = pd.Series(readers[target].values(table[target]), table.index, name=target).dropna()
     print(f"Dropped {len(table) - len(y)} of {len(table)} rows: those where {target} is empty.")
     if len(y) < 20:
         raise ValueError(f"Only {len(y)} rows have a {target}, and the demo needs at least 20.")
+    x = pd.DataFrame({name: settled(table[name], readers[name]) for name in features})
     return x.loc[y.index], y
 
 
-def find_table(lines: list[str], target: str) -> pd.DataFrame:
+def settled(column: pd.Series, reader: Reader) -> pd.Series:
+    """Read as the whole file shows, which the training rows alone might not."""
+    if reader.kind not in ("number", "date"):
+        return column
+    values = pd.Series(reader.values(column), column.index)
+    if reader.kind == "date":
+        values = pd.to_datetime(np.round(values * 86_400_000), unit="ms")
+    return values.astype(object).fillna(column) if reader.codes else values
+
+
+def find_table(lines: list[str], target: str) -> tuple[pd.DataFrame, str]:
     """The header is the first row that names the target, under any of the usual separators."""
     for separator in ",;\t|":
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
@@ -47,7 +68,7 @@ def find_table(lines: list[str], target: str) -> pd.DataFrame:
                     for i, row in enumerate(rows[start:], start + 1)
                     if any(row) and row != header
                 }
-                return as_frame(header, body)
+                return as_frame(header, body), separator
     raise ValueError(
         f"No row names a column {target!r}. The file starts: {''.join(lines[:1])[:200]!r}"
     )
@@ -62,7 +83,7 @@ def as_frame(header: list[str], body: dict[int, list[str]]) -> pd.DataFrame:
             raise ValueError(f"Row {number} has more cells than the header. Quote or fix them.")
     cells = [(row + [""] * len(header))[: len(header)] for row in body.values()]
     table = pd.DataFrame(cells, list(body), header, dtype=str).drop(columns="", errors="ignore")
-    return table.mask(table.apply(lambda column: column.str.lower().isin(MISSING)))
+    return table.mask(table == "")
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -70,28 +91,3 @@ def find_column(table: pd.DataFrame, name: str) -> str:
         if column.lower() == name.strip().lower():
             return column
     raise ValueError(f"There is no column {name!r}. The columns are {list(table)}.")
-
-
-def as_numbers(column: pd.Series, required: bool) -> pd.Series:
-    """Numbers, with a decimal point or a decimal comma; a column of labels stays as it is."""
-    text = column.str.replace("−", "-")
-    commas = text[text.str.fullmatch(r"[-+]?[\d.]*,[\d,.]+([eE][-+]?\d+)?", na=False)]
-    if len(commas):
-        could_be_thousands = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
-        if could_be_thousands or text.str.contains(r"\.|,.*,", na=False).any():
-            raise ValueError(
-                f"Row {commas.index[0]}: {commas.iloc[0]!r} in {column.name} is ambiguous. Save "
-                "the numbers with a decimal point and no thousands separator."
-            )
-        text = text.str.replace(",", ".")
-    numbers = pd.to_numeric(text, errors="coerce").astype(float)
-    unread = column[numbers.isna() & column.notna()]
-    # "12 kg" or "$5" as thousands of categories would be a silent misread.
-    numeric = text.dropna().str.fullmatch(AMOUNT).mean() > 0.5
-    if len(unread) and (required or numeric):
-        raise ValueError(
-            f"Row {unread.index[0]}: {unread.iloc[0]!r} in {column.name} is not a plain number. "
-            "Correct it, or empty the cell."
-        )
-    # Labels typed as "Ayr" and "AYR" are one.
-    return column.str.normalize("NFKC").str.casefold() if len(unread) else numbers

@@ -3,21 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kdensity import datasets, metrics, plots
-from kdensity.callbacks.keep_best import KeepBest
-from kdensity.callbacks.pruner import ComponentPruner
-from kdensity.callbacks.shrink import shrink
-from kdensity.callbacks.threshold import PruningReport
+from kdensity import datasets, plots
 from kdensity.core.centers import make_centers
+from kdensity.core.support import Support
 from kdensity.distribution import Mixture, Region
-from kdensity.layers import KernelMixtureHead, MixtureHead, MixtureSampler
-from kdensity.losses import cec_nll, kmn_nll, mdn_nll
 from kdensity.prediction.predict import predict_distribution
+from kdensity.tracks import Tracks
+
+# Importing these registers them with Keras. Predictions and a loaded estimator work without it.
+try:
+    from kdensity import metrics
+    from kdensity.callbacks.keep_best import KeepBest
+    from kdensity.callbacks.pruner import ComponentPruner
+    from kdensity.callbacks.shrink import shrink
+    from kdensity.callbacks.threshold import PruningReport
+    from kdensity.layers import KernelMixtureHead, MixtureHead, MixtureSampler
+    from kdensity.losses import cec_nll, kmn_nll, mdn_nll
+except ModuleNotFoundError as error:
+    if (error.name or "").split(".")[0] not in ("keras", "tensorflow"):
+        raise
 
 if TYPE_CHECKING:
     from kdensity.estimator import MixtureDensityRegressor, log_likelihood_scorer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ComponentPruner",
     "KeepBest",
@@ -28,6 +37,8 @@ __all__ = [
     "MixtureSampler",
     "PruningReport",
     "Region",
+    "Support",
+    "Tracks",
     "cec_nll",
     "datasets",
     "kmn_nll",
@@ -43,6 +54,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import the estimator, and so scikit-learn, on first use."""
-    if name in __all__:
+    if name in ("MixtureDensityRegressor", "log_likelihood_scorer"):
         return getattr(importlib.import_module("kdensity.estimator"), name)
+    if name in __all__:
+        raise ImportError(f"kd.{name} needs Keras and a back end: pip install keras tensorflow")
     raise AttributeError(f"module 'kdensity' has no attribute {name!r}")

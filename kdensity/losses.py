@@ -1,11 +1,13 @@
 """The three losses: the sum over components, or their maximum, on either head."""
 
+import dataclasses
 from typing import Any
 
 import keras
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Array
-from kdensity.core.components import Components
+from kdensity.core.targets import Recording
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import can_assign, get_source, ops
 from kdensity.layers.output_reader import OutputReader, masked_weights
@@ -27,14 +29,17 @@ class MixtureLoss(keras.losses.Loss):
     def __init__(
         self,
         k: int | None = None,
-        centers: Any = None,
+        centers: ArrayLike | None = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: str | None = None,
+        *,
+        censored: bool = False,
+        allow_missing: bool = False,
         **kwargs: Any,
     ) -> None:
         owner = type(self).__name__
         super().__init__(name=name or owner, dtype=wide_dtype(dtype), **kwargs)
-        self.reader = OutputReader(owner, k, centers)
+        self.reader = OutputReader(owner, k, centers, Recording(censored, allow_missing))
 
     def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> Array:
         y_true = ops.convert_to_tensor(y_true, self.dtype)
@@ -45,7 +50,8 @@ class MixtureLoss(keras.losses.Loss):
         if source is None or not source.learning or not can_assign():
             return value
         dtype = source.head.compute_dtype
-        y, weights = ops.cast(y_true, dtype), masked_weights(y_pred, sample_weight, dtype)
+        y = ops.cast(self.reader.typical_targets(y_true, ops.cast(y_pred, self.dtype)), dtype)
+        weights = masked_weights(y_pred, sample_weight, dtype)
         adapting = source.head.observe(ops.stop_gradient(y), weights, self.competitive)
         if adapting is None:
             return value
@@ -53,15 +59,15 @@ class MixtureLoss(keras.losses.Loss):
         return ops.where(misleading, ops.stop_gradient(value), value)
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
-        y = self.reader.targets(y_true, y_pred)
-        return -self.score(self.reader.components(y_pred), y)
+        return -self.score(self.reader.targets(y_true, y_pred), y_pred)
 
-    def score(self, components: Components, y: Array) -> Array:
+    def score(self, y: Array, output: Array) -> Array:
         """What training raises for each sample: by default, the log density."""
-        return components.log_prob(y, ops)
+        return self.reader.log_prob(y, output)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self.reader.k, "centers": self.reader.listed_centers}
+        own = {"k": self.reader.k, "centers": self.reader.listed_centers}
+        return super().get_config() | own | dataclasses.asdict(self.reader.recording)
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -72,6 +78,10 @@ class mdn_nll(MixtureLoss):
         k: If given, the output must have this many components.
         centers: Given, the loss reads a kernel head or any other output of K
             weights and K variances. Left out, it reads a `MixtureHead`.
+        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest value
+            that the target can have had. They are equal for an exact row, and ±inf for
+            an open end. f_i(y) is then the probability of that interval.
+        allow_missing: If true, a NaN target is unknown, and the row still teaches the others.
         **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
 
     Example:
@@ -93,6 +103,10 @@ class cec_nll(MixtureLoss):
         k: If given, the output must have this many components.
         centers: Given, the loss reads a kernel head or any other output of K
             weights and K variances. Left out, it reads a `MixtureHead`.
+        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest value
+            that the target can have had. They are equal for an exact row, and ±inf for
+            an open end. f_i(y) is then the probability of that interval.
+        allow_missing: If true, a NaN target is unknown, and the row still teaches the others.
         **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
 
     Example:
@@ -103,8 +117,11 @@ class cec_nll(MixtureLoss):
 
     competitive = True
 
-    def score(self, components: Components, y: Array) -> Array:
-        return ops.max(components.log_terms(y, ops), axis=-1)
+    def score(self, y: Array, output: Array) -> Array:
+        components = self.reader.components(output)
+        if (intervals := self.reader.intervals(y, output, components)) is None:
+            return ops.max(components.log_terms(y, ops), axis=-1)
+        return intervals.log_best_term(components, ops)
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -114,7 +131,8 @@ class kmn_nll(MixtureLoss):
     Args:
         centers: The K centres. The output must be K weights that sum to 1 and
             then K variances, from a `KernelMixtureHead` or a network of your own.
-        **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
+        **kwargs: `censored` and `allow_missing` as for `mdn_nll`; `reduction`, `name`
+            and `dtype` as for any Keras loss.
 
     Example:
         >>> output = np.array([[0.5, 0.5, 1.0, 1.0]])
@@ -122,7 +140,7 @@ class kmn_nll(MixtureLoss):
         1.419
     """
 
-    def __init__(self, centers: Any, **kwargs: Any) -> None:
+    def __init__(self, centers: ArrayLike, **kwargs: Any) -> None:
         if centers is None:
             raise ValueError("kmn_nll needs the centers. For a MixtureHead, use mdn_nll().")
         super().__init__(centers=centers, **kwargs)

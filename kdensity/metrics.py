@@ -8,13 +8,19 @@ Example:
     >>> model.compile(loss=kd.cec_nll(), metrics=[kd.metrics.NLL(), kd.metrics.MAE()])
 """
 
+import dataclasses
+import math
 from typing import Any
 
 import keras
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Array
 from kdensity.core.checks import as_level, as_threshold
 from kdensity.core.components import SAFE_THRESHOLD, Components, prune_log_weights
+from kdensity.core.intervals import Intervals
+from kdensity.core.recorded_moments import MOST_CELLS, interior_moments, total_moments
+from kdensity.core.targets import Recording
 from kdensity.families import NORMAL
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import DirectedMean, ops
@@ -30,7 +36,9 @@ class MixtureMetric(DirectedMean):
 
     default_name: str
 
-    def __init__(self, centers: Any = None, name: str | None = None, dtype: Any = None) -> None:
+    def __init__(
+        self, centers: ArrayLike | None = None, name: str | None = None, dtype: str | None = None
+    ) -> None:
         super().__init__(name=name or self.default_name, dtype=wide_dtype(dtype))
         self.reader = OutputReader(f"metrics.{type(self).__name__}", centers=centers)
 
@@ -38,25 +46,32 @@ class MixtureMetric(DirectedMean):
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y, weights = self.reader.hide_ignored(ops.cast(y_true, self.dtype), y_pred, sample_weight)
         weights = masked_weights(y_pred, weights, self.dtype)
-        values = self.measure(self.reader.components(ops.cast(y_pred, self.dtype)), y)
+        values = self.measure(y, ops.cast(y_pred, self.dtype))
         weights = ops.ones_like(values) * (1.0 if weights is None else weights)
         super().update_state(ops.reshape(values, (-1,)), ops.reshape(weights, (-1,)))
 
-    def measure(self, components: Components, y: Array) -> Array:
+    def measure(self, y: Array, output: Array) -> Array:
         """The value for each sample, given `y` of shape `(..., d)`."""
         raise NotImplementedError
 
-    def _require(self, components: Components, family_works: bool, query: str) -> None:
+    def _one_target(self, output: Array, query: str) -> Components:
+        components = self.reader.components(output)
         if components.dim > 1:
             raise ValueError(
                 f"{self.reader.owner} needs one target, but the head has {components.dim}. Use "
                 f"metrics.NLL, or predict_distribution(model, x).marginal(0).{query}."
             )
-        if not family_works:
-            raise ValueError(
-                f"{self.reader.owner} cannot be computed in the graph for family="
-                f"{components.family.name!r}. Use predict_distribution(model, x).{query}."
-            )
+        return components
+
+    def _mean(self, output: Array) -> Array:
+        components = self.reader.components(output)
+        if (support := self.reader.support(output)) is None:
+            return components.mean(ops)
+        family = components.family.map(lambda values: ops.expand_dims(values, -2))
+        interior = interior_moments(
+            family, components.loc, components.scale, support, MOST_CELLS, ops
+        )
+        return components.average(total_moments(components, interior, support, ops)[0], ops)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "centers": self.reader.listed_centers}
@@ -64,43 +79,106 @@ class MixtureMetric(DirectedMean):
 
 @_register
 class NLL(MixtureMetric):
-    """The mixture's negative log-likelihood, which the CEC loss only bounds. Named `nll`."""
+    """The mixture's negative log-likelihood, which the CEC loss only bounds. Named `nll`.
+
+    It is the mean of -log Σ p_i f_i(y).
+
+    Args:
+        centers: The centres, after a kernel head.
+        censored: As for the losses.
+        allow_missing: As for the losses.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.NLL()(np.array([4.0]), output)), 3)
+        2.737
+    """
 
     default_name = "nll"
 
-    def measure(self, components: Components, y: Array) -> Array:
-        return -components.log_prob(y, ops)
+    def __init__(
+        self,
+        centers: ArrayLike | None = None,
+        name: str | None = None,
+        dtype: str | None = None,
+        *,
+        censored: bool = False,
+        allow_missing: bool = False,
+    ) -> None:
+        super().__init__(centers, name, dtype)
+        self.reader.recording = Recording(censored, allow_missing)
+
+    def measure(self, y: Array, output: Array) -> Array:
+        return -self.reader.log_prob(y, output)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | dataclasses.asdict(self.reader.recording)
 
 
 @_register
 class CRPS(MixtureMetric):
-    """The continuous ranked probability score, for normal components. Named `crps`."""
+    """The continuous ranked probability score, for normal components. Named `crps`.
+
+    It is the mean of E abs(Y - y) - ½ E abs(Y - Y′), for one target without a support.
+
+    Args:
+        centers: The centres, after a kernel head.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.CRPS()(np.array([4.0]), output)), 3)
+        1.989
+    """
 
     default_name = "crps"
 
-    def measure(self, components: Components, y: Array) -> Array:
-        self._require(components, components.family.name == NORMAL.name, "crps(y)")
+    def measure(self, y: Array, output: Array) -> Array:
+        components = self._one_target(output, "crps(y)")
+        if components.family.name != NORMAL.name or self.reader.support(output) is not None:
+            raise ValueError(
+                f"metrics.CRPS cannot be computed in the graph with a support, or for any family "
+                f"but 'normal', and got family={components.family.name!r}. Use "
+                "predict_distribution(model, x).crps(y)."
+            )
         return components.normal_crps(y, ops)
 
 
 @_register
 class MAE(MixtureMetric):
-    """The mean absolute error of the mixture's mean. Named `mae`."""
+    """The mean absolute error of the mixture's mean. Named `mae`.
+
+    Args:
+        centers: The centres, after a kernel head.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.MAE()(np.array([4.0]), output)), 3)
+        3.0
+    """
 
     default_name = "mae"
 
-    def measure(self, components: Components, y: Array) -> Array:
-        return ops.mean(ops.abs(components.mean(ops) - y), axis=-1)
+    def measure(self, y: Array, output: Array) -> Array:
+        return ops.mean(ops.abs(self._mean(output) - y), axis=-1)
 
 
 @_register
 class RMSE(MixtureMetric):
-    """The root mean squared error of the mixture's mean. Named `rmse`."""
+    """The root mean squared error of the mixture's mean. Named `rmse`.
+
+    Args:
+        centers: The centres, after a kernel head.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.RMSE()(np.array([4.0]), output)), 3)
+        3.0
+    """
 
     default_name = "rmse"
 
-    def measure(self, components: Components, y: Array) -> Array:
-        return ops.mean(ops.square(components.mean(ops) - y), axis=-1)
+    def measure(self, y: Array, output: Array) -> Array:
+        return ops.mean(ops.square(self._mean(output) - y), axis=-1)
 
     def result(self) -> Array:
         return ops.sqrt(super().result())
@@ -111,6 +189,15 @@ class Coverage(MixtureMetric):
     """The share of targets inside the central interval of this `level`. Named `coverage`.
 
     Callbacks take higher for better, though the best value is `level` itself.
+
+    Args:
+        level: The share of the mass in the interval.
+        **kwargs: `centers` after a kernel head, and `name`.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.Coverage(0.9)(np.array([4.0]), output)), 3)
+        1.0
     """
 
     default_name = "coverage"
@@ -120,9 +207,19 @@ class Coverage(MixtureMetric):
         super().__init__(**kwargs)
         self.level = as_level(level)
 
-    def measure(self, components: Components, y: Array) -> Array:
-        self._require(components, components.family.cdf_in_graph, "interval(level)")
-        inside = ops.abs(components.cdf(y, ops) - 0.5) <= self.level / 2
+    def measure(self, y: Array, output: Array) -> Array:
+        components = self._one_target(output, "interval(level)")
+        if (support := self.reader.support(output)) is None:
+            inside = ops.abs(components.cdf(y, ops) - 0.5) <= self.level / 2
+        else:
+            below, above = (
+                ops.logsumexp(
+                    Intervals.of(*ends, support, components.family, ops).log_terms(components, ops),
+                    axis=-1,
+                )
+                for ends in ((y - math.inf, y), (y, y + math.inf))
+            )
+            inside = ops.minimum(below, above) >= math.log((1 - self.level) / 2)
         return ops.where(ops.isnan(y[..., 0]), y[..., 0], ops.cast(inside, y.dtype))
 
     def get_config(self) -> dict[str, Any]:
@@ -131,7 +228,17 @@ class Coverage(MixtureMetric):
 
 @_register
 class ComponentCount(MixtureMetric):
-    """The mean number of components that pruning at `threshold` leaves. Named `n_components`."""
+    """The mean number of components that pruning at `threshold` leaves. Named `n_components`.
+
+    Args:
+        threshold: Components of at most this weight are not counted.
+        **kwargs: `centers` after a kernel head, and `name`.
+
+    Example:
+        >>> output = np.array([[[0.0, 1.0, 2.0]]])  # log weight 0, location 1, scale 2
+        >>> round(float(kd.metrics.ComponentCount()(np.array([4.0]), output)), 3)
+        1.0
+    """
 
     default_name = "n_components"
 
@@ -139,8 +246,10 @@ class ComponentCount(MixtureMetric):
         super().__init__(**kwargs)
         self.threshold = as_threshold(threshold)
 
-    def measure(self, components: Components, y: Array) -> Array:
-        log_weights = prune_log_weights(components.log_weights, self.threshold, ops)
+    def measure(self, y: Array, output: Array) -> Array:
+        log_weights = prune_log_weights(
+            self.reader.components(output).log_weights, self.threshold, ops
+        )
         return ops.sum(ops.cast(ops.exp(log_weights) > 2 * LEAST_WEIGHT, y.dtype), axis=-1)
 
     def get_config(self) -> dict[str, Any]:

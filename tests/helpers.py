@@ -98,6 +98,12 @@ def trained_model(head, loss, x, y, steps=800, callbacks=()):
     return model
 
 
+def quick(**options):
+    """A small estimator. Tests that keep these settings share its compiled networks."""
+    defaults = {"n_members": 2, "hidden_units": (32,), "max_steps": 300, "random_state": 0}
+    return kd.MixtureDensityRegressor(**defaults | options)
+
+
 def after_one_step(model, x, y, sample_weight=None):
     """The loss, and the change from one step of gradient descent, which is then undone."""
     before = model.get_weights()

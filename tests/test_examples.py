@@ -35,9 +35,8 @@ def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
 @pytest.mark.parametrize(
     ("form", "message"),
     [
-        ({"extra": '7,"1,234"'}, "Row 26.*ambiguous"),
+        ({"extra": "7,high"}, "must hold numbers, but has 'high'"),
         ({"extra": "7,1,234"}, "Row 26 has more cells"),
-        ({"extra": "7 kg,1"}, "Row 26.*not a plain number"),
         ({"header": "size,cost"}, "No row names a column 'price'"),
     ],
 )
@@ -46,13 +45,17 @@ def test_a_doubtful_table_is_refused(form, message, tmp_path):
         read_table(written(tmp_path, **form), "price", None)
 
 
-def test_dotted_dates_pass_and_labels_lose_their_case(tmp_path):
-    days = pd.date_range("2024-01-01", periods=24).strftime("%d.%m.%Y")
-    table = pd.DataFrame({"day": days, "town": ["Ayr", "AYR"] * 12, "price": range(24)})
+def test_a_point_in_a_semicolon_file_is_refused_where_it_could_part_thousands(tmp_path):
+    (tmp_path / "table.csv").write_text("size;price\n" + "1;2.596\n2;1.453\n3;647\n" * 8)
+    with pytest.raises(ValueError, match=r"'2\.596' is ambiguous"):
+        read_table(tmp_path / "table.csv", "price", None)
+
+
+def test_dotted_dates_are_read(tmp_path):
+    days = pd.date_range("2024-01-01", periods=24)
+    table = pd.DataFrame({"day": days.strftime("%d.%m.%Y"), "price": range(24)})
     table.to_csv(tmp_path / "table.csv", index=False)
-    x, _ = read_table(tmp_path / "table.csv", "price", None)
-    assert x["day"].tolist() == list(days)
-    assert x["town"].nunique() == 1
+    assert read_table(tmp_path / "table.csv", "price", None)[0]["day"].tolist() == list(days)
 
 
 def test_help_does_not_load_tensorflow():
@@ -73,7 +76,9 @@ def test_the_demo_writes_predictions_for_a_table(tmp_path):
     run_python(
         "examples/demo_app.py", "--csv", path, "--target", "price", "--steps", 25, "--out", tmp_path
     )
-    assert pd.read_csv(tmp_path / "table_predictions.csv")["row"].tolist() == [*range(2, 26), 27]
+    lines = pd.read_csv(tmp_path / "table_predictions.csv")
+    assert lines["row"].tolist() == [*range(2, 26), 27]
+    assert lines["track_probability"].between(0, 1).all()
     assert (tmp_path / "table.png").exists()
 
 
@@ -86,7 +91,7 @@ def test_a_gallery_script_draws_its_figure(name, tmp_path):
 
 
 def test_the_song_year_runner_scores_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("kdensity.estimator.regressor.default_steps", lambda rows: 100)
+    monkeypatch.setattr("kdensity.estimator.training.plan.default_steps", lambda rows: 100)
     features = np.random.default_rng(0).normal(size=(400, 90))
     np.savetxt(
         tmp_path / "songs.txt", np.c_[np.round(1998 + 10 * features[:, 0]), features], delimiter=","

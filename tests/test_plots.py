@@ -5,16 +5,10 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import kdensity as kd
-from tests.helpers import FAMILIES, oracle, random_mixture, scipy_components
+from tests.helpers import FAMILIES, oracle, quick, random_mixture, scipy_components
 
 X, Y = kd.datasets.zigzag(300)
 TRUTH = kd.Mixture(*kd.datasets.zigzag.parameters(X))
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -89,7 +83,8 @@ def test_column_names_stay_text():
     ("draw", "message"),
     [
         (lambda: kd.plots.density(TRUTH, X[:9]), "predicted at"),
-        (lambda: kd.plots.branches(TRUTH, np.c_[X, X]), "one column"),
+        (lambda: kd.plots.branches(TRUTH, np.c_[X, X]), "one column.*profile"),
+        (lambda: kd.plots.density(TRUTH, np.arange(300)), "zigzag.*profile"),
         (lambda: kd.plots.row(TRUTH), r"dist\[i\]"),
         (lambda: kd.plots.density(random_mixture(dim=2), np.arange(20)), "marginal"),
     ],
@@ -97,3 +92,36 @@ def test_column_names_stay_text():
 def test_mistakes_are_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_calibrated_model_with_a_support_follows_the_diagonal():
+    loc, support = np.linspace(-1, 3, 4000)[:, None], kd.Support(0, step=1, atoms=[2])
+    dist = kd.Mixture(np.ones((4000, 1)), loc, 1, support=support, atom_weights=[0.3])
+    line = kd.plots.calibration(dist, dist.sample(seed=0)[0]).lines[1]
+    assert_allclose(*line.get_data(), atol=0.02)
+
+
+def test_counts_are_bars_and_an_atom_is_named():
+    counts = kd.Mixture([1.0], [2.0], [1.0], support=kd.Support(0, step=1))
+    bars = kd.plots.row(counts).patches
+    assert_allclose(
+        [bar.get_height() for bar in bars], counts.mass([b.get_center()[0] for b in bars])
+    )
+    flat = kd.Mixture([1.0], [60.0], [9.0], support=kd.Support(atoms=[52]), atom_weights=[0.7])
+    assert "70% at 52" in kd.plots.row(flat).texts[0].get_text()
+
+
+def test_a_profile_holds_the_other_features_and_shows_the_rows_near_them():
+    rng, name = np.random.default_rng(0), r"$\notmath{ $"
+    table = pd.DataFrame({"size": rng.uniform(-1, 1, 600), "town": rng.choice([name, "b"], 600)})
+    table["day"] = pd.date_range("2024", periods=600).strftime("%d/%m/%Y")
+    y = table["size"] + 5 * (table["town"] == "b") + rng.normal(0, 0.1, 600)
+    model = quick().fit(table, y)
+    ax = kd.plots.profile(model, table, "size", y, at={"town": "b"})
+    assert ax.collections[0].get_offsets()[:, 1].min() > 3
+    line = np.array([part[0] for part in ax.collections[-1].get_segments()])
+    assert_allclose(line[:, 1], 5 + line[:, 0], atol=0.25)
+    ax = kd.plots.profile(model, table, "town", y)
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_xticklabels()] == [name, "b"]
+    assert kd.plots.profile(model, table, "day", y, at=3).get_xlim()[0] > 19_600  # days since 1970

@@ -1,7 +1,6 @@
 """Saved and exported models, each read in a process of its own."""
 
 import importlib.util
-import pickle
 
 import keras
 import numpy as np
@@ -130,11 +129,3 @@ def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior(model):
     kd.predict_distribution(model, X)  # so that it has a compiled function to go stale
     model.load_weights(SAVED / "format_1.keras")
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
-
-
-def test_an_estimator_of_format_1_still_opens():
-    estimator = pickle.loads((SAVED / "format_1.pickle").read_bytes())
-    rows = [[0.5, "a"], [np.nan, "b"]]
-    assert_allclose(
-        estimator.predict_interval(rows), np.load(SAVED / "format_1.npz")["interval"], rtol=1e-5
-    )

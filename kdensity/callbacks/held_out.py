@@ -9,11 +9,13 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import as_floats, refuse_rows
-from kdensity.core.targets import iterate_batches, read_weights
+from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.checks import as_floats
+from kdensity.core.targets import EXACT, Recording, iterate_batches, read_weights
 from kdensity.distribution import Mixture
 from kdensity.layers import Head, keras_compat
+from kdensity.losses import MixtureLoss
+from kdensity.prediction.keras_models import fitting_batch_size
 from kdensity.prediction.model_outputs import (
     by_output,
     find_heads,
@@ -21,7 +23,6 @@ from kdensity.prediction.model_outputs import (
     read_outputs,
     unpruned,
 )
-from kdensity.prediction.predict import fitting_batch_size
 
 _MOST_ROWS = 20_000  # more would cost time and change no choice
 
@@ -30,6 +31,7 @@ class HeldOut(NamedTuple):
     """Predictions for rows that training has not seen, with their targets.
 
     Attributes:
+        y: Each target's least and greatest value, shape `(n, d, 2)`.
         head: The one that made them, if that is known.
     """
 
@@ -54,7 +56,7 @@ class HeldOut(NamedTuple):
 
     def nll(self) -> float:
         """The mean negative log-likelihood."""
-        return -float(np.average(self.dist.log_prob(self.y), weights=self.weights))
+        return -float(np.average(self.dist.log_prob(self.y, censored=True), weights=self.weights))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,6 +138,10 @@ class _Collector:
         self.mixtures = {i: dist for i, dist in read if isinstance(dist, Mixture)}
         self.parts: dict[int, list[tuple[Any, ...]]] = {i: [] for i in self.mixtures}
         heads = find_heads(model)
+        self.recordings = [
+            loss.reader.recording if isinstance(loss, MixtureLoss) else EXACT
+            for loss in by_output(model, getattr(model, "loss", None), outputs)
+        ]
         lone = heads[0] if len(heads) == 1 else None
         sources = map(keras_compat.get_source, keras.tree.flatten(outputs))
         self.heads = [source.head if source else lone for source in sources]
@@ -150,7 +156,9 @@ class _Collector:
             output, mask = _to_numpy(flat[i]), keras_compat.get_mask(flat[i])
             shape = output.shape[: len(dist.batch_shape)]
             weights = read_weights(sample_weights[i], shape) * (mask is None or _to_numpy(mask))
-            values, weights = _read_targets(targets[i], weights, shape, dist.dim)
+            values, weights = _read_targets(
+                targets[i], weights, shape, dist.dim, self.recordings[i]
+            )
             self.parts[i].append((output[weights > 0], values[weights > 0], weights[weights > 0]))
         return int(np.prod(shape))
 
@@ -164,17 +172,16 @@ class _Collector:
 
 
 def _read_targets(
-    y: Any, sample_weight: Any, shape: tuple[int, ...], dim: int
+    y: Any, sample_weight: Any, shape: tuple[int, ...], dim: int, recording: Recording = EXACT
 ) -> tuple[Floats, Floats]:
-    """`y` with shape `(*shape, dim)`, and a weight for each row."""
+    """`y` with shape `(*shape, dim, 2)`, and a weight for each row."""
     y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, shape)
-    wanted = (*shape, dim)
-    if y.shape not in (wanted, shape if dim == 1 else wanted):
+    (low, high), wanted = recording.ends(y, NUMPY), (*shape, dim)
+    if low.shape not in (wanted, shape if dim == 1 else wanted):
         raise ValueError(f"The validation y has shape {y.shape}, but the head needs {wanted}.")
-    y = y.reshape(wanted)
-    bad = (weights[..., None] > 0) & ~np.isfinite(y)
-    refuse_rows(bad, "The validation y holds NaN or inf", "Drop those rows, or weight them 0.")
-    return y, weights
+    low, high = low.reshape(wanted), high.reshape(wanted)
+    recording.check(low, high, weights[..., None] > 0, "The validation y")
+    return np.stack([low, high], axis=-1), weights
 
 
 def _to_numpy(values: Any) -> np.ndarray:

@@ -4,7 +4,7 @@ A formula takes its namespace as `xp`: `keras.ops` while training, and
 `NUMPY`, which stays in float64 on every back end, for queries.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,31 @@ class _NumPy:
 
     erfc = staticmethod(special.erfc)
     lgamma = staticmethod(special.gammaln)
-    log_softmax = staticmethod(special.log_softmax)
-    logsumexp = staticmethod(np.logaddexp.reduce)  # SciPy's takes three times as long
+    sigmoid = staticmethod(special.expit)
+
+    @staticmethod
+    def logsumexp(values: Array, axis: int) -> Array:
+        """SciPy's takes several times as long."""
+        top = np.max(values, axis, keepdims=True)
+        with np.errstate(invalid="ignore"):  # where all are -inf
+            terms = np.fmax(values - top, -50.0)  # the exponential is slow where it underflows
+        return np.squeeze(top, axis) + np.log(np.exp(terms, out=terms).sum(axis))
+
+    def log_softmax(self, values: Array, axis: int = -1) -> Array:
+        return values - np.expand_dims(self.logsumexp(values, axis), axis)
+
+    @staticmethod
+    def softplus(values: Array) -> Array:
+        return np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values)))
+
+    @staticmethod
+    def elu(values: Array) -> Array:
+        return np.maximum(values, 0) + np.expm1(np.minimum(values, 0))
+
+    @staticmethod
+    def gelu(values: Array, approximate: Literal[True]) -> Array:
+        inner = values * (1 + 0.044715 * values * values) * (2 / np.pi) ** 0.5
+        return 0.5 * values * (1 + np.tanh(inner))
 
     @staticmethod
     def cast(values: Array, dtype: Any) -> Array:

@@ -1,9 +1,10 @@
 """Choosing the fixed centres of a kernel mixture."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
-import jenkspy
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Floats, Ints
 from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows
@@ -16,7 +17,12 @@ _LLOYD_STEPS = 200  # they seldom move a cut after that
 _WIDE_GAP = 1e3  # times the width of the middle 80% of the distinct values
 
 
-def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = None) -> Floats:
+def make_centers(
+    y: ArrayLike | Iterable[Any],
+    k: int,
+    method: Literal["jenks", "uniform"] = "jenks",
+    sample_weight: ArrayLike | None = None,
+) -> Floats:
     """Place `k` sorted, distinct kernel centres on the target's range.
 
     Args:
@@ -34,7 +40,7 @@ def make_centers(y: Any, k: int, method: str = "jenks", sample_weight: Any = Non
         array([ 2., 11.])
     """
     k = as_count(k, "k", most=LIMITS.components)
-    method = as_choice(method, "method", ("jenks", "uniform"))
+    as_choice(method, "method", ("jenks", "uniform"))
     targets = read_targets(y, 1, sample_weight)
     values = np.sort(targets.values[:, 0])
     cuts = np.flatnonzero(np.r_[True, values[1:] != values[:-1], True])
@@ -89,6 +95,8 @@ class _Classes:
 
     def natural_cuts(self, k: int) -> Ints:
         if 1 < k < len(self.allowed) - 1 and len(self.values) <= _JENKSPY_VALUES:
+            import jenkspy  # which a served estimator can do without
+
             breaks = jenkspy.jenks_breaks(self.values, n_classes=k)
             cuts = np.unique(np.r_[0, self.values.searchsorted(breaks[1:], "right")])
             if len(cuts) == k + 1:  # jenkspy can repeat a break

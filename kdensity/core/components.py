@@ -10,6 +10,7 @@ import numpy as np
 from kdensity.core.arrays import Array, Namespace
 from kdensity.families import NORMAL, Family
 
+NO_ODDS = -1e4  # the log odds of an atom that only fills up an array
 SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to be real
 _DATA_REACH = 4.0  # in spreads from the middle: about as far as a few thousand rows lie
 
@@ -27,6 +28,8 @@ class Components:
         scale: The diagonal of the Cholesky factor, shape `(..., d, k)`.
         lower: The rest of the factor, column by column, shape
             `(..., d(d-1)/2, k)`; None for diagonal covariance.
+        atoms: The log odds that a target is each of its `a` atoms, and not the
+            component's own value, shape `(..., d·a, k)`; None without atoms.
     """
 
     family: Family
@@ -34,6 +37,7 @@ class Components:
     loc: Array
     scale: Array
     lower: Array = None
+    atoms: Array = None
 
     @property
     def dim(self) -> int:
@@ -74,6 +78,16 @@ class Components:
         """log Σ p_i f_i(y), shape `(...)`, for `y` of shape `(..., d)`."""
         return xp.logsumexp(self.log_terms(y, xp), axis=-1)
 
+    def log_shares(self, xp: Namespace) -> Array:
+        """The log probability of the own value, then of each atom: shape `(..., d, 1 + a, k)`."""
+        own = xp.expand_dims(xp.zeros_like(self.loc), -2)
+        if self.atoms is None:
+            return own
+        size, k = self.atoms.shape[-2:]
+        odds = xp.reshape(self.atoms, (*xp.shape(self.atoms)[:-2], self.dim, size // self.dim, k))
+        odds = xp.concatenate([own, odds], axis=-2)
+        return odds - xp.expand_dims(xp.logsumexp(odds, axis=-2), -2)
+
     def whiten(self, residual: Array, xp: Namespace) -> Array:
         """Solve L z = `residual` for the Cholesky factor L, by forward substitution."""
         if self.lower is None:
@@ -104,17 +118,21 @@ class Components:
         return xp.split(self.lower, cuts, axis=-2) if cuts else [self.lower]
 
     def means(self, xp: Namespace) -> Array:
-        """The mean of y under each component, shape `(..., d, k)`; 0 where pruned."""
+        """The mean of y under each component, shape `(..., d, k)`."""
         lower = None if self.lower is None else xp.square(self.lower)
         squared = dataclasses.replace(self, scale=xp.square(self.scale), lower=lower)
         variance = squared.colour(xp.ones_like(self.loc), xp)
         family = self.family.map(lambda value: xp.expand_dims(value, -2))
-        live = xp.expand_dims(self.log_weights > -math.inf, -2)
-        return xp.where(live, family.mean(self.loc, variance, xp), 0.0)
+        return family.mean(self.loc, variance, xp)
 
     def mean(self, xp: Namespace) -> Array:
         """The mean of y, shape `(..., d)`."""
-        return xp.sum(xp.expand_dims(xp.exp(self.log_weights), -2) * self.means(xp), axis=-1)
+        return self.average(self.means(xp), xp)
+
+    def average(self, values: Array, xp: Namespace) -> Array:
+        """The weighted mean of `values` of shape `(..., d, k)`, whatever they are where pruned."""
+        weights = xp.expand_dims(xp.exp(self.log_weights), -2)
+        return xp.sum(weights * xp.where(weights > 0, values, 0.0), axis=-1)
 
     def cdf(self, y: Array, xp: Namespace) -> Array:
         """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""

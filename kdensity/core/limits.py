@@ -12,6 +12,7 @@ class Limits:
         targets: With diagonal covariance.
         correlated_targets: With full covariance, whose size grows as their square.
         head_outputs: The numbers that a head predicts for one row.
+        atoms: In the support of one target.
         units: In one hidden layer of a kernel head or of the estimator.
         layers: In one stack of such hidden layers.
         members: In the estimator's ensemble.
@@ -22,6 +23,7 @@ class Limits:
     targets: int = 10_000
     correlated_targets: int = 200
     head_outputs: int = 2_000_000
+    atoms: int = 64
     units: int = 8_192
     layers: int = 64
     members: int = 256

@@ -6,6 +6,9 @@ parameters of the family's own. Zeros then pad the row so that its width
 alone tells the family, the covariance and d: each kind of head owns the widths
 2^i × odd, and takes the next one that fits for each d. Diagonal normal
 components, the default, have i = 0 and are never padded.
+
+Those six kinds are frozen, since each doubles the width. Any other output, such
+as that of a head with a support, ends in an axis of 1: see `SupportLayout`.
 """
 
 import dataclasses
@@ -17,14 +20,12 @@ import numpy as np
 
 from kdensity.core.arrays import Array, Floats, Namespace
 from kdensity.core.components import Components, as_fields
+from kdensity.core.support import SupportArrays
 from kdensity.families import FAMILIES, NORMAL, Family
 
-# Kind i, as (family, full covariance). The first three families are listed
-# diagonal first, which pads the common heads least.
 _FAMILIES = list(FAMILIES.values())
-_KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]] + [
-    (family, full) for family in _FAMILIES[3:] for full in (False, True)
-]
+_KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]]  # kind i
+_LEAST_COLUMNS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Layout:
         """The number of columns, with the padding."""
         layouts = _layouts(_KINDS.index((self.family, self.full)))
         return next(width for layout, width in layouts if layout == self)
+
+    def event_shape(self, k: int) -> tuple[int, ...]:
+        """The shape of the output for one sample."""
+        return k, self.width
 
     @staticmethod
     def from_width(width: int) -> "Layout | None":
@@ -93,6 +98,75 @@ class Layout:
         # Joining whole columns and transposing last is faster than interleaving
         # them, and the graph optimiser cancels this transpose against `unpack`'s.
         return xp.swapaxes(columns, -1, -2)
+
+
+@dataclasses.dataclass(frozen=True)
+class SupportLayout:
+    """An output of shape `(..., k, d, 2 + atoms, columns, 1)`, which carries its support.
+
+    For each component and target, line 0 holds the log weight, the location, the scale
+    and the family's own parameters. Line 1 holds lower, upper, step, and 1 if they were
+    inferred. Each further line holds an atom and its log odds. Zeros fill up the
+    columns, whose number is 4 plus the family's place in `FAMILIES`.
+    """
+
+    family: Family
+    dim: int
+    atoms: int
+    full = False
+
+    def event_shape(self, k: int) -> tuple[int, ...]:
+        """The shape of the output for one sample."""
+        return k, self.dim, 2 + self.atoms, self._columns, 1
+
+    @property
+    def _columns(self) -> int:
+        return _LEAST_COLUMNS + list(FAMILIES).index(self.family.name)
+
+    def pack(self, components: Components, support: SupportArrays, xp: Namespace) -> Array:
+        """The output for these components. `support` is in NumPy."""
+        zeros, k = xp.zeros_like(components.loc), components.loc.shape[-1]
+        shared = [components.log_weights, *components.family.parameters.values()]
+        log_weights, *own = (xp.expand_dims(values, -2) + zeros for values in shared)
+        constants = [*support[:4], *support.each_atom()]
+        constants = [xp.array(values, dtype=zeros.dtype) + zeros for values in constants]
+        lines = [[log_weights, components.loc, components.scale, *own], constants[:4]]
+        for i, atom in enumerate(constants[4:]):
+            places = np.arange(self.dim) * self.atoms + i
+            lines.append([atom, xp.take(components.atoms, places, axis=-2)])
+        cells = [
+            cell for line in lines for cell in (line + [zeros] * self._columns)[: self._columns]
+        ]
+        stacked = xp.stack([xp.swapaxes(cell, -1, -2) for cell in cells], axis=-1)
+        return xp.reshape(stacked, (-1, *xp.shape(zeros)[1:-2], *self.event_shape(k)))
+
+    def unpack(self, output: Array, xp: Namespace) -> Components:
+        """The inverse of `pack`."""
+        batch, k = tuple(xp.shape(output)[:-5]), output.shape[-5]
+        cells = xp.reshape(output, (*batch, k, self.dim, (2 + self.atoms) * self._columns))
+        log_weights, loc, scale, *own = (xp.swapaxes(cells[..., i], -1, -2) for i in range(4))
+        names, atoms = self.family.parameter_names, None
+        family = self.family.with_parameters(**dict(zip(names, own, strict=False)))
+        if self.atoms:
+            odds = cells[..., 2 * self._columns + 1 :: self._columns]
+            atoms = xp.swapaxes(xp.reshape(odds, (*batch, k, self.dim * self.atoms)), -1, -2)
+        family = family.map(lambda values: values[..., 0, :])
+        return Components(family, log_weights[..., 0, :], loc, scale, atoms=atoms)
+
+    def support(self, output: Array, xp: Namespace) -> SupportArrays:
+        """That of the first sample, which all share."""
+        lines = xp.reshape(output, (-1, self.dim, 2 + self.atoms, self._columns))[0]
+        return SupportArrays._make([*(lines[:, 1, i : i + 1] for i in range(4)), lines[:, 2:, :1]])
+
+
+def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
+    """The layout of a `MixtureHead`'s output of this shape, if there is one."""
+    if len(shape) < 2 or shape[-1] != 1:
+        return Layout.from_width(shape[-1] or 0) if len(shape) >= 2 else None
+    dim, lines, columns = ((size or 0) for size in (0, 0, *shape)[-4:-1])
+    if len(shape) < 5 or lines < 2 or not 0 <= columns - _LEAST_COLUMNS < len(_FAMILIES):
+        return None
+    return SupportLayout(_FAMILIES[columns - _LEAST_COLUMNS], dim, lines - 2)
 
 
 def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:

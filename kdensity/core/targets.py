@@ -7,12 +7,56 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
+from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.core.checks import as_floats, refuse_rows
-from kdensity.families import NORMAL, Family
 
 STREAM_SAMPLE = 500_000  # values kept from a stream, which bounds the memory used
 _INFINITE = -1  # tf.data's cardinality for a dataset that repeats for ever
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """How `y` states the targets.
+
+    Attributes:
+        censored: Whether its last axis holds each target's least and greatest value.
+        allow_missing: Whether NaN means that nothing is known of a target.
+    """
+
+    censored: bool = False
+    allow_missing: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every target is one number."""
+        return not (self.censored or self.allow_missing)
+
+    def ends(self, y: Array, xp: Namespace) -> tuple[Array, Array]:
+        """The least and the greatest value of each target, without the axis of the two."""
+        if self.censored and tuple(y.shape[-1:]) != (2,):
+            raise ValueError(
+                "With censored=True, y needs a last axis of 2: the least and the greatest value "
+                f"that the target can have had. It has shape {tuple(y.shape)}."
+            )
+        low, high = (y[..., 0], y[..., 1]) if self.censored else (y, y)
+        if not self.allow_missing:
+            return low, high
+        return xp.where(xp.isnan(low), -np.inf, low), xp.where(xp.isnan(high), np.inf, high)
+
+    def check(self, low: Floats, high: Floats, counted: Array, name: str, first: int = 0) -> None:
+        """Refuse the `counted` rows that are no observation."""
+        bad = ~((low < np.inf) & (high > -np.inf))
+        cure = "Drop those rows, or give them a sample_weight of 0."
+        if low.shape[-1] > 1:
+            cure += " If NaN means that one of several targets is missing, pass allow_missing=True."
+        if self.censored:
+            cure = "Write an open end as -inf on the left, or inf on the right."
+        refuse_rows(counted & bad, f"{name} holds NaN or inf", cure, first)
+        problem = f"The least value of {name} is above its greatest"
+        refuse_rows(counted & (low > high), problem, "Swap the two columns.", first)
+
+
+EXACT = Recording()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,30 +64,39 @@ class Targets:
     """The rows that count, or a uniform sample of them if they came as a stream.
 
     Attributes:
-        values: Shape `(n, d)`, all finite.
+        values: Shape `(n, d)`: each target, or its least value if it is censored.
+        high: Its greatest value.
         weights: Shape `(n,)`, all positive.
         bounds: The least and the greatest value of all rows, sampled or not.
         rows: Their number.
     """
 
     values: Floats
+    high: Floats
     weights: Floats
     bounds: tuple[float, float]
     rows: int
 
+    @property
+    def ends(self) -> Floats:
+        """Both of those, shape `(n, d, 2)`."""
+        return np.stack([self.values, self.high], axis=-1)
 
-def read_targets(y: Any, dim: int, sample_weight: Any = None, family: Family = NORMAL) -> Targets:
+
+def read_targets(
+    y: Any, dim: int, sample_weight: Any = None, recording: Recording = EXACT
+) -> Targets:
     """Check `y` and drop its rows of weight 0.
 
     A stream is a `tf.data.Dataset`, a `PyDataset`, a PyTorch `DataLoader` or an
     iterator. Its batches are `y`, `(x, y)` or `(x, y, sample_weight)`.
     """
     if not _is_stream(y):
-        values, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, family)
+        values, high, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, recording)
         bounds = (values.min(initial=np.inf), values.max(initial=-np.inf))
-        targets = Targets(values, weights, bounds, len(values))
+        targets = Targets(values, high, weights, bounds, len(values))
     elif sample_weight is None:
-        targets = _sample_stream(y, dim, family)
+        targets = _sample_stream(y, dim, recording)
     else:
         raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
     if not targets.rows:
@@ -66,24 +119,22 @@ def _holds_arrays(batch: Any) -> bool:
 
 
 def _read_batch(
-    y: Floats, sample_weight: Any, dim: int, family: Family, first_row: int = 0
-) -> tuple[Floats, Floats]:
-    if dim == 1 and (y.ndim < 2 or (y.shape[-1] != 1 and np.shape(sample_weight) == y.shape)):
-        y = y.reshape(*(y.shape or (1,)), 1)
-    if y.shape[-1:] != (dim,):
+    y: Floats, sample_weight: Any, dim: int, recording: Recording, first_row: int = 0
+) -> tuple[Floats, Floats, Floats]:
+    low, high = recording.ends(y, NUMPY)
+    shape = low.shape
+    if dim == 1 and (len(shape) < 2 or (shape[-1] != 1 and np.shape(sample_weight) == shape)):
+        shape = (*(shape or (1,)), 1)
+    if shape[-1:] != (dim,):
         raise ValueError(
             f"Expected {dim} target(s) on the last axis of y, but y has shape {y.shape}. For d "
-            "targets use MixtureHead(dim=d); for sequences of one target pass y[..., None]."
+            "targets use MixtureHead(dim=d); for sequences of one target pass y[..., None]; "
+            "for the ends of intervals, pass censored=True."
         )
-    y = np.atleast_2d(y)
-    weights = read_weights(sample_weight, y.shape[:-1])
-    counted = weights[..., None] > 0
-    cure = "Drop those rows, or give them a sample_weight of 0."
-    refuse_rows(counted & ~np.isfinite(y), "y holds NaN or inf", cure, first_row)
-    problem = f"family={family.name!r} needs positive targets, but y is zero or less"
-    impossible = counted & (y <= family.lower_bound)
-    refuse_rows(impossible, problem, "Drop them, or use another family.", first_row)
-    return y[weights > 0], weights[weights > 0]
+    low, high = np.atleast_2d(low.reshape(shape), high.reshape(shape))
+    weights = read_weights(sample_weight, low.shape[:-1])
+    recording.check(low, high, weights[..., None] > 0, "y", first_row)
+    return low[weights > 0], high[weights > 0], weights[weights > 0]
 
 
 def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
@@ -130,17 +181,17 @@ def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
         yield as_floats(y, "y"), weights
 
 
-def _sample_stream(stream: Any, dim: int, family: Family) -> Targets:
+def _sample_stream(stream: Any, dim: int, recording: Recording) -> Targets:
     """A reservoir sample. It is seeded, so every worker that reads one stream keeps the same."""
     rng, size = np.random.default_rng(0), max(STREAM_SAMPLE // dim, 1)
-    kept = np.empty((size, dim + 1))
+    kept = np.empty((size, 2 * dim + 1))
     seen, row, low, high = 0, 0, np.inf, -np.inf
     for y, sample_weight in _batches(stream):
-        values, weights = _read_batch(y, sample_weight, dim, family, row)
+        values, ends, weights = _read_batch(y, sample_weight, dim, recording, row)
         low, high = values.min(initial=low), values.max(initial=high)
         turn = seen + np.arange(len(values))
         slot = np.where(turn < size, turn, rng.integers(turn + 1))
-        kept[slot[slot < size]] = np.column_stack([values, weights])[slot < size]
+        kept[slot[slot < size]] = np.column_stack([values, ends, weights])[slot < size]
         seen += len(values)
-        row += len(y) if y.ndim > (dim > 1) else 1
-    return Targets(kept[:seen, :-1], kept[:seen, -1], (low, high), seen)
+        row += len(y) if y.ndim > (dim > 1) + recording.censored else 1
+    return Targets(kept[:seen, :dim], kept[:seen, dim:-1], kept[:seen, -1], (low, high), seen)

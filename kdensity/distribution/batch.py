@@ -9,6 +9,7 @@ import numpy as np
 from kdensity.core.arrays import Array, Floats, Ints
 from kdensity.core.checks import require_memory
 from kdensity.core.components import Components, as_fields, lower_indices, present_arrays
+from kdensity.core.support import Supports
 from kdensity.families import Family
 
 BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache
@@ -26,6 +27,7 @@ class Block(NamedTuple):
     rows: Ints
     live: Ints
     components: Components
+    support: Supports | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Batch:
         weights: Shape `(n, k)`, as are the parameters that `family` holds.
         loc: Shape `(n, k, d)`, as is `scale`, the Cholesky factor's diagonal.
         lower: Shape `(n, k, d(d-1)/2)`.
+        atoms: Shape `(n, k, d·a)`.
+        members: In a pooled ensemble, the member of each component; -1 for none.
+        stand_in: Where the family was a guess, the y to score in place of one too low for it.
     """
 
     family: Family
@@ -43,6 +48,10 @@ class Batch:
     loc: Floats
     scale: Floats
     lower: Array = None
+    atoms: Array = None
+    support: Supports | None = None
+    members: tuple[int, ...] | None = None
+    stand_in: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
@@ -61,7 +70,7 @@ class Batch:
         return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower)
 
     @classmethod
-    def join(cls, parts: Iterable[Components], rows: int) -> "Batch":
+    def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> "Batch":
         """Copy consecutive runs of `rows` mixtures in all, holding one run at a time."""
         arrays: dict[str, Any] = {}
         start = 0
@@ -74,7 +83,7 @@ class Batch:
             start += len(part.loc)
         weights = np.exp(arrays["log_weights"], out=arrays.pop("log_weights"))
         weights /= weights.sum(axis=1, keepdims=True)
-        return cls(weights=weights, **as_fields(part.family, arrays))
+        return cls(weights=weights, **as_fields(part.family, arrays), **fields)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -87,7 +96,13 @@ class Batch:
     def take(self, rows: Ints | slice) -> "Batch":
         """Some of the rows."""
         arrays = {name: array[rows] for name, array in present_arrays(self).items()}
-        return Batch(**as_fields(self.family, arrays))
+        return dataclasses.replace(self, **as_fields(self.family, arrays))
+
+    def select(self, components: Ints) -> "Batch":
+        """Some of the components, whose weights then sum to 1, or to 0 where all are pruned."""
+        arrays = {name: array[:, components] for name, array in present_arrays(self).items()}
+        arrays["weights"] /= np.maximum(arrays["weights"].sum(axis=1, keepdims=True), 1e-300)
+        return dataclasses.replace(self, **as_fields(self.family, arrays), members=None)
 
     def factor(self) -> Floats:
         """The Cholesky factors, shape `(n, k, d, d)`."""
@@ -95,7 +110,7 @@ class Batch:
         return _assemble(self.scale, self.lower)
 
     def blocks(self, cost: Callable[[int], int] = int) -> Iterator[Block]:
-        """Every row once.
+        """Every row that has a live component, once.
 
         Args:
             cost: The size of a solver's working array for one row with this many components.
@@ -104,7 +119,7 @@ class Batch:
         for start in range(0, len(self), span):
             alive = self.weights[start : start + span] > 0
             counts = np.einsum("nk->n", alive, dtype=np.intp)
-            for count in np.flatnonzero(np.bincount(counts)):
+            for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
                 rows = np.flatnonzero(counts == count)
                 size = max(BLOCK_VALUES // (cost(int(count)) * self.dim), 1)
                 for some in np.split(rows, range(size, len(rows), size)):
@@ -119,7 +134,7 @@ class Batch:
             for name, array in present_arrays(self).items()
         }
         fields["log_weights"] = np.log(fields.pop("weights"))
-        return Block(rows, live, Components(**as_fields(self.family, fields)))
+        return Block(rows, live, Components(**as_fields(self.family, fields)), self.support)
 
     def map(
         self,

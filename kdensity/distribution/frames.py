@@ -8,12 +8,10 @@ import pandas as pd
 
 from kdensity.core.arrays import NUMPY, Array
 from kdensity.core.checks import require_memory
-from kdensity.core.components import Components
 from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.solvers import joint
-from kdensity.distribution.solvers.grouping import label_branches
-from kdensity.distribution.solvers.moments import deviations, moments
+from kdensity.distribution.solvers import landscape
 from kdensity.distribution.solvers.peaks import find_peaks
+from kdensity.distribution.solvers.recorded_regions import find_recorded_modes
 from kdensity.distribution.solvers.univariate import Univariate
 
 Columns = dict[str, Array]
@@ -61,39 +59,22 @@ def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     return tidy(dict(zip(("row", "component"), np.nonzero(live), strict=True)) | columns)
 
 
-def mode_lines(components: Components) -> Columns:
+def mode_lines(block: Block) -> Columns:
     """A line for each local maximum."""
+    components = block.components
+    if block.support:
+        rows, value, density, mass = find_recorded_modes(block)
+        return {"row": rows, "value": value[:, None], "density": density, "mass": mass}
     if components.dim > 1:
-        rows, value, height, mass = joint.find_modes(components)
+        rows, value, height, mass = landscape.find_modes(components)
     else:
         mixtures = Univariate.of(components)
         rows, top, height, _, left, right = find_peaks(mixtures)
-        value, mass = (
-            mixtures.family.from_latent(top, NUMPY)[:, None],
-            mixtures.between(left, right, rows),
-        )
+        value = mixtures.family.from_latent(top, NUMPY)[:, None]
+        mass = mixtures.between(left, right, rows)
     return {"row": rows, "value": value, "density": np.exp(height), "mass": mass}
 
 
 def mode_cost(dim: int) -> Callable[[int], int]:
     """The `cost` of `mode_lines`, for `Batch.blocks`."""
-    return int if dim == 1 else lambda k: max(k**3 * dim // 32, k)
-
-
-def branch_cost(dim: int) -> Callable[[int], int]:
-    """The `cost` of `label_branches`, for `Batch.blocks`."""
-    return int if dim == 1 else lambda k: max(k**2 * dim // 8, k)
-
-
-def branch_lines(components: Components) -> Columns:
-    """A line for each branch."""
-    labels, lines = label_branches(components), []
-    for branch in range(labels.max() + 1):
-        rows = np.flatnonzero(labels.max(axis=1) >= branch)
-        members = components.take(rows)
-        weights = np.exp(members.log_weights) * (labels[rows] == branch)
-        total = weights.sum(axis=1)
-        mean, covariance = moments(members, weights / total[:, None])
-        lines.append((rows, np.full(len(rows), branch), total, mean, deviations(covariance)))
-    columns = map(np.concatenate, zip(*lines, strict=True))
-    return dict(zip(("row", "branch", "weight", "mean", "std"), columns, strict=True))
+    return int if dim == 1 else lambda k: max(k**3 // 32, k)

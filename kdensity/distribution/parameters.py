@@ -1,5 +1,6 @@
 """Checking the parameters that a `Mixture` is built from, and the values that it is asked of."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from kdensity.core.arrays import NUMPY, Bools, Floats
 from kdensity.core.centers import as_centers
 from kdensity.core.checks import as_floats, refuse_rows, require_memory
-from kdensity.core.components import Components
-from kdensity.core.output_format import Layout, unpack_kernels
+from kdensity.core.components import NO_ODDS, Components
+from kdensity.core.intervals import require_independent
+from kdensity.core.output_format import SupportLayout, read_layout, unpack_kernels
+from kdensity.core.support import SupportArrays, Supports, as_supports
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
 from kdensity.families import FAMILIES, Family
 
@@ -47,6 +50,33 @@ def read_parameters(
     if scale is not None and not np.allclose(scale, np.linalg.norm(factor, axis=-1), atol=0):
         raise ValueError("scale is not the length of each row of scale_tril. Give only one.")
     return Batch.from_factor(*start, factor), weights.shape[:-1]
+
+
+def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
+    """Check and add these arguments of `Mixture`."""
+    supports = as_supports(support, batch.dim)
+    real = np.isfinite(SupportArrays.of(supports, batch.dim).atoms[..., 0])
+    if (atom_weights is not None) != real.any():
+        raise ValueError("Give atom_weights with a support that has atoms, and with no other.")
+    if supports:
+        require_independent(batch.family, batch.dim, batch.lower is not None)
+    if not real.any():
+        return dataclasses.replace(batch, support=supports)
+    given = _read("atom_weights", atom_weights)
+    if given.size not in (real.sum(), len(batch) * real.sum()):
+        raise ValueError(
+            f"atom_weights needs {real.sum()} value(s) a row, one for each atom, but has shape "
+            f"{given.shape}."
+        )
+    weights = np.zeros((len(batch), *real.shape))
+    weights[:, real] = given.reshape(-1, real.sum())
+    rest = 1 - weights.sum(axis=-1, keepdims=True)
+    problem = "atom_weights are negative, or sum to over 1"
+    refuse_rows((weights < 0) | (rest < -1e-9), problem, "Pass each atom's probability.")
+    with np.errstate(divide="ignore"):
+        odds = np.maximum(np.log(weights / np.maximum(rest, 1e-30)), NO_ODDS)
+    odds = np.repeat(odds.reshape(len(batch), 1, real.size), batch.weights.shape[1], axis=1)
+    return dataclasses.replace(batch, atoms=odds, support=supports)
 
 
 def _read_family(family: Family, extra: dict[str, Any], shape: tuple[int, ...]) -> Family:
@@ -98,19 +128,33 @@ def read_output(output: Any, centers: Any) -> Shaped:
     """Read a head's raw output, in either format of `output_format`."""
     output = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output)
     require_memory(output.shape, "The mixtures")
-    refuse_rows(~(output < np.inf), "The model's output holds NaN or inf", _DIVERGED)
+    layout, support = read_layout(output.shape) if centers is None else None, None
+    bounded = isinstance(layout, SupportLayout)  # whose open ends are infinite
+    bad = np.isnan(output) if bounded else ~(output < np.inf)
+    refuse_rows(bad, "The model's output holds NaN or inf", _DIVERGED)
+    if isinstance(layout, SupportLayout) and output.size:
+        support = _as_written(layout.support(output, NUMPY))
     if centers is None:
-        shape, unpack = output.shape[:-2], _row_reader(output)
+        unpack = _row_reader(output)
+        shape = output.shape[: -5 if bounded else -2]
     else:
         shape, unpack = output.shape[:-1], _kernel_reader(output, as_centers(centers))
     flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
     runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)
     with np.errstate(divide="ignore"):
-        return Batch.join((unpack(run.astype(np.float64)) for run in runs), len(flat)), shape
+        parts = (unpack(run.astype(np.float64)) for run in runs)
+        return Batch.join(parts, len(flat), support=support), shape
+
+
+def _as_written(support: SupportArrays) -> Supports:
+    """With a step of 0.1 rather than its nearest float32, and inf where LiteRT has 3.4e38."""
+    fields = (np.asarray(each).astype(str).astype(float) for each in support)
+    ends = (np.where(np.abs(each) > 3e38, np.copysign(np.inf, each), each) for each in fields)
+    return SupportArrays(*ends).to_supports()
 
 
 def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:
-    layout = Layout.from_width(output.shape[-1]) if output.ndim >= 2 else None
+    layout = read_layout(output.shape)
     problem = f"An output of shape {output.shape} is not that of a MixtureHead"
     cure = "For a kernel head's output, pass its centers."
     if layout is None:

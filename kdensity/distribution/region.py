@@ -1,15 +1,15 @@
 """Highest-density regions."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Bools, Floats
+from kdensity.core.support import is_possible
 from kdensity.distribution import frames
-from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.solvers import joint
+from kdensity.distribution.batch import Block
+from kdensity.distribution.queries.rows import Rows
+from kdensity.distribution.solvers import densities, landscape, recorded_regions
 from kdensity.distribution.solvers.level_sets import highest_density
 from kdensity.distribution.solvers.univariate import Univariate
 
@@ -17,28 +17,30 @@ from kdensity.distribution.solvers.univariate import Univariate
 class Region:
     """For each row, the smallest set of y that holds a share `level` of the mass.
 
-    It comes from `Mixture.hdr`, and can be in several pieces.
+    It comes from `Mixture.hdr`, and can be in several pieces. With a `Support` it holds
+    only possible values, and at least that share.
 
     Attributes:
         level: The share of the mass inside.
         log_density: The log density at the region's edge, one value a row.
+
+    Example:
+        >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
+        >>> dist.hdr(0.9)
+        Region(level=0.9, batch_shape=(1,))
     """
 
-    def __init__(
-        self,
-        batch: Batch,
-        shape: tuple[int, ...],
-        log_prob: Callable[[Any], Floats],
-        level: float,
-        margin: float,
-    ) -> None:
-        self.level, self._log_prob, self._pieces = level, log_prob, None
+    def __init__(self, dist: Rows, level: float, margin: float) -> None:
+        self.level, self._dist, self._pieces = level, dist, None
+        batch = dist._batch
         height = np.empty(len(batch))
 
         def solve(block: Block) -> frames.Columns:
-            height[block.rows], pieces = highest_density(
-                Univariate.of(block.components), level, margin
-            )
+            if block.support:
+                found = recorded_regions.highest_mass(block, level, margin)
+            else:
+                found = highest_density(Univariate.of(block.components), level, margin)
+            height[block.rows], pieces = found
             return dict(zip(("row", "lower", "upper", "mass"), pieces, strict=True))
 
         if batch.dim == 1:
@@ -46,18 +48,65 @@ class Region:
             self._pieces = frames.collect(batch, solve, empty)
         else:
             height = batch.map(
-                lambda block: joint.region_height(block.components, level) - margin,
-                cost=lambda k: k * joint.REGION_POINTS // 4,
+                lambda block: landscape.region_height(block, level) - margin,
+                cost=lambda k: k * landscape.REGION_POINTS // (4 if batch.support else 64),
             )
-        self.log_density = height.reshape(shape)
+        self.log_density = height.reshape(dist.batch_shape)
 
-    def contains(self, y: Any) -> Bools:
-        """Whether each row's `y` lies inside its region."""
-        return self._log_prob(y) >= self.log_density
+    def contains(self, y: ArrayLike) -> Bools:
+        """Whether each row's `y` lies inside its region.
+
+        Args:
+            y: A value for each row, `(n,)` or `(n, d)`, or one for all.
+
+        Returns:
+            Shape `(n,)`.
+
+        Example:
+            >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
+            >>> dist.hdr(0.9).contains([9.0])
+            array([ True])
+        """
+        inside = self.shortfall(y) <= 0
+        if self._pieces is None or not self._dist.support:
+            return inside
+        # A wide piece is rounded outwards to the step, and so holds a little more.
+        values, rows = self._dist._read_y(y)[0], self._pieces["row"]
+        held = (values[:, rows, 0] >= self._pieces["lower"]) & (
+            values[:, rows, 0] <= self._pieces["upper"]
+        )
+        found = np.zeros(values.shape[:2], bool)
+        np.logical_or.at(found.T, rows, held.T)
+        possible = is_possible(values, self._dist._batch.support or ())[..., 0]
+        return ((inside.reshape(found.shape) | found) & possible).reshape(np.shape(inside))[()]
+
+    def shortfall(self, y: ArrayLike) -> Floats:
+        """How far the log density at `y` is below that at the edge; negative inside.
+
+        Args:
+            y: A value for each row, `(n,)` or `(n, d)`, or one for all.
+
+        Returns:
+            Shape `(n,)`.
+
+        Example:
+            >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
+            >>> dist.hdr(0.9).shortfall(5.0) > 0
+            array([ True])
+        """
+        recorded = self._dist.support and self._dist.dim == 1
+        height = self._dist._at(y, recorded_regions.height if recorded else densities.log_prob)
+        return self.log_density - height
 
     @property
     def width(self) -> Floats:
-        """The total length of each row's pieces."""
+        """The total length of each row's pieces, shape `(n,)`.
+
+        Example:
+            >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
+            >>> dist.hdr(0.9).width.round(1)
+            array([8.8])
+        """
         pieces, shape = self._intervals("width"), self.log_density.shape
         lengths = pieces["upper"] - pieces["lower"]
         return (
@@ -65,7 +114,13 @@ class Region:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A line for each piece: `row`, `lower`, `upper` and `mass`."""
+        """A line for each piece: `row`, `lower`, `upper` and `mass`.
+
+        Example:
+            >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
+            >>> len(dist.hdr(0.9).to_frame())
+            2
+        """
         return pd.DataFrame(self._intervals("to_frame"))
 
     def _intervals(self, query: str) -> frames.Columns:

@@ -1,82 +1,164 @@
 """A trained ensemble as plain arrays, and its members pooled into one mixture."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
-from keras import ops
-from scipy import special
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
-from kdensity.estimator.network import Architecture, stored_variables
+from kdensity.core.arrays import NUMPY, Array, Floats
+from kdensity.core.components import Components, as_fields
+from kdensity.estimator.network import Architecture
+from kdensity.estimator.process import Process
 from kdensity.estimator.ramps import pad_features
-from kdensity.estimator.training.batches import FINE, SELECTIVE
-from kdensity.estimator.training.loop import Trained, read_components, widened
-from kdensity.estimator.training.network_cache import borrow
+from kdensity.estimator.units import Units
+from kdensity.families import NORMAL, get_family
 
-_PREDICTED_VALUES = 2**21  # encoded inputs at a time, which bounds the working memory
-_SHARES = np.linspace(0.05, 0.95, 19)  # tried for the fine design; neither design is ever dropped
-# Tried on the scales; pooling mostly calls for narrowing.
-_FACTORS = np.exp(np.linspace(-0.5, 0.2, 15))
-_PRIOR_STRENGTH = 2.0  # as if each design had won two rows, so that few rows give an even split
+_PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working memory
+# Three wide, light components carry the tails: their scales over the mixture's own spread,
+# the most variance that each adds as a share of the mixture's, and the most weight.
+_TAIL_WIDTHS, _TAIL_VARIANCE, _TAIL_WEIGHT = np.array([5.0, 40.0, 400.0]), 0.02, 1e-3
+_WIDEST_LOG_TAIL, _WIDEST_LOG_DOUBT = 3.0, 1.0  # scales of log y; wider ones would set the mean
+
+
+@dataclasses.dataclass(frozen=True)
+class Committee:
+    """Members that were trained as one network.
+
+    Attributes:
+        components: For each member, the indices of the components that it uses.
+        widening: The factor on each member's scales.
+        floor: Below which no factor takes a scale, shape `(d, 1)`.
+    """
+
+    architecture: Architecture
+    weights: dict[str, np.ndarray]
+    components: list[list[int]]
+    widening: Floats
+    floor: Floats | float = 0.0
+
+    def widen(self, components: Components, factor: Array) -> Components:
+        """Multiply the scales, but keep them from narrowing to spikes on tied values."""
+        wider = components.widen(factor)
+        return dataclasses.replace(wider, scale=np.maximum(wider.scale, self.floor))
+
+    @functools.cached_property
+    def _wide_weights(self) -> dict[str, Floats]:
+        """In float64, so that a row's answer does not depend on its batch."""
+        return {name: values.astype(np.float64) for name, values in self.weights.items()}
+
+    def predict(self, x: np.ndarray, trend: Floats) -> list[Components]:
+        """Each member's mixtures, for inputs of shape `(1, n, ...)` or `(members, n, ...)`."""
+        x = pad_features(x, self.architecture.features).astype(np.float64)
+        together = self.architecture.forward(self._wide_weights, x, trend, NUMPY)
+        together = self.widen(together, self.widening[:, None, None, None])
+        return [
+            together.map(lambda values, i=i, used=used: values[i][..., used])
+            for i, used in enumerate(self.components)
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
-    """Everything that prediction needs, with no Keras object, so that it pickles.
+    """Everything that prediction needs, with no Keras object.
 
     Attributes:
-        widening: The factor on each member's scales.
-        shares: Each member's weight in the pooled mixture.
+        shares: Each member's weight in the pooled mixture; 0 for one that is left out.
+        pull: How far each member is moved towards their common centre, from 0 to 1.
+        narrowing: The factor on all scales once they are pooled.
+        effects: How much the target varies with each feature, in its own unit.
+        has_tails: Whether wide, light components are added.
     """
 
-    architecture: Architecture
-    weights: list[np.ndarray]
-    widening: Floats
+    units: Units
+    committees: list[Committee]
     shares: Floats
+    process: Process | None = None
+    pull: float = 0.0
+    narrowing: float = 1.0
+    effects: Floats | None = None
+    has_tails: bool = False
 
-    @classmethod
-    def calibrate(cls, architecture: Architecture, trained: Trained) -> "Ensemble":
-        """Weigh the two designs, and narrow the scales, on the rows that both held out.
+    @functools.cached_property
+    def members(self) -> tuple[int, ...]:
+        """The member of each pooled component; -1 for the tails."""
+        sizes = [len(used) for committee in self.committees for used in committee.components]
+        members = np.repeat(np.arange(len(sizes)), sizes * (self.shares > 0))
+        return (*members.tolist(), *[-1] * len(_TAIL_WIDTHS) * self.has_tails)
 
-        Pooling adds the members' disagreement to the spread, which each
-        member's own widening has allowed for already.
-        """
-        y, weights = trained.held_out.y, trained.held_out.weights[FINE]
-        components = read_components(architecture, trained.output)
-        splits = np.c_[_SHARES, 1 - _SHARES]
-        evidence = np.empty((len(_FACTORS), len(splits)))
-        for i, factor in enumerate(_FACTORS):
-            scores = widened(components, trained.widening * factor).log_prob(y, NUMPY)
-            fine, selective = scores[FINE], scores[SELECTIVE]
-            for j, split in enumerate(np.log(splits)):
-                evidence[i, j] = (
-                    weights * np.logaddexp(split[0] + fine, split[1] + selective)
-                ).sum()
-        # A posterior mean, since a small table's held-out rows cannot settle either choice.
-        posterior = special.softmax(evidence + _PRIOR_STRENGTH * np.log(splits).sum(axis=1))
-        factor, split = posterior.sum(axis=1) @ _FACTORS, posterior.sum(axis=0) @ splits
-        # Only pairs have held-out rows in common. Of n members' variance, pooling adds
-        # 1 - 1/n to the spread, so the whole ensemble needs more narrowing than a pair.
-        factor **= 2 * (1 - 1 / architecture.members)
-        shares = np.resize(split, architecture.members)
-        return cls(architecture, trained.weights, trained.widening * factor, shares / shares.sum())
+    def doubt(self, beyond: dict[int, Floats], rows: int) -> Floats:
+        """The spread to add for rows outside the training range: the trend that they may be on."""
+        squares = np.zeros(rows)
+        for feature, distance in beyond.items() if self.effects is not None else ():
+            squares += np.minimum(self.effects[feature] * distance, 1e6) ** 2
+        return np.sqrt(squares)
 
-    def predict(self, x: np.ndarray) -> Iterator[Components]:
-        """The pooled mixtures, for a run of rows at a time."""
-        members = self.architecture.members
-        size = max(_PREDICTED_VALUES // (members * self.architecture.ramps), 1)
-        with borrow(self.architecture, training=False) as network:
-            for variable, value in zip(stored_variables(network), self.weights, strict=True):
-                variable.assign(value)
-            for start in range(0, len(x), size):
-                rows = pad_features(x[start : start + size], self.architecture.features)
-                inputs = np.repeat(rows[None], members, axis=0)
-                output = ops.convert_to_numpy(network(inputs, training=False)).astype(np.float64)
-                yield self._pool(widened(read_components(self.architecture, output), self.widening))
+    def predict(self, x: np.ndarray, doubt: Floats) -> Iterator[Components]:
+        """The pooled mixtures in the user's units, for a run of rows at a time."""
+        width = max(each.architecture.members * each.architecture.ramps for each in self.committees)
+        size, is_log = max(_PREDICTED_VALUES // width, 1), self.units.family == "lognormal"
+        for start in range(0, len(x), size):
+            rows = x[start : start + size]
+            trend = self._trend(rows)
+            members = [m for each in self.committees for m in each.predict(rows[None], trend[None])]
+            kept = [member for member, share in zip(members, self.shares, strict=True) if share]
+            shares = self.shares[self.shares > 0]
+            pooled = pool(pulled(kept, shares, self.pull), shares)
+            pooled = self.units.restore(self.committees[0].widen(pooled, self.narrowing))
+            added = doubt[start : start + size, None, None] * self.units.unit[:, None]
+            if added.any():
+                added = np.minimum(added, _WIDEST_LOG_DOUBT) if is_log else added
+                pooled = dataclasses.replace(pooled, scale=np.hypot(pooled.scale, added))
+            yield _with_tails(pooled) if self.has_tails else pooled
 
-    def _pool(self, components: Components) -> Components:
-        log_weights = components.log_weights + np.log(self.shares)[:, None, None]
-        weighted = dataclasses.replace(components, log_weights=log_weights)
-        return weighted.map(lambda members: np.concatenate(members, axis=-1))
+    def _trend(self, x: np.ndarray) -> Floats:
+        if self.process is None:
+            return np.zeros((len(x), len(self.units.unit)))
+        return self.process.in_units(self.process.predict(x), self.units)
+
+
+def pulled(members: list[Components], shares: Floats, pull: float) -> list[Components]:
+    """Move the members towards their common centre.
+
+    Averaging their centres cancels their errors, where pooling alone would add those to
+    the spread.
+    """
+    centres = np.array([member.average(member.loc, NUMPY) for member in members])
+    shifts = pull * (np.tensordot(shares, centres, 1) - centres)[..., None]
+    return [dataclasses.replace(m, loc=m.loc + s) for m, s in zip(members, shifts, strict=True)]
+
+
+def pool(members: list[Components], shares: Array) -> Components:
+    """One mixture of all their components."""
+    parts = [
+        m.reweigh(m.log_weights + np.log(s)).arrays() for m, s in zip(members, shares, strict=True)
+    ]
+    joined = {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+    return Components(**as_fields(members[0].family, joined))
+
+
+def _with_tails(pooled: Components) -> Components:
+    """Add cover for the outlier that training has not seen, which moves no quantile in use."""
+    centre = pooled.average(pooled.loc, NUMPY)[..., None]
+    spread = np.sqrt(pooled.average((pooled.loc - centre) ** 2 + pooled.scale**2, NUMPY))[..., None]
+    scale, growth = spread * _TAIL_WIDTHS, 0.0
+    if pooled.family.jacobian_slope:
+        scale = np.minimum(scale, np.maximum(_WIDEST_LOG_TAIL, spread))
+        growth = 2 * scale**2  # a lognormal's variance grows this much faster
+    log_weights = (np.log(_TAIL_VARIANCE * (spread / scale) ** 2) - growth).min(axis=-2)
+    log_weights = np.clip(log_weights, -200.0, np.log(_TAIL_WEIGHT))
+    copies = pooled.map(lambda values: np.zeros_like(values[..., :1]).repeat(len(_TAIL_WIDTHS), -1))
+    atoms = (
+        None
+        if pooled.atoms is None
+        else copies.atoms + pooled.average(pooled.atoms, NUMPY)[..., None]
+    )
+    tails = dataclasses.replace(
+        copies, log_weights=log_weights, loc=centre + 0 * scale, scale=scale, atoms=atoms
+    )
+    return pool([pooled, tails], [1.0, 1.0])
+
+
+def needs_tails(family: str) -> bool:
+    """Whether the latent components are normal, and so have none of their own."""
+    return get_family(family).latent_name == NORMAL.name

@@ -2,9 +2,8 @@
 
 A ramp is clip((x_j - low) / (high - low), 0, 1). Ramps between quantiles are
 the encoding of Gorishniy et al., "On Embeddings for Numerical Features in
-Tabular Deep Learning" (2022). There are two designs, and members of both are
-trained: a fine one for precise data, and a selective one for noisy data, in
-which a few boosted trees say which features matter and where they step.
+Tabular Deep Learning" (2022). A few boosted trees say which features matter and
+where they step, and are then discarded.
 """
 
 import itertools
@@ -12,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import GradientBoostingRegressor
 
 from kdensity.core.arrays import Floats
-from kdensity.estimator.table import REACH
+from kdensity.estimator.encodings import REACH
 
 # Ramps for a feature in each design, and the trees' best splits to keep as steps.
 _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32
 _MOST_RAMPS = 256  # beyond one for each feature
 _SAMPLE_ROWS = 4000  # enough to place that many quantiles, and it bounds the time for the trees
 _STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
-_SIZE_STEP = 32  # sizes are rounded up to a multiple of this
+_SIZES = (32, 96, 160, 288)
+_EFFECT_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
 
 
 class Ramp(NamedTuple):
@@ -34,44 +33,61 @@ class Ramp(NamedTuple):
     height: float
 
 
-def design_ramps(x: np.ndarray, y: Floats, rng: np.random.Generator) -> list[list[Ramp]]:
-    """The fine design and the selective one."""
-    rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
-    x, y = x[rows].astype(np.float64), y[rows]
-    splits = _tree_splits(x, y, rng)
-    gain = np.bincount(splits.index.get_level_values(0), splits, x.shape[1])
-    share = gain / max(gain.sum(), 1e-300) + 1e-4
-    relevance = np.sqrt(share / share.mean())
-    fine = _lines(np.ones(len(share))) + _bins(
-        x, _FINE_BINS, _MOST_RAMPS, share, np.ones(len(share))
-    )
-    coarse = _bins(x, _COARSE_BINS, _MOST_RAMPS - _STEPS, share, 0.4 * relevance)
-    return [fine, _lines(relevance) + coarse + _steps(splits, x.shape[1])]
+class Ramps(NamedTuple):
+    """The encodings to choose from, and what the trees found.
+
+    Attributes:
+        fine: Many ramps for every feature, for precise data.
+        selective: Fewer, scaled by relevance, and the trees' best splits as steps.
+        lines: The features themselves, scaled by relevance.
+        effects: The spread of the target that each feature explains.
+    """
+
+    fine: list[Ramp]
+    selective: list[Ramp]
+    lines: list[Ramp]
+    relevance: Floats
+    effects: Floats
+
+    @classmethod
+    def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> "Ramps":
+        """For encoded features and standardised targets."""
+        rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
+        x, y, ones = x[rows].astype(np.float64), y[rows], np.ones(x.shape[1])
+        of_mean, of_spread, explained = _tree_splits(x, y, rng)
+        splits = of_mean.add(of_spread, fill_value=0)
+        share = _gain_shares(splits, x.shape[1]) + 1e-4
+        relevance = np.sqrt(share / share.mean())
+        fine = _lines(ones) + _bins(x, _FINE_BINS, _MOST_RAMPS, share, ones)
+        coarse = _bins(x, _COARSE_BINS, _MOST_RAMPS - _STEPS, share, 0.4 * relevance)
+        selective = _lines(relevance) + coarse + _steps(splits, x.shape[1])
+        effects = _EFFECT_MARGIN * np.sqrt(explained * _gain_shares(of_mean, x.shape[1]))
+        return cls(fine, selective, _lines(relevance), relevance, effects)
 
 
 def shared_size(size: int) -> int:
     """A number of features or ramps, rounded up so that many tables share a compiled network."""
-    return -(-size // _SIZE_STEP) * _SIZE_STEP
+    step = 2 ** max(size.bit_length() - 3, 0)
+    return next((each for each in _SIZES if each >= size), -(-size // step) * step)
 
 
 def pad_features(x: np.ndarray, width: int) -> np.ndarray:
     """`x` with columns of zeros, which no ramp reads, up to `width`."""
-    return np.pad(x, [(0, 0), (0, width - x.shape[1])])
+    return np.concatenate([x, np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)], axis=-1)
 
 
-def ramp_weights(designs: list[list[Ramp]], x: np.ndarray) -> list[np.ndarray]:
-    """The weights of a `Ramps` layer, for one design a member, centred on `x`."""
-    width = shared_size(max(map(len, designs)))
-    kernel = np.zeros((len(designs), x.shape[1], width))
-    bias, centre, height = np.zeros((3, len(designs), 1, width))
+def ramp_weights(designs: list[list[Ramp]], sizes: list[float], x: np.ndarray) -> dict[str, Floats]:
+    """The arrays of `network._ramps`: a design for each member, centred on `x` and of this size."""
+    arrays = np.zeros((5, len(designs), 1, shared_size(max(map(len, designs)))))
     sample = x[:: -(-len(x) // _SAMPLE_ROWS)]
-    for member, design in enumerate(designs):
-        for i, ramp in enumerate(design):
-            slope = 1 / (ramp.high - ramp.low)
-            kernel[member, ramp.column, i], bias[member, 0, i] = slope, -ramp.low * slope
-            centre[member, 0, i] = ((sample[:, ramp.column] - ramp.low) * slope).clip(0, 1).mean()
-            height[member, 0, i] = ramp.height
-    return [array.astype(np.float32) for array in (kernel, bias, centre, height)]
+    for member, (design, size) in enumerate(zip(designs, sizes, strict=True)):
+        column, low, high, height = np.array(design).T
+        values = ((sample[:, column.astype(int)] - low) / (high - low)).clip(0, 1)
+        height = height * size / max(values.var(axis=0) @ height**2, 1e-2) ** 0.5
+        fields = column, 1 / (high - low), -low / (high - low), values.mean(axis=0), height
+        arrays[:, member, 0, : len(design)] = fields
+    names = "ramp_column", "ramp_slope", "ramp_bias", "ramp_centre", "ramp_height"
+    return dict(zip(names, arrays, strict=True))
 
 
 def _lines(heights: Floats) -> list[Ramp]:
@@ -96,24 +112,52 @@ def _bins(x: Floats, most: int, budget: int, share: Floats, heights: Floats) -> 
     ]
 
 
-def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
-    """The fall in squared error from each (column, threshold) that boosted trees split at."""
-    found = []
+def _tree_splits(
+    x: Floats, y: Floats, rng: np.random.Generator
+) -> tuple[pd.Series, pd.Series, float]:
+    """The gains of splits for the targets and for their errors' size, and the variance explained.
+
+    Branches that mirror each other show only in the second.
+    """
+    of_mean, of_spread, explained = [], [], []
     for target in y.T[:4]:
-        boosted = GradientBoostingRegressor(
-            n_estimators=60,
-            max_depth=4,
-            subsample=0.7 if len(x) > 10 else 1.0,
-            min_samples_leaf=5,
-            max_features=min(x.shape[1], 32),
-            random_state=int(rng.integers(2**31)),
-        ).fit(x, target.clip(*np.quantile(target, [0.005, 0.995])))
-        for tree in (estimator.tree_ for estimator in boosted.estimators_[:, 0]):
-            error = tree.impurity * tree.weighted_n_node_samples
-            gain = error - error[tree.children_left] - error[tree.children_right]
-            found.append(np.c_[tree.feature, tree.threshold, gain][tree.feature >= 0])
-    columns, thresholds, gains = np.concatenate(found).T
+        target = target.clip(*np.quantile(target, [0.005, 0.995]))
+        fitted, gains = _boost(x, target, 40, rng)
+        of_mean.append(gains)
+        of_spread.append(_boost(x, np.abs(target - fitted), 15, rng)[1])
+        explained.append(fitted.var())
+    return _summed(of_mean), _summed(of_spread), float(np.mean(explained))
+
+
+def _boost(x: Floats, y: Floats, trees: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The fitted values, and a line for each split: column, threshold and fall in squared error."""
+    from sklearn.ensemble import GradientBoostingRegressor  # slow to import, and only for fitting
+
+    boosted = GradientBoostingRegressor(
+        n_estimators=trees,
+        learning_rate=0.15,
+        max_depth=4,
+        subsample=0.7 if len(x) > 10 else 1.0,
+        min_samples_leaf=5,
+        max_features=min(x.shape[1], 32),
+        random_state=int(rng.integers(2**31)),
+    ).fit(x, y)
+    found = []
+    for tree in (estimator.tree_ for estimator in boosted.estimators_[:, 0]):
+        error = tree.impurity * tree.weighted_n_node_samples
+        gain = error - error[tree.children_left] - error[tree.children_right]
+        found.append(np.c_[tree.feature, tree.threshold, gain][tree.feature >= 0])
+    return boosted.predict(x), np.concatenate(found)
+
+
+def _summed(splits: list[Floats]) -> pd.Series:
+    columns, thresholds, gains = np.concatenate(splits).T
     return pd.Series(gains.clip(0)).groupby([columns.astype(int), thresholds]).sum()
+
+
+def _gain_shares(splits: pd.Series, columns: int) -> Floats:
+    gain = np.bincount(splits.index.get_level_values(0).astype(int), splits, columns)
+    return gain / max(gain.sum(), 1e-300)
 
 
 def _steps(splits: pd.Series, columns: int) -> list[Ramp]:

@@ -1,43 +1,30 @@
 """The scikit-learn estimator."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.centers import make_centers
-from kdensity.core.checks import (
-    as_choice,
-    as_count,
-    as_floats,
-    as_widths,
-    refuse_rows,
-    require_memory,
-)
-from kdensity.core.components import Components
-from kdensity.core.limits import LIMITS
-from kdensity.core.targets import read_targets, read_weights
+from kdensity.core.arrays import Floats, Seed
+from kdensity.core.checks import as_level
+from kdensity.core.support import Support, SupportLike, Supports, shown
+from kdensity.core.targets import EXACT, Recording
 from kdensity.distribution import Mixture, Region
-from kdensity.distribution.batch import Batch
-from kdensity.estimator import conformal
-from kdensity.estimator.ensemble import Ensemble
-from kdensity.estimator.network import Architecture
-from kdensity.estimator.ramps import design_ramps, pad_features, ramp_weights, shared_size
-from kdensity.estimator.table import Table
-from kdensity.estimator.training.batches import DESIGNS, Rows
-from kdensity.estimator.training.loop import default_members, default_steps, train
-from kdensity.estimator.units import Units
-from kdensity.families import get_family
+from kdensity.estimator import format_1, storage
+from kdensity.estimator.conformal import Calibration
+from kdensity.estimator.model import Fitted
+from kdensity.estimator.rows import read_rows
+from kdensity.tables.frames import TableLike, as_frame, has_names
+from kdensity.tracks import Tracks
 
-# A member needs few components, since all are pooled; fixed centres must cover the range.
-_DEFAULT_K = {"mdn": 5, "cec": 5, "kmn": 40}
+_PREDICTED_ROWS = 20_000  # at a time, where only a summary of each is kept
 
 
 class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
@@ -50,15 +37,29 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     Args:
         method: `"mdn"`, `"cec"` or `"kmn"`.
-        k: Components in each member. By default 5, or 40 centres for `"kmn"`.
-        family: As for `MixtureHead`.
-        covariance: As for `MixtureHead`.
-        n_members: An even number: half suit precise data, and half noisy data.
-            By default 6, or 12 below 500 rows.
-        hidden_units: The width of each hidden layer.
-        max_steps: The most optimiser steps. By default it grows with the rows.
+        k: Components in each member. By default 4 to 16, by its design, or 40
+            centres for `"kmn"`.
         random_state: An integer or a NumPy generator. Global seeds are left alone.
+        family: As for `MixtureHead`. `"auto"` is `"lognormal"` where log y fits
+            left-out rows clearly better, and otherwise `"normal"`.
+        covariance: As for `MixtureHead`.
+        support: A `Support`, a list with one for each target, `"auto"` to infer it
+            from `y`, or None for the whole line.
+        censored: If true, `y` is `(n, 2)`: the least and the greatest value that the
+            target can have had, with ±inf for an open end.
+        allow_missing: If true, a NaN target is unknown, and its row teaches the others.
+        n_members: An even number. By default 8, or 16 below 500 independent rows.
+        hidden_units: The width of each hidden layer. By default two of 64, or of 96
+            from 6,000 rows.
+        max_steps: The most optimiser steps. By default it grows with the rows.
         verbose: Whether a fit shows a progress bar once it has run for 15 seconds.
+
+    Attributes:
+        n_features_in_: The number of columns in `fit`.
+        feature_names_in_: Their names, if all are strings.
+
+    The other fitted attributes are `columns_`, `family_`, `support_` and `tracks_`. The
+    examples of the methods go on from the `model` below.
 
     Example:
         >>> x, y = kd.datasets.two_branches(500)
@@ -67,16 +68,21 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         array([2])
     """
 
+    _fitted: Fitted
+
     def __init__(
         self,
-        method: str = "mdn",
+        method: Literal["mdn", "cec", "kmn"] = "mdn",
         k: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         *,
-        family: str = "normal",
-        covariance: str = "diag",
+        family: Literal["auto", "normal", "student_t", "lognormal"] = "auto",
+        covariance: Literal["diag", "full"] = "diag",
+        support: SupportLike = "auto",
+        censored: bool = False,
+        allow_missing: bool = False,
         n_members: int | None = None,
-        hidden_units: Sequence[int] = (96, 96),
+        hidden_units: Sequence[int] | None = None,
         max_steps: int | None = None,
         verbose: bool = True,
     ) -> None:
@@ -85,173 +91,247 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
         self.family = family
         self.covariance = covariance
+        self.support = support
+        self.censored = censored
+        self.allow_missing = allow_missing
         self.n_members = n_members
         self.hidden_units = hidden_units
         self.max_steps = max_steps
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on a DataFrame or array `X`, and `y` of shape `(n,)` or `(n, d)`."""
-        frame = _as_frame(X)
-        validate_data(BaseEstimator(), frame, skip_check_array=True)  # fail before training
-        targets, weights = self._read_y(y, len(frame), sample_weight)
-        counted = weights > 0
-        if counted.sum() < 2:
-            raise ValueError("fit needs at least 2 rows of non-zero weight, but got 1 sample.")
-        frame = frame if counted.all() else frame[counted]
-        table, units = Table(frame), Units.fit(self.family, targets[counted])
-        weights = weights[counted] / weights[counted].mean()
-        ensemble = self._train(
-            Rows(table.encode(frame), units.standardise(targets[counted]), weights), units
-        )
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Train the ensemble.
+
+        Args:
+            X: A pandas, Polars or Arrow table, an array or a sparse matrix, with n rows.
+            y: Shape `(n,)` or `(n, d)`, with a last axis of 2 if censored.
+            sample_weight: Shape `(n,)`. Rows of weight 0 are left out.
+            groups: Shape `(n,)`. Rows of one group, such as one patient's, are held out
+                together. Repeated rows and subjects with fixed features need none.
+
+        Returns:
+            The estimator itself.
+
+        Example:
+            >>> model.n_features_in_
+            1
+        """
+        from kdensity.estimator.training.fit import fit_table  # the one part that needs Keras
+
+        rows = read_rows(X, as_frame(X), y, sample_weight, groups, self._recording)
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
-        validate_data(self, frame, skip_check_array=True)
-        self.table_, self.units_, self.ensemble_ = table, units, ensemble
-        self.calibration_: tuple[np.ndarray, Floats] | None = None
-        self.format_version_ = 1
-        self._column_target = np.asarray(y).ndim == 2
-        return self
+        return self._adopt(fit_table(rows, has_names(X), **self.get_params()))
 
-    def predict(self, X: Any) -> Floats:
-        """The mean, shaped like the training `y`. It can fall between branches."""
-        means = np.concatenate([part.mean(NUMPY) for part in self._components(self._encode(X))])
-        return means if self._column_target else means[:, 0]
+    def predict(self, X: TableLike) -> Floats:
+        """The mean. It can fall between branches.
 
-    def predict_distribution(self, X: Any) -> Mixture:
-        """The whole distribution for each row: every member's components, pooled."""
-        return self._mixture(self._encode(X))
+        Args:
+            X: A table with the columns of `fit`, in any order if they have names.
 
-    def conformalize(self, X: Any, y: Any) -> Self:
+        Returns:
+            Shape `(n,)` or `(n, d)`, like the training targets.
+
+        Example:
+            >>> model.predict([[0.0]]).shape
+            (1,)
+        """
+        x, doubt = self._model.encode(X)
+        runs = (slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS))
+        means = np.concatenate([self._model.predict(x[run], doubt[run]).mean() for run in runs])
+        return means.reshape(len(x), -1) if self._model.column_target else means
+
+    def predict_distribution(self, X: TableLike) -> Mixture:
+        """The whole distribution for each row: every member's components, pooled.
+
+        Args:
+            X: As for `predict`.
+
+        Example:
+            >>> model.predict_distribution([[0.0]]).n_branches
+            array([2])
+        """
+        return self._model.predict(*self._model.encode(X))
+
+    def conformalize(self, X: TableLike, y: ArrayLike) -> Self:
         """Calibrate `predict_interval` and `predict_region` on rows that `fit` has not seen.
 
-        They then cover at least `level` of new targets, on average over rows
-        and calibration sets, however wrong the model is.
+        If those and later rows are exchangeable, as a random sample of one population
+        is, they then cover at least `level` of the targets on average, however wrong
+        the model is. A drift over time, or shared subjects, breaks that.
+
+        Args:
+            X: As for `predict`. The estimator keeps these rows, encoded.
+            y: Their exact targets.
+
+        Example:
+            >>> model = model.conformalize(*kd.datasets.two_branches(200, seed=1))
+            >>> lower, upper = model.predict_interval([[0.0]])
         """
-        x = self._encode(X)
-        targets, _ = self._read_y(y, len(x), None)
-        if targets.shape[1] != self.ensemble_.architecture.dim:
-            raise ValueError(f"y has {targets.shape[1]} target(s), which is not as many as in fit.")
-        self.calibration_ = x, targets.copy()
-        return self
+        x, doubt = self._model.encode(X)
+        targets = read_rows(X, as_frame(X), y, None, None, EXACT).targets.values
+        if targets.shape[1] != self._model.dim:
+            raise ValueError(
+                f"y has {targets.shape[1]} target(s), which is not as many as in fit. "
+                "conformalize needs exact targets, without censoring."
+            )
+        return self._adopt(
+            dataclasses.replace(self._model, calibration=Calibration(x, doubt, targets))
+        )
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """The lower and upper ends of the central interval; conformal after `conformalize`."""
-        dist = self.predict_distribution(X)
-        if self.calibration_ is None:
+    def predict_interval(self, X: TableLike, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The central interval; conformal after `conformalize`.
+
+        Args:
+            X: As for `predict`.
+            level: The share of the targets to cover.
+
+        Returns:
+            The lower and the upper ends, each of shape `(n,)`.
+
+        Example:
+            >>> lower, upper = model.predict_interval([[0.0]])
+            >>> (lower < -1) & (upper > 1)
+            array([ True])
+        """
+        dist, calibration = self.predict_distribution(X), self._model.calibration
+        if calibration is None:
             return dist.interval(level)
-        return conformal.interval(
-            dist, level, self._mixture(self.calibration_[0]), self.calibration_[1]
+        return calibration.interval(dist, as_level(level), self._model.predict)
+
+    def predict_region(self, X: TableLike, level: float = 0.9) -> Region:
+        """The highest-density region; conformal after `conformalize`.
+
+        Args:
+            X: As for `predict`.
+            level: The share of the targets to cover.
+
+        Example:
+            >>> model.predict_region([[0.0]]).contains(0.0)
+            array([False])
+        """
+        dist, calibration = self.predict_distribution(X), self._model.calibration
+        if calibration is None:
+            return dist.hdr(level)
+        return calibration.region(dist, as_level(level), self._model.predict)
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """How each column was read: `kind`, the `missing` share, its `features`, and `notes`.
+
+        Example:
+            >>> model.columns_["kind"].tolist()
+            ['number']
+        """
+        columns = self._model.table.columns
+        return pd.DataFrame([each.describe() for each in columns], [each.name for each in columns])
+
+    @property
+    def family_(self) -> str:
+        """The family that was fitted.
+
+        Example:
+            >>> model.family_
+            'normal'
+        """
+        return self._model.ensemble.units.family
+
+    @property
+    def support_(self) -> Support | Supports | None:
+        """The stated or inferred `Support`; a tuple for several targets, None for the whole line.
+
+        Example:
+            >>> print(model.support_)
+            None
+        """
+        return shown(self._model.support)
+
+    @property
+    def tracks_(self) -> Tracks:
+        """The `Tracks` of the training rows, fitted when they are first read.
+
+        Example:
+            >>> model.tracks_.n_tracks
+            2
+        """
+        return self._model.tracks
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file of JSON and arrays. If that fails, an older file stays whole.
+
+        The file holds up to 1,000 training rows and any calibration rows, encoded but
+        recoverable, and every category's name: guard it as you do the data.
+
+        Args:
+            path: Any name, such as `"model.kd"`. A `random_state` that is no integer
+                is saved as None.
+
+        Example:
+            >>> import tempfile
+            >>> model.save(path := tempfile.mkdtemp() + "/model.kd")
+        """
+        parameters = self.get_params()
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        storage.write(path, {"parameters": parameters, "fitted": self._model})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a file from `save`. This runs no code from the file, and needs no Keras.
+
+        Args:
+            path: The file.
+
+        Example:
+            >>> import tempfile
+            >>> model.save(path := tempfile.mkdtemp() + "/model.kd")
+            >>> kd.MixtureDensityRegressor.load(path).family_
+            'normal'
+        """
+        content = storage.read(path)
+        return cls(**content["parameters"])._adopt(content["fitted"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        return state | {"_fitted": storage.to_state(state.get("_fitted"))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fitted" in state:
+            state = state | {"_fitted": storage.from_state(state["_fitted"])}
+        else:
+            state = format_1.migrate(state)
+        vars(self).update(
+            {name: value for name, value in state.items() if name != "_sklearn_version"}
         )
 
-    def predict_region(self, X: Any, level: float = 0.9) -> Region:
-        """The highest-density region; conformal after `conformalize`."""
-        dist = self.predict_distribution(X)
-        if self.calibration_ is None:
-            return dist.hdr(level)
-        return conformal.region(
-            dist, level, self._mixture(self.calibration_[0]), self.calibration_[1]
-        )
+    def __sklearn_is_fitted__(self) -> bool:
+        return getattr(self, "_fitted", None) is not None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = self.method != "kmn"
         return tags
 
-    def _read_y(self, y: Any, rows: int, sample_weight: Any) -> tuple[Floats, Floats]:
-        if y is None:
-            raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        targets = as_floats(y, "y")
-        if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:
-            raise ValueError(
-                f"X has {rows} rows, so y needs as many, but has shape {targets.shape}."
-            )
-        targets, weights = targets.reshape(rows, -1), read_weights(sample_weight, (rows,))
-        if not weights.any():
-            raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
-        names = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None) or "y"]
-        for name, column in zip(
-            np.resize(names, targets.shape[1]).tolist(), targets.T, strict=True
-        ):
-            missing = ~np.isfinite(column) & (weights > 0)
-            refuse_rows(missing, f"The target {name!r} is missing (NaN) or inf", "Drop those rows.")
-        read_targets(targets, targets.shape[1], weights, get_family(self.family))
-        return targets, weights
+    @property
+    def _recording(self) -> Recording:
+        return Recording(self.censored, self.allow_missing)
 
-    def _train(self, rows: Rows, units: Units) -> Ensemble:
-        method = as_choice(self.method, "method", _DEFAULT_K)
-        members = default_members(len(rows.x)) if self.n_members is None else self.n_members
-        members = as_count(members, "n_members", DESIGNS, LIMITS.members)
-        if members % DESIGNS:
-            raise ValueError(f"n_members must be even, but got {members}.")
-        if rows.x.shape[1] > LIMITS.features:
-            raise ValueError(
-                f"X encodes to {rows.x.shape[1]} features, and the limit is {LIMITS.features}. "
-                "Select or compress them first, or put a MixtureHead on a network of your own."
-            )
-        steps = (
-            default_steps(len(rows.x))
-            if self.max_steps is None
-            else as_count(self.max_steps, "max_steps")
-        )
-        rng = np.random.default_rng(self.random_state)
-        designs = design_ramps(rows.x, rows.y, rng) * (members // DESIGNS)
-        rows = dataclasses.replace(rows, x=pad_features(rows.x, shared_size(rows.x.shape[1])))
-        ramps = ramp_weights(designs, rows.x)
-        architecture = self._architecture(method, ramps[0].shape, rows.y, units.standard_family)
-        trained = train(architecture, ramps, rows, steps, rng, self.verbose)
-        return Ensemble.calibrate(architecture, trained)
+    @property
+    def _model(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._fitted
 
-    def _architecture(
-        self, method: str, inputs: tuple[int, ...], y: Floats, family: str
-    ) -> Architecture:
-        centers = None
-        k = _DEFAULT_K[method] if self.k is None else as_count(self.k, "k", 1, LIMITS.components)
-        if method == "kmn":
-            if y.shape[1] > 1 or family != "normal":
-                raise ValueError(
-                    "method='kmn' has normal or lognormal kernels for one target. For several "
-                    "targets, or family='student_t', use 'mdn' or 'cec'."
-                )
-            k = min(k, len(np.unique(y))) if self.k is None else k
-            centers = tuple(make_centers(y, k))
-        hidden = tuple(as_widths(np.ravel(self.hidden_units), "hidden_units"))
-        members, features, ramps = inputs
-        shape = k, y.shape[1], family, self.covariance
-        return Architecture(members, features, ramps, hidden, method, *shape, centers)
-
-    def _encode(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "ensemble_")
-        frame, names = _as_frame(X), getattr(self, "feature_names_in_", None)
-        if isinstance(X, pd.DataFrame) and names is not None and set(names) == set(X.columns):
-            frame = X[names]
-        validate_data(self, frame, reset=False, skip_check_array=True)
-        return self.table_.encode(frame)
-
-    def _components(self, x: np.ndarray) -> Iterator[Components]:
-        return map(self.units_.restore, self.ensemble_.predict(x))
-
-    def _mixture(self, x: np.ndarray) -> Mixture:
-        shape = self.ensemble_.architecture
-        require_memory((len(x), shape.members * shape.k, 1 + 2 * shape.dim), "The mixtures")
-        return Mixture._of(Batch.join(self._components(x), len(x)), (len(x),))
-
-
-def log_likelihood_scorer(estimator: Any, X: Any, y: Any) -> float:
-    """The mean log density of `y`, for `scoring=` in `cross_val_score` or `GridSearchCV`.
-
-    `estimator` is a `MixtureDensityRegressor`, or a `Pipeline` that ends in one.
-    """
-    while isinstance(estimator, Pipeline):
-        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
-    return float(estimator.predict_distribution(X).log_prob(y).mean())
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    if isinstance(X, pd.DataFrame):
-        if X.empty:
-            raise ValueError(f"X needs rows and columns, but has shape {X.shape}.")
-        return X
-    if isinstance(X, list | tuple):
-        X = np.array(X, dtype=object)  # rows of numbers and strings keep their types
-    return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
+    def _adopt(self, fitted: Fitted) -> Self:
+        names = [column.name for column in fitted.table.columns]
+        self._fitted, self.n_features_in_ = fitted, len(names)
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, object)
+        return self

@@ -1,133 +1,170 @@
 """From a table as it comes to a matrix of unit-scale numbers."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import refuse_rows
-from kdensity.estimator import dates
-
-REACH = 5.0  # every encoded value lies within ±REACH
-_MOST_CATEGORIES = 128  # each takes a feature, so the rarer ones share one
-_CLIP = 0.005  # of the rows at each end, which do not set the scale
-_READABLE_SHARE = 0.9  # of the distinct texts: the rest are then placeholders, such as "?"
-_MISSING = "\0missing"
+from kdensity.core.arrays import Floats, Ints
+from kdensity.core.limits import LIMITS
+from kdensity.estimator.encodings import Levels, Scale
+from kdensity.estimator.folds import Folds
+from kdensity.tables.columns import Reader
+from kdensity.tables.dates import date_features
 
 
-class Table:
-    """Learns each column's kind, and encodes it.
+class Encoded(NamedTuple):
+    """Rows as the members see them.
 
-    A number is standardised, with a flag where it was missing. A date becomes
-    its time and its place in the year, the week and the day. Anything else is a
-    category, one-hot encoded, with the rare and the unseen sharing a column.
+    Attributes:
+        x: Shape `(n, features)`, in float32.
+        beyond: For the features that any row takes beyond their training range, how far
+            each row does, in that feature's spreads.
     """
 
-    placeholders: Mapping[int, list[str]] = {}  # by column; a saved table may lack its own
+    x: np.ndarray
+    beyond: dict[int, Floats]
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.placeholders = {i: _placeholders(c) for i, (_, c) in enumerate(frame.items())}
-        self.kinds = [_kind(column) for column in self._columns(frame)]
-        numbers, labels = self._read(frame)
-        imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-        self.numbers = make_pipeline(imputer, StandardScaler()).set_output(transform="default")
-        if numbers.size:
-            filled = imputer.fit_transform(numbers)
-            # Outliers would squeeze all other values together, so they do not set the scale.
-            low = np.quantile(filled, _CLIP, axis=0, method="higher")
-            high = np.quantile(filled, 1 - _CLIP, axis=0, method="lower")
-            self.numbers[1].fit(np.where(high > low, filled.clip(low, high), filled))
-        self.labels = OneHotEncoder(
-            handle_unknown="infrequent_if_exist",
-            min_frequency=2,
-            max_categories=_MOST_CATEGORIES,
-            sparse_output=False,
-            dtype=np.float32,
-        ).set_output(transform="default")
-        if labels.size:
-            self.labels.fit(labels)
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """The float32 matrix for a table with the same columns."""
-        numbers, labels = self._read(frame)
-        parts = [self.labels.transform(labels)] if labels.size else []
-        if numbers.size:
-            z = self.numbers.transform(numbers)
-            parts.append(z / np.hypot(1, z / REACH))
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+class Cells(NamedTuple):
+    """One column, read: numbers of shape `(n, j)`, and labels unless it has none."""
 
-    def _columns(self, frame: pd.DataFrame) -> list[pd.Series]:
-        """The columns, with NaN for their placeholders."""
-        return [
-            column.mask(column.isin(words)) if (words := self.placeholders.get(i)) else column
-            for i, (_, column) in enumerate(frame.items())
-        ]
+    numbers: Floats
+    labels: np.ndarray | None
 
-    def _read(self, frame: pd.DataFrame) -> tuple[Floats, np.ndarray]:
-        numbers, labels = [np.empty((len(frame), 0))], [np.empty((len(frame), 0), object)]
-        for kind, column in zip(self.kinds, self._columns(frame), strict=True):
-            try:
-                if kind == "label":
-                    labels.append(_read_labels(column))
-                elif kind == "number":
-                    numbers.append(_read_numbers(column))
-                else:
-                    numbers.append(dates.date_features(column, kind))
-            except (TypeError, ValueError) as error:
+    @classmethod
+    def read(cls, reader: Reader, column: pd.Series) -> "Cells":
+        """A date is seven numbers. The labels of a number are its codes."""
+        if reader.kind == "label":
+            return cls(np.empty((len(column), 0)), reader.labels(column))
+        values = reader.values(column)
+        numbers = date_features(values) if reader.kind == "date" else values[:, None]
+        if not reader.codes:
+            return cls(numbers, None)
+        return cls(numbers, np.where(np.isnan(values), reader.labels(column), ""))
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """How one column is read and encoded: its numbers first, and then its labels."""
+
+    name: Any
+    reader: Reader
+    scales: list[Scale]
+    levels: Levels | None
+    missing: float = np.nan  # the share of the training rows
+
+    @property
+    def width(self) -> int:
+        """The number of its features."""
+        return sum(scale.width for scale in self.scales) + (self.levels.width if self.levels else 0)
+
+    def describe(self) -> dict[str, Any]:
+        """A line of the estimator's `columns_`."""
+        reader, notes = self.reader, []
+        if reader.kind == "label" and self.levels:
+            notes.append(self.levels.describe())
+        if reader.mark == ",":
+            notes.append("decimal comma")
+        if reader.unit:
+            notes.append(f"in {reader.unit}")
+        if reader.formats:
+            notes.append(
+                {"%d": "day", "%m": "month", "%y": "year"}[reader.formats[0][:2]] + " first"
+            )
+        if reader.codes:
+            notes.append(f"codes {', '.join(reader.codes[:5])}")
+        kind, notes_text = reader.kind, "; ".join(notes)
+        return {"kind": kind, "missing": self.missing, "features": self.width, "notes": notes_text}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The columns that an estimator was fitted on.
+
+    Attributes:
+        named: Whether they came with names, which later tables are then matched by.
+    """
+
+    columns: list[Column]
+    named: bool
+
+    @classmethod
+    def fit(
+        cls,
+        columns: dict[Any, tuple[Reader, Cells]],
+        named: bool,
+        y: Floats,
+        weights: Floats,
+        folds: Folds,
+    ) -> tuple["Table", np.ndarray]:
+        """The table, and its training rows encoded without their own fold's targets."""
+        fitted, parts = [], []
+        for name, (reader, (numbers, labels)) in columns.items():
+            scales = [Scale.fit(values) for values in numbers.T]
+            parts += [scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)]
+            levels, missing = None, np.isnan(numbers[:, :1]).any(axis=1).mean()
+            if labels is not None:
+                levels, encoded = Levels.fit(labels, y, weights, folds.labels)
+                missing = missing if scales else levels.missing_share(labels)
+                parts.append(encoded)
+            fitted.append(Column(name, reader, scales, levels, float(missing)))
+            if sum(part.shape[1] for part in parts) > LIMITS.features:
                 raise ValueError(
-                    f"Column {column.name!r} must hold {kind}s, as in training: {error}"
-                ) from error
-        return np.column_stack(numbers), np.column_stack(labels)
+                    f"X encodes to over {LIMITS.features} features, which is the limit. Select or "
+                    "compress them first, or put a MixtureHead on a network of your own."
+                )
+        return cls(fitted, named), np.concatenate(parts, axis=1, dtype=np.float32)
+
+    @functools.cached_property
+    def starts(self) -> Ints:
+        """The index of each column's first feature."""
+        return np.cumsum([0] + [column.width for column in self.columns])
+
+    def encode(self, frame: pd.DataFrame, named: bool) -> Encoded:
+        """For a table with the same columns."""
+        x, beyond = np.empty((len(frame), self.starts[-1]), np.float32), {}
+        frame = self._matched(frame, named)
+        for column, start, (_, cells) in zip(
+            self.columns, self.starts, frame.items(), strict=False
+        ):
+            numbers, labels = Cells.read(column.reader, cells)
+            parts = [scale.encode(v) for scale, v in zip(column.scales, numbers.T, strict=True)]
+            if column.levels and labels is not None:
+                parts.append(column.levels.encode(labels))
+            if column.scales and (distance := column.scales[0].beyond(numbers[:, 0])).any():
+                beyond[int(start)] = distance
+            x[:, start : start + column.width] = np.concatenate(parts, axis=1)
+        return Encoded(x, beyond)
+
+    def _matched(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
+        names = [column.name for column in self.columns]
+        given = [as_name(name) for name in frame.columns]
+        if named and self.named and given != names:
+            unseen, missing = (
+                [n for n in a if n not in b] for a, b in ((given, names), (names, given))
+            )
+            if unseen or missing:
+                raise ValueError(
+                    "The feature names should match those that were passed during fit.\n"
+                    + _listed("Feature names unseen at fit time", unseen)
+                    + _listed("Feature names seen at fit time, yet now missing", missing)
+                )
+            return frame.iloc[:, [given.index(name) for name in names]]
+        if len(given) != len(names):
+            raise ValueError(
+                f"X has {len(given)} features, but MixtureDensityRegressor is expecting "
+                f"{len(names)} features as input."
+            )
+        return frame
 
 
-def _placeholders(column: pd.Series) -> list[str]:
-    """The few words, such as "?", that would turn a column of numbers or dates into labels."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or not types.is_string_dtype(column.dtype):
-        return []
-    texts = column.dropna().astype(str).drop_duplicates()
-    number, date = pd.to_numeric(texts, errors="coerce").notna(), dates.spelled_as_dates(texts)
-    readable = max(number, date, key=np.sum)
-    return texts[~readable].tolist() if readable.mean() >= _READABLE_SHARE else []
+def as_name(name: Any) -> str | int:
+    """A column's name in a form that can be saved."""
+    return int(name) if isinstance(name, int | np.integer) else str(name)
 
 
-def _kind(column: pd.Series) -> str:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return "label"
-    present = column.dropna()
-    inferred = types.infer_dtype(present)
-    if inferred == "complex":
-        raise ValueError(f"Complex data not supported: split column {column.name!r} in two.")
-    if inferred.startswith(("date", "period")):
-        return dates.PLAIN
-    if inferred == "string" and len(present) and (kind := dates.date_kind(present)):
-        return kind
-    if inferred.startswith("timedelta") or pd.to_numeric(present, errors="coerce").notna().all():
-        return "number"
-    return "label"
-
-
-def _read_numbers(column: pd.Series) -> Floats:
-    if types.infer_dtype(column).startswith("timedelta"):
-        column = pd.to_timedelta(column).dt.total_seconds()
-    elif types.is_datetime64_any_dtype(column):
-        raise TypeError("it holds dates.")
-    values = pd.to_numeric(column.astype(object) if column.dtype == "category" else column)
-    numbers = values.to_numpy(np.float64, na_value=np.nan)
-    refuse_rows(np.isinf(numbers), "it holds inf", "Replace it with NaN.")
-    return numbers
-
-
-def _read_labels(column: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(column)
-    return np.array([*map(_label, distinct), _MISSING], object)[codes]
-
-
-def _label(value: Any) -> str:
-    """One missing cell turns a column of integers into floats; 3.0 is still category 3."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _listed(title: str, names: list[Any]) -> str:
+    return f"{title}:\n" + "".join(f"- {name}\n" for name in names[:5]) if names else ""

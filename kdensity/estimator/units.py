@@ -6,6 +6,8 @@ import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.components import Components, lower_indices, rein_in_light
+from kdensity.core.intervals import Intervals
+from kdensity.core.scaling import Scaling
 from kdensity.families import get_family
 
 
@@ -18,15 +20,13 @@ class Units:
     unit: Floats
 
     @classmethod
-    def fit(cls, family: str, y: Floats) -> "Units":
+    def fit(cls, family: str, y: Floats, weights: Floats) -> "Units":
         """From targets of shape `(n, d)`."""
         latent = get_family(family).to_latent(y, NUMPY)
-        offset = np.median(latent, axis=0)
-        spread = (latent - offset).std(axis=0)
+        scaling = Scaling.fit(latent, weights, 3, NUMPY)
         # A constant has no spread; a small unit keeps its prediction close to it.
-        return cls(
-            family, offset, np.where(spread > 0, spread, 1e-3 * (np.abs(offset) + (offset == 0)))
-        )
+        unit = scaling.unit[:, 0] * np.where(np.ptp(latent, axis=0) > 0, 1, 1e-3)
+        return cls(family, scaling.center[:, 0], unit)
 
     @property
     def standard_family(self) -> str:
@@ -36,6 +36,21 @@ class Units:
     def standardise(self, y: Floats) -> Floats:
         """The targets that the network sees."""
         return (get_family(self.family).to_latent(y, NUMPY) - self.offset) / self.unit
+
+    def standardise_intervals(self, intervals: Intervals) -> Intervals:
+        """The same for intervals of the latent values."""
+        offset, unit = self.offset[:, None], self.unit[:, None]
+        low, high = (intervals.low - offset) / unit, (intervals.high - offset) / unit
+        return Intervals(
+            low, high, intervals.width / unit, 0 * intervals.log_jacobian, intervals.hits
+        )
+
+    def standardise_scaling(self, scaling: Scaling) -> Scaling:
+        """The same for a head's scaling."""
+        offset, unit = self.offset[:, None], self.unit[:, None]
+        start, center = (scaling.start - offset) / unit, (scaling.center - offset) / unit
+        floor = np.minimum(scaling.floor / unit, 1.0)
+        return Scaling(start, np.ones_like(unit), floor, center, scaling.reach)
 
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 
 from kdensity.core.arrays import Array, Floats, Namespace
 
+FAR = 1e15  # a z that stands for infinity, and whose square still fits in float32
+
 
 class Family(abc.ABC):
     """An elliptical location-scale law for a latent value u, and the transform from u to y.
@@ -24,14 +26,14 @@ class Family(abc.ABC):
             value for each component.
         lower_bound: Every possible y lies above this.
         jacobian_slope: The derivative of `log_jacobian`, which must be constant.
-        cdf_in_graph: Whether `cdf` can run on `keras.ops`.
+        independent: Whether uncorrelated targets are independent.
     """
 
     name: ClassVar[str]
     parameter_names: ClassVar[tuple[str, ...]] = ()
     lower_bound: ClassVar[float] = -math.inf
     jacobian_slope: ClassVar[float] = 0.0
-    cdf_in_graph: ClassVar[bool] = True
+    independent: ClassVar[bool] = True
 
     def __init__(self, **parameters: Array) -> None:
         self.parameters = parameters
@@ -65,6 +67,10 @@ class Family(abc.ABC):
         """The inverse of `to_latent`."""
         return u
 
+    def latent_width(self, low: Array, high: Array, xp: Namespace) -> Array:
+        """The distance between the latent values of two y, without rounding error."""
+        return high - low
+
     def log_jacobian(self, u: Array) -> Array:
         """log(dy / du)."""
         return 0.0
@@ -75,9 +81,17 @@ class Family(abc.ABC):
 
     # The law
 
-    @abc.abstractmethod
     def log_density(self, r2: Array, dim: int, xp: Namespace) -> Array:
         """Log density of z."""
+        return self.log_peak(dim, xp) + self.log_falloff(r2, dim, xp)
+
+    @abc.abstractmethod
+    def log_peak(self, dim: int, xp: Namespace) -> Array:
+        """Log density at z = 0."""
+
+    @abc.abstractmethod
+    def log_falloff(self, r2: Array, dim: int, xp: Namespace) -> Array:
+        """The rest of `log_density`."""
 
     @abc.abstractmethod
     def precision(self, r2: Floats, dim: int) -> tuple[Array, Array]:
@@ -86,6 +100,22 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def cdf(self, z: Array, xp: Namespace) -> Array:
         """P(Z ≤ z), with a small relative error far into the lower tail."""
+
+    @abc.abstractmethod
+    def log_cdf(self, z: Array, xp: Namespace) -> Array:
+        """Its log, which stays finite far into that tail, as does its gradient."""
+
+    @abc.abstractmethod
+    def standard_moments(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
+        """Antiderivatives of z f(z) and of z² f(z), where ±`FAR` is infinite."""
+
+    def partial_moments(
+        self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
+    ) -> tuple[Array, Array]:
+        """The same for y - `centre` in place of z."""
+        (first, second), shift, cdf = self.standard_moments(z, xp), loc - centre, self.cdf(z, xp)
+        mean = shift * cdf + scale * first
+        return mean, shift * (mean + scale * first) + xp.square(scale) * second
 
     @abc.abstractmethod
     def quantile(self, q: Array) -> Floats:

@@ -22,11 +22,23 @@ class LogNormal(Normal):
     def from_latent(self, u: Array, xp: Namespace) -> Array:
         return xp.exp(u)
 
+    def latent_width(self, low: Array, high: Array, xp: Namespace) -> Array:
+        return xp.log1p((high - low) / low)
+
     def log_jacobian(self, u: Array) -> Array:
         return u
 
     def mean(self, loc: Array, variance: Array, xp: Namespace) -> Array:
         return xp.exp(loc + 0.5 * variance)
+
+    def partial_moments(
+        self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
+    ) -> tuple[Array, Array]:
+        cdf, first, second = (
+            xp.exp(r * loc + 0.5 * xp.square(r * scale) + self.log_cdf(z - r * scale, xp))
+            for r in range(3)
+        )
+        return first - centre * cdf, second - centre * (2 * first - centre * cdf)
 
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
         return mean_product * np.expm1(matrix)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Self
 
 import keras
@@ -49,7 +49,6 @@ class Head(keras.layers.Layer):
     Args:
         threshold: At inference, components of at most this weight are dropped.
         prior: `"auto"`, or None to train by the loss alone.
-        dense: Makes each inner layer, from the arguments of `keras.layers.Dense`.
     """
 
     k: int
@@ -58,14 +57,13 @@ class Head(keras.layers.Layer):
         self,
         threshold: float = 0.0,
         prior: Prior = "auto",
-        dense: Callable[..., keras.layers.Layer] = Dense,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(dtype=wide_dtype(dtype), **kwargs)
         if prior not in ("auto", None):
             raise ValueError(f"prior must be 'auto' or None, but got {prior!r}.")
-        self.prior, self._dense = prior, dense
+        self.prior = prior
         self.supports_masking = True
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.state = State(dtype=self.dtype_policy)
@@ -127,11 +125,9 @@ class Head(keras.layers.Layer):
     def check(self) -> None:
         """Raise if training has shown that the head cannot predict these targets."""
 
-    def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> keras.layers.Layer:
+    def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> Dense:
         """Make one of the head's inner layers."""
-        return self._dense(
-            units, portable_activation(activation), dtype=self.dtype_policy, **kwargs
-        )
+        return Dense(units, portable_activation(activation), dtype=self.dtype_policy, **kwargs)
 
     def _is_training(self, training: bool | None) -> bool:
         return keras_compat.in_train_step() if training is None else bool(training)

@@ -1,6 +1,6 @@
 """The head of a kernel mixture network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,8 +11,8 @@ from kdensity.core.arrays import Array
 from kdensity.core.centers import as_centers
 from kdensity.core.checks import as_widths
 from kdensity.core.components import Components
-from kdensity.core.output_format import center_gaps
-from kdensity.core.scaling import FLOOR_PER_GAP, require_resolution
+from kdensity.core.parameterization import kernel_stacks, kernel_units
+from kdensity.core.scaling import require_resolution
 from kdensity.layers.head import Head, Prior
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
@@ -58,7 +58,7 @@ class KernelMixtureHead(Head):
         centers: ArrayLike,
         weight_units: Sequence[int] = (64, 64),
         variance_units: Sequence[int] = (64, 64),
-        activation: Any = "gelu",
+        activation: str | Callable[[Array], Array] = "gelu",
         prior: Prior = "auto",
         **kwargs: Any,
     ) -> None:
@@ -101,18 +101,16 @@ class KernelMixtureHead(Head):
 
     def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
         training = self._is_training(training)
-        hidden = [inputs]
-        for layer in self.weight_layers[:-1]:
-            hidden.append(layer(hidden[-1]))
-        logits = self.weight_layers[-1](hidden[-1])
+        hidden, logits, relative = kernel_stacks(
+            inputs, self.weight_layers, self.variance_layers, ops
+        )
         if self.prior:
-            bumps = self.bumps.components(hidden[-1], mask, training and self.trainable)
+            bumps = self.bumps.components(hidden, mask, training and self.trainable)
             smooth = _FREE_RATE * logits + self._log_cell_masses(bumps)
             logits = ops.where(self.state["smooth"] > 0, smooth, logits)
         log_weights = ops.log_softmax(logits)
-        joined = ops.concatenate(hidden[:2], axis=-1)
-        relative = ops.softplus(_apply(self.variance_layers, joined))
-        variances = self._variances(relative)
+        unit, floor = (ops.array(each, self.compute_dtype) for each in kernel_units(self.centers))
+        variances = relative * unit + floor
         if not training:
             if self.prior:
                 log_weights = with_wide_kernel(log_weights, relative * self.state["smooth"])
@@ -139,14 +137,6 @@ class KernelMixtureHead(Head):
         if self.prior:  # weights without bumps, as in format 1, predict as they did
             self.state["smooth"] = 0.0  # unless the file's state says otherwise
 
-    def _variances(self, relative: Array) -> Array:
-        """In the target's units, from those in squared gaps between the centres."""
-        gaps = center_gaps(self.centers)
-        # A far-off centre may still stand for a tight cluster, so its floor is capped.
-        floor = FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps)) if self.k > 1 else 1e-3 * gaps
-        unit, floor = (ops.array(scale**2, self.compute_dtype) for scale in (gaps, floor))
-        return relative * unit + floor
-
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
@@ -155,9 +145,3 @@ class KernelMixtureHead(Head):
             "variance_units": list(self.variance_units),
             "activation": keras.activations.serialize(self.activation),
         }
-
-
-def _apply(layers: list[keras.layers.Layer], values: Array) -> Array:
-    for layer in layers:
-        values = layer(values)
-    return values

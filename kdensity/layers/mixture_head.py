@@ -1,5 +1,6 @@
 """The head of a mixture density network."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import Any, Literal, Self
@@ -8,18 +9,22 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Array
+from kdensity.core.arrays import Array
 from kdensity.core.checks import as_choice, as_count
-from kdensity.core.components import Components
+from kdensity.core.components import NO_ODDS, Components
+from kdensity.core.intervals import require_independent
 from kdensity.core.limits import LIMITS
-from kdensity.core.output_format import Layout
+from kdensity.core.output_format import Layout, SupportLayout
+from kdensity.core.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
 from kdensity.core.scaling import Scaling, require_resolution
-from kdensity.core.targets import read_targets
+from kdensity.core.support import Support, SupportArrays, SupportLike, Supports, as_supports, shown
+from kdensity.core.targets import Recording, read_targets
+from kdensity.core.working_targets import WorkingTargets, resolve_support
 from kdensity.families import get_family
 from kdensity.layers.adaptation import Adaptation
+from kdensity.layers.atoms import Atoms
 from kdensity.layers.head import Head, Prior, Shape
 from kdensity.layers.keras_compat import ops
-from kdensity.layers.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
 from kdensity.layers.prior import CHARGES, ComponentPrior
 from kdensity.layers.tails import with_tails
 
@@ -46,6 +51,8 @@ class MixtureHead(Head):
             which caps the scale at the target's spread.
         prior: Under `"auto"`, training charges each component for what it uses,
             so that spare ones die. None trains by the loss alone, as the paper does.
+        support: The values that the target can take: a `Support`, a list with one for
+            each target, `"auto"` to have `adapt` infer it, or None for the whole line.
         threshold: At inference, components of at most this weight are dropped.
             `ComponentPruner` sets it.
 
@@ -60,10 +67,11 @@ class MixtureHead(Head):
         self,
         k: int = 20,
         dim: int = 1,
-        family: Literal["normal", "student_t", "lognormal"] | str = "normal",
-        covariance: Literal["diag", "full"] | str = "diag",
+        family: Literal["normal", "student_t", "lognormal"] = "normal",
+        covariance: Literal["diag", "full"] = "diag",
         scale_activation: Literal["softplus", "sigmoid"] = "softplus",
         prior: Prior = "auto",
+        support: SupportLike = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(prior=prior, **kwargs)
@@ -89,18 +97,44 @@ class MixtureHead(Head):
         self._prior = ComponentPrior(self.state) if prior else None
         if prior:
             self.state.add(gate_start=SHARED.gate_start)
+        self._infers = isinstance(support, str) and support == "auto"
+        self._set_support(None if self._infers else as_supports(support, self.dim))
+
+    def _set_support(self, supports: Supports | None) -> None:
+        # Keras would take a tuple for state to track, so the head holds a function that gives it.
+        self._supports, self.atoms = lambda: supports, None
+        self._format: Layout | SupportLayout = self.layout
+        if supports:
+            require_independent(self.layout.family, self.dim, self.layout.full)
+            atoms = SupportArrays.of(supports).atoms
+            self._format = SupportLayout(self.layout.family, self.dim, atoms.shape[1])
+            if atoms.size:
+                start = np.where(np.isinf(atoms), NO_ODDS, -np.log(1 + atoms.shape[1]))
+                self.atoms = Atoms(start.reshape(-1, 1), self.k, dtype=self.dtype_policy)
+
+    @property
+    def support(self) -> Support | Supports | None:
+        """The stated or inferred `Support`; a tuple for several targets."""
+        return shown(self._supports())
 
     @property
     def event_shape(self) -> tuple[int, ...]:
-        return (self.k, self.layout.width)
+        return self._format.event_shape(self.k)
 
-    def adapt(self, y: ArrayLike | Iterable[Any], sample_weight: ArrayLike | None = None) -> Self:
+    def adapt(
+        self,
+        y: ArrayLike | Iterable[Any],
+        sample_weight: ArrayLike | None = None,
+        *,
+        censored: bool = False,
+        allow_missing: bool = False,
+    ) -> Self:
         """Fit the head to the training targets, before training.
 
         It takes four things from `y`: its spread; starting locations, at its
         quantiles; a floor under the scale, which keeps components from narrowing
         to spikes on rounded or tied values; and the number of rows, which sets
-        the strength of the prior.
+        the strength of the prior. Under `support="auto"` it also infers the support.
 
         Args:
             y: An array, Series or DataFrame with the targets on its last axis; or a
@@ -108,6 +142,8 @@ class MixtureHead(Head):
                 `tf.data.Dataset`, a `PyDataset` or a `DataLoader`, which is read
                 once in bounded memory.
             sample_weight: One weight a row. Rows of weight 0 are skipped.
+            censored: As for the losses.
+            allow_missing: As for the losses.
 
         Returns:
             The head itself.
@@ -118,10 +154,17 @@ class MixtureHead(Head):
             array([[1000., 2000., 3000.]])
         """
         family = self.layout.family
-        targets = read_targets(y, self.dim, sample_weight, family)
-        require_resolution(targets.values, self.compute_dtype)
-        latent = family.to_latent(targets.values, NUMPY)
-        self._adaptation.settle(Scaling.fit(latent, targets.weights, self.k, NUMPY))
+        targets = read_targets(y, self.dim, sample_weight, Recording(censored, allow_missing))
+        infers, supports = self._infers and not self.built, self._supports()
+        if infers:
+            supports = resolve_support("auto", targets, family, self.layout.full)
+        working = WorkingTargets.of(targets, supports, family)
+        require_resolution(working.values, self.compute_dtype)
+        if infers:
+            self._set_support(supports)
+        if self.atoms is not None:
+            self.atoms.restart(working.atom_odds)
+        self._adaptation.settle(working.scaling(family, self.k))
         if self._prior:
             self._prior.rows = targets.rows
         return self
@@ -148,13 +191,22 @@ class MixtureHead(Head):
         own, shared = np.split(np.arange(len(bias)), [self.layout.used * self.k])
         columns = np.r_[own.reshape(-1, self.k)[:, keep].ravel(), shared]
         head.projection.set_weights([kernel[:, columns], bias[columns]])
+        if self.atoms is not None:
+            head.atoms.set_weights([self.atoms.kernel.numpy(), self.atoms.bias.numpy()[:, keep]])
         head.state.update(**{name: self.state.numpy(name) for name in self.state.names} | scaling)
         if not self._prior:
             head.sharpness.assign(self.sharpness.numpy())
         return head
 
     def build(self, input_shape: Shape) -> None:
+        if self._infers and not self._adaptation.is_adapted:
+            raise ValueError(
+                "support='auto' sets the shape of the output, so it needs the targets before "
+                "the model is built. Write kd.MixtureHead(support='auto').adapt(y)."
+            )
         self.projection.build(input_shape)
+        if self.atoms is not None:
+            self.atoms.build(input_shape)
         self.state.build()
         if not self._prior:
             self.sharpness = self.add_weight(shape=(), initializer="zeros", name="sharpness")
@@ -167,7 +219,12 @@ class MixtureHead(Head):
                 components = with_tails(components, self._adaptation.read(), self.state["rows"])
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
-        return self._named(self.layout.pack(components, ops), training)
+        if isinstance(self._format, Layout):
+            return self._named(self._format.pack(components, ops), training)
+        if self.atoms is not None:
+            components = dataclasses.replace(components, atoms=self.atoms(inputs))
+        support = SupportArrays.of(self._supports())
+        return self._named(self._format.pack(components, support, ops), training)
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
         """The mixtures, neither widened nor pruned. While `learning`, the prior acts."""
@@ -176,9 +233,10 @@ class MixtureHead(Head):
             flat = self.projection(inputs)
             columns = ops.reshape(flat, (-1, *ops.shape(flat)[1:-1], self.layout.used, self.k))
             raw = self.layout.split(columns, ops)
-            return SEPARATE.components(raw, scaling, activation, self.sharpness)
+            return SEPARATE.components(raw, scaling, activation, self.sharpness, ops)
+        dense, gate_start = self.projection, self.state["gate_start"]
         components, spread = SHARED.components(
-            inputs, self.projection, self.layout, scaling, activation, self.state["gate_start"]
+            inputs, dense.kernel, dense.bias, self.layout, scaling, activation, gate_start, ops
         )
         if not learning:
             return components
@@ -214,6 +272,7 @@ class MixtureHead(Head):
 
     def get_config(self) -> dict[str, Any]:
         scaling = self._adaptation.numpy()._asdict()
+        support: Any = [dataclasses.asdict(each) for each in self._supports() or ()] or None
         return {
             **super().get_config(),
             "k": self.k,
@@ -221,6 +280,7 @@ class MixtureHead(Head):
             "family": self.family,
             "covariance": self.covariance,
             "scale_activation": self.scale_activation,
+            "support": "auto" if self._infers and not self._adaptation.is_adapted else support,
             # A clone has fresh weights, but stays adapted.
             "scaling": {name: value.tolist() for name, value in scaling.items()},
             "adapted": self._adaptation.is_adapted,
@@ -232,6 +292,8 @@ class MixtureHead(Head):
         config = dict(config)
         scaling = {name: np.array(value) for name, value in config.pop("scaling").items()}
         rows, adapted = config.pop("rows", None), config.pop("adapted", None)
+        if isinstance(config.get("support"), list):
+            config["support"] = [Support(**fields) for fields in config["support"]]
         head = super().from_config(config)
         if adapted is None:  # format 1
             head._adaptation.settle(Scaling.without_strays(**scaling))

@@ -3,13 +3,17 @@
 Every check here is of static shapes, so it costs a training step nothing.
 """
 
+import math
 from typing import Any, NoReturn
 
 from kdensity.core.arrays import Array
 from kdensity.core.centers import as_centers
 from kdensity.core.checks import as_count
 from kdensity.core.components import Components
-from kdensity.core.output_format import Layout, unpack_kernels
+from kdensity.core.intervals import Intervals, require_independent, typical_value
+from kdensity.core.output_format import Layout, SupportLayout, read_layout, unpack_kernels
+from kdensity.core.support import SupportArrays
+from kdensity.core.targets import EXACT, Recording
 from kdensity.layers.keras_compat import get_mask, ops
 
 Shape = tuple[int | None, ...]
@@ -23,10 +27,13 @@ class OutputReader:
         owner: The name of the loss, metric or layer, for error messages.
         k: The number of components to insist on.
         centers: Given for a flat output of K weights and K variances.
+        recording: How `y` states the targets.
     """
 
-    def __init__(self, owner: str, k: int | None = None, centers: Any = None) -> None:
-        self.owner = owner
+    def __init__(
+        self, owner: str, k: int | None = None, centers: Any = None, recording: Recording = EXACT
+    ) -> None:
+        self.owner, self.recording = owner, recording
         if hasattr(k, "__len__"):
             raise ValueError(f"{owner} got an array for k. Write {owner}(centers=centers).")
         self.k = None if k is None else as_count(k, "k")
@@ -50,18 +57,55 @@ class OutputReader:
     def target_shape(self, shape: Shape) -> Shape:
         """The shape of the targets that an output of this shape describes."""
         if self.centers is None:
-            return (*shape[:-2], self._layout(shape).dim)
+            return (*shape[: -self._event_rank(shape)], self._layout(shape).dim)
         if shape[-1] != 2 * len(self.centers):
             self._refuse_output(shape)
         return (*shape[:-1], 1)
 
+    def support(self, output: Array) -> SupportArrays | None:
+        """The support that `output` carries, if any."""
+        layout = None if self.centers is not None else self._layout(tuple(output.shape))
+        if not isinstance(layout, SupportLayout):
+            return None
+        return layout.support(ops.stop_gradient(output), ops)
+
+    def intervals(self, y: Array, output: Array, components: Components) -> Intervals | None:
+        """What `y`, as from `targets`, says of the mixtures' values; None if it is those values."""
+        support = self.support(output)
+        if support is None and self.recording.is_exact:
+            return None
+        require_independent(components.family, components.dim, components.lower is not None)
+        line = SupportArrays.of(None, components.dim)
+        support = support or SupportArrays(*(ops.array(each, dtype=y.dtype) for each in line))
+        return Intervals.of(*self.recording.ends(y, ops), support, components.family, ops)
+
+    def log_prob(self, y: Array, output: Array) -> Array:
+        """The log-likelihood of each sample, for `y` as from `targets`."""
+        components = self.components(output)
+        if (intervals := self.intervals(y, output, components)) is None:
+            return components.log_prob(y, ops)
+        return ops.logsumexp(intervals.log_terms(components, ops), axis=-1)
+
+    def typical_targets(self, y: Array, output: Array) -> Array:
+        """One value for each target, for a head to take its units from; NaN for none."""
+        components = self.components(output)
+        if (intervals := self.intervals(y, output, components)) is None:
+            return y
+        values = typical_value(*self.recording.ends(y, ops), components.family, ops)
+        return ops.where(ops.any(intervals.hits > 0, axis=(-2, -1)), math.nan, values)
+
     def targets(self, y: Array, output: Array) -> Array:
-        """`y` with shape `(..., d)`, so that nothing broadcasts by accident."""
-        shape = tuple(output.shape)
-        wanted = self.target_shape(shape)
+        """`y` with shape `(..., d)`, or `(..., d, 2)` if censored: nothing broadcasts by chance."""
+        wanted, pair = self.target_shape(tuple(output.shape)), (2,) * self.recording.censored
         if getattr(y.shape, "rank", 0) is None:  # TensorFlow, once it has seen y in two shapes
-            y = ops.reshape(y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1]))
-        given = tuple(y.shape)
+            y = ops.reshape(y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1], *pair))
+        if not pair:
+            return self._matched(y, output)
+        return ops.stack([self._matched(end, output) for end in Recording(True).ends(y, ops)], -1)
+
+    def _matched(self, y: Array, output: Array) -> Array:
+        shape, given = tuple(output.shape), tuple(y.shape)
+        wanted = self.target_shape(shape)
         if wanted[-1] == 1 and len(given) == len(wanted) - 1:
             y = ops.expand_dims(y, -1)
         if len(y.shape) != len(wanted) or not _agree(y.shape[:-1], wanted[:-1]):
@@ -75,20 +119,23 @@ class OutputReader:
                 f"{self.owner} got {y.shape[-1]} targets, but kernel centres describe one. "
                 f"Use MixtureHead(dim={y.shape[-1]}) with mdn_nll() or cec_nll()."
             )
-        if self.centers is None and not _agree((shape[-2], y.shape[-1]), (self.k, wanted[-1])):
+        k = None if self.centers is not None else shape[-self._event_rank(shape)]
+        if self.centers is None and not _agree((k, y.shape[-1]), (self.k, wanted[-1])):
             call = f"{self.owner}(k={self.k})" if self.k else self.owner
             raise ValueError(
-                f"{call} got y with {y.shape[-1]} target(s), and an output with {shape[-2]} "
-                f"components for {wanted[-1]} target(s), as from MixtureHead(k={shape[-2]}, "
+                f"{call} got y with {y.shape[-1]} target(s), and an output with {k} "
+                f"components for {wanted[-1]} target(s), as from MixtureHead(k={k}, "
                 f"dim={wanted[-1]}). Give MixtureHead a dim that matches y, and the same k as "
-                "the loss, or leave k out of the loss."
+                "the loss, or leave k out of the loss. If y holds intervals, pass censored=True."
             )
         # A last axis of unknown size is pinned here, so that a wrong one fails.
         return y if y.shape[-1] else ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
 
-    def _layout(self, shape: Shape) -> Layout:
-        layout = Layout.from_width(shape[-1] or 0) if len(shape) >= 3 else None
-        return layout or self._refuse_output(shape)
+    def _layout(self, shape: Shape) -> Layout | SupportLayout:
+        return read_layout(shape[1:]) or self._refuse_output(shape)
+
+    def _event_rank(self, shape: Shape) -> int:
+        return len(self._layout(shape).event_shape(1))
 
     @property
     def _wiring(self) -> str:
@@ -116,14 +163,20 @@ class OutputReader:
         """
         y, keep = self.targets(y, output), get_mask(output)
         if sample_weight is not None:
-            sample_weight = _with_rank(ops.cast(sample_weight, y.dtype), len(y.shape) - 1)
+            rank = len(y.shape) - 1 - self.recording.censored
+            sample_weight = _with_rank(ops.cast(sample_weight, y.dtype), rank)
             counted = ops.not_equal(sample_weight, 0)
             keep = counted if keep is None else ops.logical_and(keep, counted)
         if keep is None:
             return y, None
         components = self.components(ops.cast(output, y.dtype))
         harmless = components.family.from_latent(ops.stop_gradient(components.loc)[..., 0], ops)
-        return ops.where(ops.expand_dims(keep, -1), y, harmless), sample_weight
+        if (support := self.support(ops.cast(output, y.dtype))) is not None:
+            harmless = support.record(ops.expand_dims(harmless, -1), ops)[..., 0]
+        keep = ops.expand_dims(keep, -1)
+        if self.recording.censored:
+            keep, harmless = ops.expand_dims(keep, -1), ops.expand_dims(harmless, -1)
+        return ops.where(keep, y, harmless), sample_weight
 
 
 def masked_weights(output: Array, weights: Array, dtype: str) -> Array:

@@ -14,9 +14,9 @@ import numpy as np
 
 from kdensity.core.arrays import Array, Floats
 from kdensity.core.components import Components
+from kdensity.core.parameterization import SHARED
 from kdensity.layers import keras_compat
 from kdensity.layers.keras_compat import ops
-from kdensity.layers.parameterization import SHARED
 from kdensity.layers.state import State
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import Array
 from kdensity.core.checks import as_temperature
@@ -36,9 +37,9 @@ class MixtureSampler(keras.layers.Layer):
         self,
         temperature: float = 1.0,
         scale_temperature: float = 1.0,
-        centers: Any = None,
+        centers: ArrayLike | None = None,
         seed: int | None = None,
-        dtype: Any = None,
+        dtype: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(dtype=wide_dtype(dtype), **kwargs)
@@ -62,7 +63,12 @@ class MixtureSampler(keras.layers.Layer):
 
         one = components.map(pick)
         z = keras.random.normal(ops.shape(one.loc), dtype=self.dtype, seed=self.seed_generator)
-        return one.place(z * one.family.stretch(self._gamma, ops) * self.scale_temperature, ops)
+        values = one.place(z * one.family.stretch(self._gamma, ops) * self.scale_temperature, ops)
+        if (support := self.reader.support(inputs)) is None:
+            return values
+        shares = temper_log_weights(ops.squeeze(one.log_shares(ops), -1), self.temperature, ops)
+        uniform = keras.random.uniform(ops.shape(values), 0.0, 1.0, self.dtype, self.seed_generator)
+        return support.draw(values, ops.expand_dims(shares, -1), uniform, ops)
 
     def _choose(self, log_weights: Array) -> Array:
         """A mask of one component a row, drawn by the Gumbel-max trick."""

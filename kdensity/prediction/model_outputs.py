@@ -23,8 +23,8 @@ def find_heads(model: keras.Model) -> list[Head]:
     """Every head, however deeply nested, that is not part of another."""
     if not isinstance(model, keras.Model):
         raise ValueError(
-            f"Expected a keras.Model, but got {type(model).__name__}. For an estimator, call its "
-            "predict_distribution(X); for an exported model, Mixture.from_output(output)."
+            f"Expected a keras.Model, but got {type(model).__name__}. For an exported model, "
+            "use Mixture.from_output(output)."
         )
     heads = [layer for layer in keras_compat.all_layers(model) if isinstance(layer, Head)]
     parts = [part for head in heads for part in keras_compat.all_layers(head)[1:]]

@@ -1,25 +1,29 @@
-"""From a Keras model to a `Mixture`."""
+"""From any model to a `Mixture`."""
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
-import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from kdensity.prediction.model_outputs import find_heads, listed_as_array, read_outputs
+from kdensity.distribution import Mixture
+from kdensity.tables.frames import has_names
 
-# Input values in a batch: beyond this, the overhead of a call no longer matters.
-_BATCH_VALUES = 2**16
-_BATCH_RANGE = (32, 4096)  # from Keras's own default to a size that any small model can take
+if TYPE_CHECKING:
+    from keras import Model
+    from sklearn.base import BaseEstimator
 
 
 def predict_distribution(
-    model: keras.Model, x: Any, centers: Any = None, batch_size: int | None = None
+    model: "Model | BaseEstimator",
+    x: object,
+    centers: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> Any:
     """Predict the whole distribution of the target at each row of `x`.
 
     Args:
-        model: A Keras model that ends in one of the heads.
+        model: A Keras model that ends in one of the heads; or a `MixtureDensityRegressor`,
+            alone, at the end of a `Pipeline`, or inside a fitted `GridSearchCV`.
         x: Anything that `model.predict` takes.
         centers: For a network of your own that gives K weights and K variances,
             unless it is compiled with a loss that has them.
@@ -35,20 +39,38 @@ def predict_distribution(
         >>> kd.predict_distribution(model, np.zeros((100, 3)))
         Mixture(batch_shape=(100,), k=5, family='normal', n_components=5)
     """
-    find_heads(model)
-    x = listed_as_array(x)
-    leaves = keras.tree.flatten(x)
-    if not all(hasattr(leaf, "shape") for leaf in leaves):  # a stream, already in batches
-        outputs = model.predict(x, verbose=0)
-    elif leaves[0].shape[0] == 0:  # which `predict` fails on
-        blank = keras.tree.map_structure(lambda a: np.zeros((1, *a.shape[1:]), "float32"), x)
-        outputs = keras.tree.map_structure(lambda a: a[:0], model.predict(blank, verbose=0))
-    else:
-        outputs = model.predict(x, batch_size or fitting_batch_size(x), verbose=0)
-    return keras.tree.pack_sequence_as(outputs, read_outputs(model, outputs, centers))
+    if not is_estimator(model):
+        from kdensity.prediction.keras_models import predict_keras  # an estimator needs no Keras
+
+        return predict_keras(model, x, centers, batch_size)
+    estimator, x = final_estimator(model, x)
+    return estimator.predict_distribution(x)
 
 
-def fitting_batch_size(x: Any) -> int:
-    """Thousands of rows of a table, but only a few images or long sequences."""
-    width = sum(math.prod(leaf.shape[1:]) for leaf in keras.tree.flatten(x))
-    return int(np.clip(_BATCH_VALUES // max(width, 1), *_BATCH_RANGE))
+def predict_frame(model: Any, frame: pd.DataFrame, like: Any) -> Mixture:
+    """For rows that were made from the table `like`, and are given in its kind."""
+    x = frame if has_names(like) else frame.to_numpy()
+    dist = predict_distribution(model, x if is_estimator(model) else frame.to_numpy("float32"))
+    if not isinstance(dist, Mixture):
+        raise ValueError("This needs a model with one output. Make one: keras.Model(inputs, head).")
+    return dist
+
+
+def is_estimator(model: object) -> bool:
+    """Whether this is one of scikit-learn's kind."""
+    return hasattr(model, "get_params")
+
+
+def final_estimator(model: Any, x: Any) -> tuple[Any, Any]:
+    """The estimator inside any searches and pipelines, and `x` as it reaches it."""
+    while not hasattr(model, "predict_distribution"):
+        if hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        elif hasattr(model, "steps"):
+            x, model = model[:-1].transform(x) if len(model) > 1 else x, model[-1]
+        else:
+            raise ValueError(
+                f"{type(model).__name__} holds no fitted MixtureDensityRegressor. End the "
+                "pipeline with one, and fit any search with refit=True."
+            )
+    return model, x

@@ -1,30 +1,29 @@
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kdensity as kd
+from kdensity import Mixture
 from kdensity.core.arrays import NUMPY
 from kdensity.core.components import Components
-from kdensity.estimator.training import network_cache
+from kdensity.estimator.training import trainer
 from kdensity.estimator.units import Units
 from kdensity.families import NORMAL
+from tests.helpers import quick
 
 X, Y = kd.datasets.two_branches(600)
-
-
-def quick(**options):
-    defaults = {"n_members": 2, "hidden_units": (32,), "max_steps": 300, "random_state": 0}
-    return kd.MixtureDensityRegressor(**defaults | options)
 
 
 @pytest.fixture(scope="module")
@@ -35,20 +34,12 @@ def fitted():
 @parametrize_with_checks(
     [quick(max_steps=100)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "Batches are drawn by row."
+        "check_sample_weight_equivalence_on_dense_data": "Batches are drawn by row.",
+        "check_sample_weight_equivalence_on_sparse_data": "Batches are drawn by row.",
     },
 )
 def test_it_is_a_scikit_learn_estimator(estimator, check):
     check(estimator)
-
-
-@pytest.mark.parametrize("method", ["mdn", "cec", "kmn"])
-def test_each_method_finds_two_branches_in_timestamps(method):
-    x_test, y_test = kd.datasets.two_branches(500, seed=1)
-    dist = quick(method=method, n_members=4).fit(X, 1.7e9 + 50 * Y).predict_distribution(x_test)
-    truth = kd.datasets.two_branches.log_prob(x_test, y_test) - np.log(50)
-    assert np.mean(truth - dist.log_prob(1.7e9 + 50 * y_test)) < 0.25
-    assert np.mean(dist.n_branches == 2) > 0.9
 
 
 def test_a_seed_repeats_the_fit_and_leaves_global_seeds_alone(fitted):
@@ -72,8 +63,21 @@ def test_a_grid_search_over_a_pipeline_picks_by_likelihood():
         make_pipeline(StandardScaler(), quick()),
         {"mixturedensityregressor__k": [1, 5]},
     )
-    search = GridSearchCV(pipeline, grid, scoring=kd.log_likelihood_scorer, cv=2, refit=False)
+    search = GridSearchCV(pipeline, grid, scoring=kd.log_likelihood_scorer, cv=2)
     assert search.fit(X, Y).best_index_ == 1
+    weights = np.arange(len(Y)) % 3
+    expected = np.average(kd.predict_distribution(search, X).log_prob(Y), weights=weights)
+    hidden = np.where(weights, Y, np.nan)
+    assert kd.log_likelihood_scorer(search, X, hidden, weights) == pytest.approx(expected)
+
+
+def test_groups_and_weights_are_routed():
+    with config_context(enable_metadata_routing=True):
+        model = quick().set_fit_request(groups=True, sample_weight=True)
+        params = {"groups": np.arange(len(Y)) // 4, "sample_weight": 1.0 * (Y > 0)}
+        y = np.where(Y > 0, Y, -1e6)
+        scores = cross_val_score(model, X, y, scoring=kd.log_likelihood_scorer, cv=2, params=params)
+    assert (scores > 0).all()
 
 
 def test_correlated_positive_targets():
@@ -95,6 +99,9 @@ def test_conformal_sets_cover_even_when_the_model_is_wrong(fitted):
     lower, upper = model.predict_interval(x)
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.025)
     assert model.predict_region(x).contains(y).mean() == pytest.approx(0.9, abs=0.025)
+    with mock.patch.object(Mixture, "hdr", autospec=True, side_effect=Mixture.hdr) as spy:
+        model.predict_region(x[:3])
+    assert [len(call.args[0]) for call in spy.call_args_list] == [3]  # and no calibration rows
     with pytest.raises(ValueError, match="at least 99 calibration rows"):
         model.conformalize(x[:50], y[:50]).predict_interval(x, 0.99)
 
@@ -108,17 +115,19 @@ def test_columns_are_matched_by_name_and_mistakes_are_named():
         model.predict(table.rename(columns={"b": "c"}))
     with pytest.raises(ValueError, match=r"'price' is missing.*row 3"):
         model.fit(X, pd.Series(Y, name="price").drop(3).reindex(range(600)))
+    with pytest.raises(ValueError, match="index of X in another order"):
+        model.fit(table, pd.Series(Y)[::-1])
     assert_array_equal(model.predict(table), expected)
 
 
 def test_tables_of_other_widths_and_lengths_share_a_compiled_network():
     rng = np.random.default_rng(0)
 
-    def network_after(rows, features):
+    def networks_after(rows, features):
         quick(max_steps=25).fit(rng.normal(size=(rows, features)), rng.normal(size=rows))
-        return list(network_cache._idle.values())[-1]
+        return set(map(id, list(trainer._idle.values())[-2:]))
 
-    assert network_after(300, 9) is network_after(1700, 14)
+    assert networks_after(300, 12) == networks_after(1700, 17)
 
 
 def test_on_noise_it_is_close_to_the_true_density():

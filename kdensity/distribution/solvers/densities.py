@@ -3,44 +3,69 @@
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.intervals import Intervals, to_latent
+from kdensity.core.support import SupportArrays
 from kdensity.distribution.batch import Block
+from kdensity.distribution.solvers.recorded import Recorded
 from kdensity.distribution.solvers.univariate import Univariate
+
+
+def intervals(block: Block, low: Floats, high: Floats) -> Intervals:
+    """What these least and greatest values say of the mixtures' own."""
+    support = SupportArrays.of(block.support, block.components.dim)
+    return Intervals.of(low, high, support, block.components.family, NUMPY)
 
 
 @np.errstate(over="ignore")
 def log_terms(block: Block, y: Floats) -> Floats:
     """log p_i + log f_i(y), for each live component."""
+    if block.support:
+        return intervals(block, y, y).log_terms(block.components, NUMPY)
     return block.components.log_terms(y, NUMPY)
 
 
-@np.errstate(over="ignore")
 def log_prob(block: Block, y: Floats) -> Floats:
-    """The log density; -inf where no component can produce `y`."""
-    possible = np.isfinite(y) & (y > block.components.family.lower_bound)
-    log_prob = block.components.log_prob(np.where(possible, y, 1.0), NUMPY)
+    """The log density, or log mass; -inf where no component can produce `y`."""
+    possible = np.isfinite(y) & (bool(block.support) | (y > block.components.family.lower_bound))
+    log_prob = NUMPY.logsumexp(log_terms(block, np.where(possible, y, 1.0)), axis=-1)
     return np.where(possible.all(axis=-1), log_prob, -np.inf)
 
 
+@np.errstate(over="ignore")
+def censored_log_prob(block: Block, ends: Floats) -> Floats:
+    """The same for least and greatest values, shape `(m, n, d, 2)`."""
+    observed = intervals(block, ends[..., 0], ends[..., 1])
+    return NUMPY.logsumexp(observed.log_terms(block.components, NUMPY), axis=-1)
+
+
 def pdf(block: Block, y: Floats) -> Floats:
-    """The density."""
+    """The density, or the mass."""
     return np.exp(log_prob(block, y))
 
 
-@np.errstate(divide="ignore")
+def mass(block: Block, y: Floats) -> Floats:
+    """P(Y = y)."""
+    return np.where((intervals(block, y, y).width == 0).any(axis=(-2, -1)), 0.0, pdf(block, y))
+
+
 def cdf(block: Block, y: Floats) -> Floats:
     """P(Y ≤ y)."""
-    return np.minimum(block.components.cdf(_in_support(block, y), NUMPY), 1)
+    if block.support:
+        return np.minimum(Recorded(block).cdf(y.ravel(), _rows(y)), 1).reshape(y.shape[:2])
+    with np.errstate(divide="ignore"):
+        y = np.maximum(y, block.components.family.lower_bound)
+        return np.minimum(block.components.cdf(y, NUMPY), 1)
 
 
-@np.errstate(divide="ignore")
 def probability(block: Block, ends: Floats) -> Floats:
     """P(lower < Y ≤ upper), with the two ends on the last axis."""
-    low, high = block.components.family.to_latent(_in_support(block, ends), NUMPY).reshape(-1, 2).T
-    rows = np.tile(np.arange(len(block.rows)), len(ends))
-    return np.minimum(Univariate.of(block.components).between(low, high, rows), 1).reshape(
-        len(ends), -1
-    )
+    if block.support:
+        found = Recorded(block).between(*ends.reshape(-1, 2).T, _rows(ends))
+    else:
+        low, high = to_latent(ends, block.components.family, NUMPY).reshape(-1, 2).T
+        found = Univariate.of(block.components).between(low, high, _rows(ends))
+    return np.minimum(found, 1).reshape(ends.shape[:2])
 
 
-def _in_support(block: Block, y: Floats) -> Floats:
-    return np.maximum(y, block.components.family.lower_bound)
+def _rows(values: Floats) -> np.ndarray:
+    return np.tile(np.arange(values.shape[1]), len(values))

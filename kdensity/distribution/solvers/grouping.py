@@ -63,6 +63,7 @@ class ValleyRule:
 
 
 _ONE_TARGET = ValleyRule()
+LEAST_MASS = _ONE_TARGET.least_mass
 # Diagonal components that line up along one correlated branch leave deeper valleys between
 # them, so here equal groups part at 4σ. A ripple is not looked for.
 _SEVERAL_TARGETS = ValleyRule(even=0.28, ripple=0.0)
@@ -77,12 +78,12 @@ def label_branches(components: Components) -> Ints:
         return np.zeros((n, 1), np.intp)
     normals = dataclasses.replace(components, family=NORMAL)
     links = _chain(normals) if dim == 1 else _spanning_tree(normals)
-    peaks = np.array([_log_density(normals, normals.loc[..., i]) for i in range(k)])
+    peaks = np.array([normals.log_prob(normals.loc[..., i], NUMPY) for i in range(k)])
     floors = np.array([_lowest_point(normals, link) for link in links])
     owner = _join(
         links, floors, peaks, _sums(normals), _ONE_TARGET if dim == 1 else _SEVERAL_TARGETS
     )
-    return _numbered(owner, *_sums(normals)[:2])
+    return numbered(owner, *_sums(normals)[:2])
 
 
 def _sums(normals: Components) -> Floats:
@@ -125,14 +126,6 @@ def _distances(normals: Components, offset: Floats) -> Floats:
     return np.sqrt(np.square(normals.whiten(offset, NUMPY)).sum(axis=-2))
 
 
-def _log_density(normals: Components, points: Floats) -> Floats:
-    """`log_prob` with one exponential a term, where `logaddexp` takes a logarithm too."""
-    terms = normals.log_terms(points, NUMPY)
-    top = terms.max(axis=-1, keepdims=True)
-    # The exponential is slow where it underflows.
-    return top[..., 0] + np.log(np.exp(np.maximum(terms - top, -50.0)).sum(axis=-1))
-
-
 def _lowest_point(normals: Components, link: Ints) -> Floats:
     """The log density at the foot of either end, or where both are equally far, if lower."""
     rows = np.arange(link.shape[1])
@@ -140,7 +133,7 @@ def _lowest_point(normals: Components, link: Ints) -> Floats:
     far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
     feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
     shares = np.array([feet[0], far[1] / far.sum(axis=0), 1 - feet[1]])
-    return _log_density(normals, start + shares[..., None] * (end - start)).min(axis=0)
+    return normals.log_prob(start + shares[..., None] * (end - start), NUMPY).min(axis=0)
 
 
 def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
@@ -170,7 +163,7 @@ def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: Valley
     return owner
 
 
-def _numbered(owner: Ints, weights: Floats, weighted_loc: Floats) -> Ints:
+def numbered(owner: Ints, weights: Floats, weighted_loc: Floats) -> Ints:
     """Groups renumbered from 0 by their means, shape `(n, k)`."""
     k, n = owner.shape
     places = (owner * n + np.arange(n)).ravel()

@@ -25,30 +25,26 @@ class Pieces(NamedTuple):
 
 def highest_density(mixtures: Univariate, level: float, margin: float) -> tuple[Floats, Pieces]:
     """The log density at the edge of each row's region, and the regions' pieces."""
-    flanks = _Flanks(mixtures)
-    goal = special.logit(level)
-
-    def evaluate(height: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        mass, loss = flanks.cut_at(height, rows)
-        mass = mass.clip(0, 1)
-        return goal - special.logit(mass), loss / (mass * (1 - mass))
-
-    height = find_roots(evaluate, *flanks.height_range(), flanks.guess(level), _MASS_TOLERANCE)
+    flanks = Flanks(mixtures)
+    height = flanks.height_for(np.full(len(mixtures), level))
     if margin:
         flanks.cut_at(height - margin, np.arange(len(mixtures)))
     return height - margin, flanks.pieces()
 
 
-class _Flanks:
+class Flanks:
     """The stretches from each peak down to the next valley, where the density is monotone.
 
     Each has one edge: the point where the density falls to the current height,
     or the end nearest to that. Flanks 2i and 2i + 1 belong to peak i.
+
+    Args:
+        within: The range of the latent axis that counts.
     """
 
-    def __init__(self, mixtures: Univariate) -> None:
+    def __init__(self, mixtures: Univariate, within: Array = (-np.inf, np.inf)) -> None:
         peaks = find_peaks(mixtures)
-        self.mixtures = mixtures
+        self.mixtures, self.within = mixtures, within
         self.rows = np.repeat(peaks.rows, 2)
         self.top, self.top_height, bend = np.repeat(
             [peaks.top, peaks.height, peaks.bend], 2, axis=1
@@ -56,18 +52,32 @@ class _Flanks:
         self.side = np.tile([-1.0, 1.0], len(peaks.rows))
         self.foot = np.c_[peaks.left, peaks.right].ravel()
         self.foot_height = mixtures.profile(self.foot, self.rows, bend=False)[0]
-        self.top_cdf = np.repeat(mixtures.tail(peaks.top, peaks.rows), 2)
-        self.foot_cdf = mixtures.tail(self.foot, self.rows)
+        self.top_cdf = np.repeat(self._cdf(peaks.top, peaks.rows), 2)
+        self.foot_cdf = self._cdf(self.foot, self.rows)
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
         self.edge, self.edge_cdf = self.top.copy(), self.top_cdf.copy()
         # Each flank is taken for a parabola of this width, to guess where its edge lies.
         self.width = 1 / np.sqrt(np.maximum(-bend, (self.foot - self.top) ** -2.0))
 
-    def height_range(self) -> tuple[Floats, Floats]:
+    def _cdf(self, u: Floats, rows: Ints) -> Floats:
+        return self.mixtures.tail(u.clip(*self.within), rows)
+
+    def height_for(self, level: Floats) -> Floats:
+        """Move the edges until each row has a mass `level` between them, and give their height."""
+        goal = special.logit(level)
+
+        def evaluate(height: Floats, rows: Ints) -> tuple[Floats, Floats]:
+            mass, loss = self.cut_at(height, rows)
+            mass = mass.clip(0, 1)
+            return goal[rows] - special.logit(mass), loss / (mass * (1 - mass))
+
+        return find_roots(evaluate, *self._height_range(), self._guess(level), _MASS_TOLERANCE)
+
+    def _height_range(self) -> tuple[Floats, Floats]:
         lowest = np.minimum.reduceat(self.foot_height, self.starts)
         return lowest, np.maximum.reduceat(self.top_height, self.starts)
 
-    def guess(self, level: float) -> Floats:
+    def _guess(self, level: Floats) -> Floats:
         mass = np.abs(self.foot_cdf - self.top_cdf)
         typical = np.add.reduceat(mass * self.top_height, self.starts)
         return typical - special.erfinv(level) ** 2
@@ -85,6 +95,7 @@ class _Flanks:
         crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
         steepness = self._move_edges(crossed, height[crossed])
         density = np.exp(height[crossed] + self.mixtures.family.log_jacobian(self.edge[crossed]))
+        density *= self.edge[crossed] == self.edge[crossed].clip(*self.within)
         loss: Array = np.bincount(self.rows[crossed], density / steepness, len(self.mixtures))
         return np.add.reduceat(self.side * self.edge_cdf, self.starts)[rows], loss[rows]
 
@@ -105,12 +116,14 @@ class _Flanks:
         distance = np.clip(distance - excess / steepness, 0, length)
         self.width[flanks] = distance / drop
         self.edge[flanks] = top + side * distance
-        self.edge_cdf[flanks] = self.mixtures.tail(self.edge[flanks], rows)
+        self.edge_cdf[flanks] = self._cdf(self.edge[flanks], rows)
         return steepness
 
     def pieces(self) -> Pieces:
-        above = np.flatnonzero(self.edge[1::2] > self.edge[::2])
-        rows, lower, upper = self.rows[2 * above], self.edge[2 * above], self.edge[2 * above + 1]
+        """The stretches between the edges as they stand."""
+        edge = self.edge.clip(*self.within)
+        above = np.flatnonzero(edge[1::2] > edge[::2])
+        rows, lower, upper = self.rows[2 * above], edge[2 * above], edge[2 * above + 1]
         mass = self.edge_cdf[2 * above + 1] - self.edge_cdf[2 * above]
         joined = (rows == np.roll(rows, 1)) & (lower == np.roll(upper, 1))
         first = np.flatnonzero(~joined)

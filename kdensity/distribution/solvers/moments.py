@@ -3,29 +3,73 @@
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
-from kdensity.distribution.batch import scale_matrices
+from kdensity.core.recorded_moments import (
+    MOST_CELLS,
+    SMOOTH_STEPS,
+    Interior,
+    interior_moments,
+    total_moments,
+)
+from kdensity.core.support import SupportArrays
+from kdensity.distribution.batch import Block, scale_matrices
+
+_CELL_COUNTS = np.array([0, 8, 16, 32, 64, MOST_CELLS])
+_TAIL = 1e-10  # of a component: the cells that are summed reach this far, if they can
 
 
-def moments(components: Components, weights: Floats) -> tuple[Floats, Floats]:
-    """The mean `(p, d)` and covariance `(p, d, d)` under `weights` of shape `(p, k)`.
-
-    A mean that does not exist is NaN, as is its covariance; an infinite variance is inf.
-    """
-    means = components.means(NUMPY).swapaxes(-1, -2)
-    family = components.family.map(lambda values: values[..., None, None])
-    own = family.covariance(scale_matrices(components), outer(means))
-    counted = weights[..., None] > 0
-    mean = (weights[..., None] * np.where(counted, means, 0)).sum(axis=-2)
-    spread = np.where(counted[..., None], own + outer(means - mean[..., None, :]), 0)
-    return mean, (weights[..., None, None] * spread).sum(axis=-3)
+def mean(block: Block) -> Floats:
+    """Shape `(n, d)`; NaN where there is none."""
+    if not block.support:
+        return block.components.mean(NUMPY)
+    return block.components.average(component_moments(block)[0], NUMPY)
 
 
-def outer(vectors: Floats) -> Floats:
-    """v vᵀ along the last axis."""
+def covariance(block: Block) -> Floats:
+    """Shape `(n, d, d)`; NaN where there is no mean, and inf for an infinite variance."""
+    components = block.components
+    if block.support:
+        means, variances = (each.swapaxes(-1, -2) for each in component_moments(block))
+        own = np.where(np.eye(components.dim, dtype=bool), variances[..., None], 0.0)
+    else:
+        means = components.means(NUMPY).swapaxes(-1, -2)
+        family = components.family.map(lambda values: values[..., None, None])
+        own = family.covariance(scale_matrices(components), _outer(means))
+    weights = np.exp(components.log_weights)[..., None]
+    offsets = means - (weights * means).sum(axis=-2, keepdims=True)
+    return (weights[..., None] * (own + _outer(offsets))).sum(axis=-3)
+
+
+def component_moments(block: Block) -> tuple[Floats, Floats]:
+    """Each component's mean and variance, shape `(n, d, k)`."""
+    components = block.components
+    if block.support:
+        with np.errstate(invalid="ignore"):
+            support = SupportArrays.of(block.support)
+            return total_moments(components, between_bounds(block), support, NUMPY)
+    means, family = components.means(NUMPY), components.family.map(lambda v: v[..., None, :])
+    variances = scale_matrices(components).diagonal(0, -2, -1).swapaxes(-1, -2)
+    return means, family.covariance(variances, means**2)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def between_bounds(block: Block) -> Interior:
+    """Each component's `Interior`, shape `(n, d, k)`, with no more cells than it needs."""
+    loc, scale = block.components.loc, block.components.scale
+    family = block.components.family.map(lambda v: np.broadcast_to(v[..., None, :], loc.shape))
+    support = SupportArrays.of(block.support)
+    peak = family.peak(loc, scale**2)
+    sharp = scale * np.exp(family.log_jacobian(peak)) < SMOOTH_STEPS * support.step
+    reach = family.from_latent(loc - family.quantile(_TAIL) * scale, NUMPY)
+    needed = 2 * (reach - family.from_latent(peak, NUMPY)) / np.maximum(support.step, 1e-300) + 2
+    counts = sharp * _CELL_COUNTS[_CELL_COUNTS.searchsorted(np.fmin(needed, MOST_CELLS))]
+    result = np.empty((len(Interior._fields), *loc.shape))
+    for count in np.unique(counts).tolist():
+        some = counts == count
+        own = SupportArrays(*(each[np.nonzero(some)[1], 0] for each in support[:4]), None)
+        part = family.map(lambda values, some=some: values[some])
+        result[:, some] = interior_moments(part, loc[some], scale[some], own, count, NUMPY)
+    return Interior(*result)
+
+
+def _outer(vectors: Floats) -> Floats:
     return vectors[..., :, None] * vectors[..., None, :]
-
-
-def deviations(covariance: Floats) -> Floats:
-    """The standard deviations in covariance matrices."""
-    return np.sqrt(covariance.diagonal(0, -2, -1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from kdensity.core.arrays import NUMPY, Array, Floats
 from kdensity.core.components import Components, temper_log_weights
+from kdensity.core.support import SupportArrays, Supports
 
 
 def draw(
@@ -14,6 +15,8 @@ def draw(
     normal: Floats,
     gamma: Callable[[Floats], Floats],
     temperature: float = 1.0,
+    support: Supports | None = None,
+    picks: Array = None,
 ) -> Floats:
     """Draws of shape `(m, n, d)`.
 
@@ -21,6 +24,7 @@ def draw(
         uniform: Picks the component, shape `(m, n)`.
         normal: Standard normal numbers, shape `(m, n, d)`.
         gamma: Draws from gamma distributions, given shape parameters `(m, n, 1, 1)`.
+        picks: With a support, uniform numbers that pick the atoms, shape `(m, n, d)`.
     """
     weights = np.exp(temper_log_weights(components.log_weights, temperature, NUMPY))
     passed = weights.cumsum(axis=-1)
@@ -31,4 +35,8 @@ def draw(
         return values[rows, ..., chosen].reshape(*chosen.shape, -1, 1)
 
     one = components.map(pick)
-    return one.place(normal[..., None] * one.family.stretch(gamma, NUMPY), NUMPY)
+    values = one.place(normal[..., None] * one.family.stretch(gamma, NUMPY), NUMPY)
+    if not support:
+        return values
+    shares = temper_log_weights(one.log_shares(NUMPY)[..., 0], temperature, NUMPY)
+    return SupportArrays.of(support).draw(values, shares[..., None], picks, NUMPY)

@@ -1,40 +1,105 @@
 """The continuous ranked probability score, ∫ (F(t) - [t ≥ y])² dt."""
 
-import numpy as np
+import functools
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
+import numpy as np
+from numpy.polynomial import legendre
+
+from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.distribution.batch import Block
+from kdensity.distribution.solvers.recorded import Recorded
 from kdensity.distribution.solvers.univariate import Univariate
 from kdensity.families import NORMAL
 
-_OFFSETS = np.sinh(np.linspace(-18, 18, 61))  # fine near a component, geometric along heavy tails
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
+_OFFSETS = np.sinh(np.linspace(-18, 18, 49))  # fine near a component, geometric along heavy tails
+_ORDER = 8  # nodes in a cell
+_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
+# From a function's values at the nodes to its integral from -1 to each node.
+_PARTIAL = np.linalg.solve(
+    legendre.legvander(_NODES, _ORDER - 1).T,
+    legendre.legval(_NODES, legendre.legint(np.eye(_ORDER), lbnd=-1)),
+)
+_TAIL = 1e-10  # beyond this, the integrand is 0 or 1
 
 
-def crps(components: Components, y: Floats) -> Floats:
-    """The score of `y` of shape `(m, n, 1)`: exact for normals, else by quadrature."""
-    if components.family.name == NORMAL.name:
-        return components.normal_crps(y, NUMPY)
-    mixtures = Univariate.of(components)
-    scores = np.stack([_by_quadrature(mixtures, values) for values in y[..., 0]])
+def crps(block: Block, y: Floats) -> Floats:
+    """The score of `y` of shape `(m, n, 1)`: in closed form for normals, else by quadrature."""
+    if block.support:
+        recorded = Recorded(block)
+        mixtures, solve = recorded.latent, functools.partial(_of_recorded, recorded)
+    elif block.components.family.name == NORMAL.name:
+        return block.components.normal_crps(y, NUMPY)
+    else:
+        mixtures = Univariate.of(block.components)
+        solve = functools.partial(_of_continuous, mixtures)
     finite = np.broadcast_to(mixtures.family.has_finite_crps(), mixtures.loc.shape).all(axis=0)
-    return np.where(finite, scores, np.inf)
+    bounded = block.support and np.isfinite(block.support[0].bounds).all()
+    return np.where(finite | bool(bounded), np.stack([solve(each) for each in y[..., 0]]), np.inf)
 
 
-def _by_quadrature(mixtures: Univariate, y: Floats) -> Floats:
-    family, (first, last) = mixtures.family, mixtures.bounds()
-    # Beyond the bounds the integrand is 0 or 1.
-    near = y.clip(family.from_latent(first, NUMPY), family.from_latent(last, NUMPY))
-    cut = family.to_latent(near, NUMPY)
-    points, rows = mixtures.grid(mixtures.loc, _OFFSETS)
-    points, rows = np.r_[points.clip(first[rows], last[rows]), cut], np.r_[rows, : len(mixtures)]
+def _grid(mixtures: Univariate) -> tuple[Floats, Ints, Floats, Floats]:
+    """Latent points between which the density is smooth, their rows, and each row's ends."""
+    (points, rows), (first, last) = mixtures.grid(mixtures.loc, _OFFSETS), mixtures.bounds(_TAIL)
+    return points.clip(first[rows], last[rows]), rows, first, last
+
+
+def _cells(points: Floats, rows: Ints) -> tuple[Floats, Floats, Ints]:
+    """The start, length and row of each stretch between a row's neighbouring points."""
     order = np.lexsort((points, rows))
     points, rows = points[order], rows[order]
     cells = np.flatnonzero((rows[1:] == rows[:-1]) & (points[1:] > points[:-1]))
-    start, half, rows = points[cells], np.diff(points)[cells] / 2, rows[cells]
-    side = np.where(start < cut[rows], 1.0, -1.0)
-    area = np.zeros(len(cells))
-    for node, weight in zip(_NODES, _WEIGHTS, strict=True):
-        u = start + half * (1 + node)
-        area += weight * half * mixtures.tail(u, rows, side) ** 2 * np.exp(family.log_jacobian(u))
-    return np.bincount(rows, area, len(mixtures)) + np.abs(y - near)
+    return points[cells], np.diff(points)[cells], rows[cells]
+
+
+def _of_continuous(mixtures: Univariate, y: Floats) -> Floats:
+    """The cdf is the running integral of the density, which is much quicker to evaluate."""
+    family, n, (points, rows, first, last) = mixtures.family, len(y), _grid(mixtures)
+    near = y.clip(family.from_latent(first, NUMPY), family.from_latent(last, NUMPY))
+    cut = family.to_latent(near, NUMPY)
+    start, length, rows = _cells(np.r_[points, cut], np.r_[rows, :n])
+    half = length[:, None] / 2
+    u = start[:, None] + half * (1 + _NODES)
+    density = half * mixtures.density(u.ravel(), np.repeat(rows, _ORDER)).reshape(u.shape)
+    mass = density @ _WEIGHTS
+    total, before = np.bincount(rows, mass, n), mass.cumsum() - mass
+    cdf = (before - (total.cumsum() - total)[rows])[:, None] + density @ _PARTIAL
+    tail = np.where((start < cut[rows])[:, None], cdf, total[rows, None] - cdf)
+    area = (half * tail**2 * np.exp(family.log_jacobian(u))) @ _WEIGHTS
+    return np.bincount(rows, area, n) + np.abs(y - near)
+
+
+def _of_recorded(recorded: Recorded, y: Floats) -> Floats:
+    n, step, (points, rows, *ends) = len(y), recorded.step, _grid(recorded.latent)
+    points, first, last = (
+        recorded.record(recorded.family.from_latent(u, NUMPY)) for u in (points, *ends)
+    )
+    near = y.clip(
+        np.minimum(first, recorded.atoms.min(initial=np.inf)),
+        np.maximum(last, recorded.atoms.max(initial=-np.inf)),
+    )
+    jumps = np.c_[near, np.tile(recorded.points, (n, 1))]
+    if step:  # so that a cell is whole steps, or lies inside one
+        jumps = np.c_[jumps, np.floor(jumps / step) * step, np.ceil(jumps / step) * step]
+    own = np.repeat(np.arange(n), jumps.shape[1])
+    start, length, rows = _cells(np.r_[points, jumps.ravel()], np.r_[rows, own])
+    count = np.maximum(np.round(length / step), 1) if step else np.full(len(rows), np.inf)
+    nodes, weights = _rule_for_sums(count)
+    t, cells = start[:, None] + length[:, None] * nodes, np.nonzero(weights > 1e-12)
+    cdf = recorded.smooth_cdf(t[cells], rows[cells[0]], count[cells[0]] > 1)
+    above = (start + length / 2 > near[rows])[cells[0]]
+    area = (cdf - above) ** 2 * weights[cells] * length[cells[0]]
+    return np.bincount(rows[cells[0]], area, n) + np.abs(y - near)
+
+
+def _rule_for_sums(counts: Floats) -> tuple[Floats, Floats]:
+    """Gauss's nodes on [0, 1] and weights for the mean over the middles of `counts` equal parts.
+
+    They come from the recurrence of the discrete Chebyshev polynomials, by Golub and
+    Welsch's method. With endless parts they are Legendre's.
+    """
+    counts, places = np.unique(counts, return_inverse=True)
+    k, matrices = np.arange(1, _ORDER), np.zeros((len(counts), _ORDER, _ORDER))
+    fall = np.maximum(1 - (k / counts[:, None]) ** 2, 0)
+    matrices[:, k, k - 1] = k / 2 * np.sqrt(fall / (4 * k**2 - 1))
+    nodes, vectors = np.linalg.eigh(matrices)
+    return nodes[places] + 0.5, vectors[places, 0] ** 2

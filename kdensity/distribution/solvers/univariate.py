@@ -34,14 +34,19 @@ class Univariate:
     def __len__(self) -> int:
         return self.loc.shape[1]
 
+    def take(self, rows: Array) -> "Univariate":
+        """Some of the rows."""
+        arrays = (values[:, rows] for values in (self.weights, self.loc, self.scale))
+        return Univariate(self.family.map(lambda values: values[:, rows]), *arrays)
+
     @property
     def peaks(self) -> Floats:
         """Where each component's density of y is greatest."""
         return self.family.peak(self.loc, self.scale**2)
 
-    def bounds(self) -> tuple[Floats, Floats]:
-        """For each row, the ends of a range that leaves out nothing that float64 can see."""
-        reach = -self.family.quantile(_FAR_TAIL) * self.scale
+    def bounds(self, tail: float = _FAR_TAIL) -> tuple[Floats, Floats]:
+        """For each row, the ends of a range beyond which no component has more than `tail`."""
+        reach = -self.family.quantile(tail) * self.scale
         return (self.peaks - reach).min(axis=0), (self.loc + reach).max(axis=0)
 
     def grid(self, centres: Floats, offsets: Floats) -> tuple[Floats, Ints]:
@@ -74,13 +79,12 @@ class Univariate:
             result[some] = _dot(weights, family.cdf(z * side[some], NUMPY))
         return result
 
-    def tail_and_density(self, u: Floats, rows: Ints, side: float) -> Floats:
-        """`tail` and the density of U, stacked."""
-        result = np.empty((2, len(u)))
-        for some, z, scale, family, weights in self._chunks(u, rows, self.weights):
-            log_density = family.log_density(z * z, 1, NUMPY)
-            result[0, some] = _dot(weights, family.cdf(z * side, NUMPY))
-            result[1, some] = _dot(weights / scale, np.exp(np.maximum(log_density, _LEAST_LOG)))
+    def density(self, u: Floats, rows: Ints) -> Floats:
+        """The density of U."""
+        result = np.empty(len(u))
+        for some, z, _, family, terms in self._chunks(u, rows, self._log_amplitude):
+            terms += family.log_falloff(z * z, 1, NUMPY)
+            result[some] = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms).sum(axis=0)
         return result
 
     def between(self, low: Floats, high: Floats, rows: Ints) -> Floats:
@@ -98,7 +102,7 @@ class Univariate:
         result = np.empty((2 + bend, len(u)))
         for some, z, scale, family, terms in self._chunks(u, rows, self._log_amplitude):
             r2 = z * z
-            terms += family.log_density(r2, 1, NUMPY)
+            terms += family.log_falloff(r2, 1, NUMPY)
             top = terms.max(axis=0)
             terms -= top
             share = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms)
@@ -117,7 +121,7 @@ class Univariate:
 
     @functools.cached_property
     def _log_amplitude(self) -> Floats:
-        return np.log(self.weights) - np.log(self.scale)
+        return np.log(self.weights) - np.log(self.scale) + self.family.log_peak(1, NUMPY)
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

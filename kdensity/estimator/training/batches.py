@@ -1,67 +1,71 @@
-"""Which rows each member holds out, and the stream of batches that it trains on."""
+"""The rows as members see them, and the stream of batches that they train on."""
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
-import keras
 import numpy as np
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.core.arrays import Array, Floats, Ints, Namespace
+from kdensity.core.components import Components
+from kdensity.core.intervals import Intervals
 
-DESIGNS = 2  # members 2i and 2i + 1 differ in design, and hold out the same rows
-FINE, SELECTIVE = slice(0, None, DESIGNS), slice(1, None, DESIGNS)
-STEPS_PER_ROUND = 25  # in one call to the back end, and between two chances to judge a member
-# A member loses few rows, and more would only make judging slower.
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 3000
+STEPS_PER_CALL = 25  # to the back end
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
-    """Encoded features, standardised targets `(n, d)`, and weights that average 1."""
+class Examples:
+    """Rows in the members' units.
+
+    Attributes:
+        y: Exact values of shape `(n, d)`; or `(n, d, 4 + atoms)`, as from `pack`.
+        trend: The Gaussian process's prediction from other rows, shape `(n, d)`.
+    """
 
     x: np.ndarray
+    trend: Floats
     y: Floats
     weights: Floats
 
-    def take(self, rows: Ints) -> "Rows":
+    def take(self, rows: Ints) -> "Examples":
         """These rows, in the shape of their indices."""
-        return Rows(self.x[rows], self.y[rows], self.weights[rows])
+        return Examples(self.x[rows], self.trend[rows], self.y[rows], self.weights[rows])
 
 
-def hold_out(count: int, members: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """For each member, the rows that it holds out and those that it trains on."""
-    size = int(np.clip(round(_HELD_OUT_SHARE * count), 1, _MOST_HELD_OUT))
-    order = rng.permutation(count)
-    turned = np.stack([np.roll(order, -size * (i // DESIGNS)) for i in range(members)])
-    return turned[:, :size], turned[:, size:]
+def pack(intervals: Intervals, atoms: int) -> Floats:
+    """As one array, with room for this many atoms."""
+    hits = intervals.hits[..., 0]
+    hits = np.pad(hits, [(0, 0), (0, 0), (0, atoms - hits.shape[-1])])
+    return np.concatenate([*intervals[:4], hits], axis=-1)
 
 
-def batches(rows: Rows, seen: Ints, rng: np.random.Generator) -> Any:
-    """An endless stream for `fit`, in which each member has a batch of the rows it has `seen`."""
-    size = 64 if len(rows.x) < 3000 else 128 if len(rows.x) < 12_000 else 256
-    arrays = rows.x, rows.y.astype(np.float32), rows.weights.astype(np.float32)
-    rounds = _rounds(seen, size, rng)
-    if keras.backend.backend() != "tensorflow":
-        return (tuple(array[batch] for array in arrays) for steps in rounds for batch in steps)
-
-    import tensorflow as tf
-
-    # Given the generator above, Keras would return to Python at every step. It would also tune
-    # its prefetching, in a thread that can sleep on for as long again as the fit has taken.
-    options, tensors = tf.data.Options(), [tf.constant(array) for array in arrays]
-    options.autotune.enabled = False
-    spec = tf.TensorSpec((STEPS_PER_ROUND, len(seen), size), tf.int64)
-    stream = tf.data.Dataset.from_generator(lambda: rounds, output_signature=spec).unbatch()
-    stream = stream.map(lambda batch: tuple(tf.gather(tensor, batch) for tensor in tensors))
-    return stream.with_options(options)
+def log_likelihood(components: Components, y: Array, xp: Namespace, best: bool = False) -> Array:
+    """Of the `y` of some `Examples`; or the `best` term alone, as CEC has it."""
+    if len(y.shape) == len(components.log_weights.shape):
+        terms = components.log_terms(y, xp)
+    else:
+        *ends, hits = (y[..., i : i + 1] if i < 4 else y[..., 4:, None] for i in range(5))
+        intervals = Intervals._make([*ends, hits])
+        if best:
+            return intervals.log_best_term(components, xp)
+        terms = intervals.log_terms(components, xp)
+    return xp.max(terms, axis=-1) if best else xp.logsumexp(terms, axis=-1)
 
 
-def _rounds(seen: Ints, size: int, rng: np.random.Generator) -> Iterator[Ints]:
-    """Row numbers of shape `(steps, members, size)`, reshuffled after each pass."""
-    order, needed = seen[:, :0], STEPS_PER_ROUND * size
+def batches(
+    examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
+) -> Iterator[list[np.ndarray]]:
+    """Inputs, targets and weights of shape `(steps, members, size, ...)`, from the rows `seen`."""
+    inputs = np.concatenate([examples.x, examples.trend], axis=1, dtype=np.float32)
+    arrays = inputs, examples.y.astype(np.float32), examples.weights.astype(np.float32)
+    for orders in zip(*(_orders(rows, size, rng) for rows in seen), strict=True):
+        yield [array.take(np.stack(orders, axis=1), axis=0) for array in arrays]
+
+
+def _orders(rows: Ints, size: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Row numbers of shape `(steps, size)`, reshuffled after each pass."""
+    order, needed = rows[:0], STEPS_PER_CALL * size
     while True:
-        while order.shape[1] < needed:
-            order = np.concatenate([order, rng.permuted(seen, axis=1)], axis=1)
-        yield order[:, :needed].reshape(len(seen), STEPS_PER_ROUND, size).swapaxes(0, 1)
-        order = order[:, needed:]
+        while len(order) < needed:
+            order = np.r_[order, rng.permutation(rows)]
+        yield order[:needed].reshape(STEPS_PER_CALL, size)
+        order = order[needed:]

@@ -1,181 +1,140 @@
-"""Training the members side by side, each judged on rows that it never sees."""
+"""Training members side by side, each judged on rows that it never sees."""
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
 
-import keras
 import numpy as np
-from keras import ops
-from tqdm.auto import tqdm
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
-from kdensity.core.output_format import Layout, unpack_kernels
-from kdensity.estimator.network import Architecture, start_wide, stored_variables
-from kdensity.estimator.training.batches import SELECTIVE, STEPS_PER_ROUND, Rows, batches, hold_out
-from kdensity.estimator.training.network_cache import borrow
-from kdensity.layers.keras_compat import all_layers
-from kdensity.layers.output_reader import LEAST_WEIGHT
-
-WIDENINGS = np.exp(np.linspace(-1.4, 1.4, 15))  # from a quarter to four times, in steps of 22%
-_LEARNING_RATE = 3e-3  # at its peak: with a warm-up and a decay, thrice the usual rate is stable
-_AVERAGING = 0.75  # the share of the running average of the weights that outlives a round
-_PATIENCE = 2000  # steps
-_LEAST_GAIN = 1e-3  # nats a row; less does not renew the patience
-_TRIAL_RUN = 128  # rows
-_PROGRESS_DELAY = 15  # seconds
+from kdensity.core.arrays import NUMPY, Ints
+from kdensity.estimator.ensemble import Committee
+from kdensity.estimator.ramps import pad_features
+from kdensity.estimator.training.batches import STEPS_PER_CALL, Examples, batches, log_likelihood
+from kdensity.estimator.training.trainer import borrow
 
 
 @dataclasses.dataclass(frozen=True)
-class Trained:
-    """Each member at its best.
+class Settings:
+    """The constants of the loop.
 
     Attributes:
-        weights: The values of the network's `stored_variables`.
-        widening: For each member, the factor on its scales that its held-out rows ask for.
-        output: Each member's output on its held-out rows, which are `held_out`.
+        rounds: The most times that the weights are averaged and the learning rate set.
+        averaging: The share of the running average that outlives a round.
+        patience: In steps; and at least as long as the last gain took.
+        least_gain: In nats a row; less does not renew the patience.
+        tie: A later average is kept if it scores within this many nats, over the root of
+            the held-out rows, of the best. Few rows favour an early one by chance.
     """
 
-    weights: list[np.ndarray]
-    widening: Floats
-    output: np.ndarray
-    held_out: Rows
+    rounds: int = 48
+    averaging: float = 0.6
+    patience: int = 1000
+    least_gain: float = 1e-3
+    tie: float = 0.25
 
 
-def default_members(rows: int) -> int:
-    """More where rows are few: members then differ most, so averaging gains most."""
-    return 12 if rows < 500 else 6
+_SETTINGS = Settings()
+_WIDENINGS = np.exp(0.15 * np.arange(-2, 3))  # tried around the last choice
+_WIDENING_RANGE = (0.25, 4.0)
 
 
-def default_steps(rows: int) -> int:
-    """Enough for precise data; noisy data stops earlier."""
-    return int(np.interp(rows, [0, 250, 3000, 50_000, 500_000], [0, 5000, 6000, 12_000, 30_000]))
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """How long and how fast to train.
 
+    Attributes:
+        rate: The peak of the learning rate, between a warm-up and a cosine decay.
+        report: Is told the share of the steps that each round has made, and gives whether to stop.
+    """
 
-def read_components(architecture: Architecture, output: np.ndarray) -> Components:
-    """The members' mixtures, with batch shape `(members, rows)`."""
-    if architecture.centers is not None:
-        return unpack_kernels(output, np.array(architecture.centers), NUMPY, LEAST_WEIGHT)
-    layout = Layout.from_width(output.shape[-1])
-    assert layout is not None
-    return layout.unpack(output, NUMPY)
-
-
-def widened(components: Components, factor: Any) -> Components:
-    """The same mixtures with every scale multiplied by `factor`, one for all or for each member."""
-    return components.widen(np.reshape(factor, (-1, 1, 1, 1)))
+    steps: int
+    batch_size: int
+    rate: float
+    report: Callable[[float], bool]
 
 
 def train(
-    architecture: Architecture,
-    ramps: list[np.ndarray],
-    rows: Rows,
-    steps: int,
+    start: Committee,
+    examples: Examples,
+    held_out: list[Ints],
+    seen: list[Ints],
+    run: Run,
     rng: np.random.Generator,
-    verbose: bool,
-) -> Trained:
-    """Fit a fresh ensemble."""
-    held_out, seen = hold_out(len(rows.x), architecture.members, rng)
-    rounds = max(math.ceil(steps / STEPS_PER_ROUND), 1)
-    with borrow(architecture, training=True) as network:
-        _reset(network, architecture.method, ramps, rows, rng)
-        with tqdm(total=rounds, desc="Fitting", delay=_PROGRESS_DELAY, disable=not verbose) as bar:
-            validation = _Validation(architecture, rows.take(held_out), rounds, bar)
-            network.fit(
-                batches(rows, seen, rng),
-                epochs=rounds,
-                steps_per_epoch=STEPS_PER_ROUND,
-                callbacks=[validation],
-                shuffle=False,
-                verbose=0,
-            )
-        return validation.result()
+) -> Committee:
+    """Each member at its best, given the rows that judge it and those that it learns from."""
+    calls = math.ceil(run.steps / STEPS_PER_CALL)
+    calls_per_round = math.ceil(calls / _SETTINGS.rounds)
+    rounds, steps_per_round = calls // calls_per_round, calls_per_round * STEPS_PER_CALL
+    examples = dataclasses.replace(
+        examples, x=pad_features(examples.x, start.architecture.features)
+    )
+    judge, stream = (
+        _Judge(start, _stacked(examples, held_out)),
+        batches(examples, seen, run.batch_size, rng),
+    )
+    average: dict[str, np.ndarray] = {}
+    last_gain = next_trial = 0
+    with borrow(start.architecture, start.weights) as trainer:
+        trainer.restart(start.weights, rng)
+        for turn in range(rounds):
+            warm_up, cosine = min(1, (turn + 1) / min(3, rounds)), math.cos(math.pi * turn / rounds)
+            trainer.optimizer.learning_rate.assign(run.rate * warm_up * (1 + cosine) / 2)
+            for _ in range(calls_per_round):
+                trainer.train_on_steps(*next(stream))
+            kept = min(_SETTINGS.averaging, turn / (turn + 5))
+            average = {
+                name: kept * average.get(name, new) + (1 - kept) * new
+                for name, new in trainer.trained().items()
+            }
+            if turn >= next_trial or turn == rounds - 1:
+                next_trial = turn + 1 + min(turn // 5, 3)
+                last_gain = turn if judge.has_gained(average) else last_gain
+            waited = (turn - last_gain) * steps_per_round
+            if run.report(1 / rounds) or waited > max(
+                _SETTINGS.patience, last_gain * steps_per_round
+            ):
+                break
+    return judge.best
 
 
-def _reset(
-    network: keras.Model, method: str, ramps: list[np.ndarray], rows: Rows, rng: np.random.Generator
-) -> None:
-    network.layers[0].set_weights(ramps)
-    for layer in all_layers(network):
-        if hasattr(layer, "reset"):
-            layer.reset(rng)
-    if method != "kmn":
-        network.layers[-1].adapt(rows.y, rows.weights)
-    if method == "mdn":  # under CEC, a wide start merges branches for good
-        start_wide(network.layers[-1], SELECTIVE)
-    for variable in network.optimizer.variables:
-        variable.assign(np.zeros(variable.shape, variable.dtype))
+def _stacked(examples: Examples, rows: list[Ints]) -> Examples:
+    """With shape `(members, rows)`, filled up with a weight of 0."""
+    size = max(map(len, rows))
+    stacked = examples.take(np.array([np.resize(each, size) for each in rows]))
+    real = np.arange(size) < np.array([len(each) for each in rows])[:, None]
+    return dataclasses.replace(stacked, weights=stacked.weights * real)
 
 
-class _Validation(keras.callbacks.Callback):
-    """Sets the learning rate, averages the weights, and keeps each member's best average.
+class _Judge:
+    """Keeps each member's best average of its weights.
 
     A member is judged after its scales have been widened to suit its held-out
     rows. Scales overfit long before locations do, and plain early stopping would
     end training for their sake.
     """
 
-    def __init__(self, architecture: Architecture, held_out: Rows, rounds: int, bar: tqdm) -> None:
-        super().__init__()
-        self.architecture, self.held_out = architecture, held_out
-        self.rounds, self.bar = rounds, bar
-        self.score = np.full(architecture.members, -np.inf)
-        self.widening = np.ones(architecture.members)
-        self.average: list[np.ndarray] = []
-        self.best: list[np.ndarray] = []
-        self.last_gain = self.next_trial = 0
+    def __init__(self, start: Committee, held_out: Examples) -> None:
+        weights = {name: np.array(value, np.float32) for name, value in start.weights.items()}
+        self.best = dataclasses.replace(start, weights=weights, widening=start.widening.copy())
+        self.held_out, self.widening = held_out, start.widening
+        self.score = np.full(len(start.widening), -np.inf)
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        warm_up, cosine = min(1, (epoch + 1) / 3), (1 + math.cos(math.pi * epoch / self.rounds)) / 2
-        self.model.optimizer.learning_rate.assign(_LEARNING_RATE * warm_up * cosine)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.bar.update()
-        current = [ops.convert_to_numpy(variable) for variable in self.model.trainable_weights]
-        kept = min(_AVERAGING, epoch / (epoch + 9))
-        self.average = [
-            kept * old + (1 - kept) * new
-            for old, new in zip(self.average or current, current, strict=True)
-        ]
-        if epoch >= self.next_trial or epoch == self.rounds - 1:
-            self.next_trial = epoch + 1 + min(epoch // 6, self.rounds // 30)
-            self._load(self.average)
-            self._judge(epoch)
-            self._load(current)
-        waited = (epoch - self.last_gain) * STEPS_PER_ROUND
-        self.model.stop_training = waited > max(_PATIENCE, self.last_gain * STEPS_PER_ROUND)
-
-    def _load(self, weights: list[np.ndarray]) -> None:
-        for variable, value in zip(self.model.trainable_weights, weights, strict=True):
-            variable.assign(value)
-
-    def _output(self) -> np.ndarray:
-        """On the held-out rows, in runs of one length, so that no table compiles anew."""
-        count = self.held_out.x.shape[1]
-        runs = np.resize(np.arange(count), (math.ceil(count / _TRIAL_RUN), _TRIAL_RUN))
-        outputs = [self.model.predict_on_batch(self.held_out.x[:, run]) for run in runs]
-        # Rows are innermost in memory, since NumPy is slow over a short last axis.
-        output = np.concatenate(outputs, axis=1)[:, :count]
-        return np.moveaxis(np.moveaxis(output, 1, -1).astype(np.float64, order="C"), -1, 1)
-
-    def _judge(self, epoch: int) -> None:
-        components = read_components(self.architecture, self._output())
-        log_probs = np.array(
-            [widened(components, c).log_prob(self.held_out.y, NUMPY) for c in WIDENINGS]
+    @np.errstate(all="ignore")  # a member that has diverged scores NaN, and is not kept
+    def has_gained(self, average: dict[str, np.ndarray]) -> bool:
+        """Score these weights, and give whether any member did clearly better than before."""
+        rows, members = self.held_out, np.arange(len(self.score))
+        weights = self.best.weights | average
+        components = self.best.architecture.forward(weights, rows.x, rows.trend, NUMPY)
+        factors = np.clip(self.widening * _WIDENINGS[:, None], *_WIDENING_RANGE)
+        trials = (self.best.widen(components, each[:, None, None, None]) for each in factors)
+        scores = np.array(
+            [np.average(log_likelihood(t, rows.y, NUMPY), 1, rows.weights) for t in trials]
         )
-        scores = np.average(log_probs, -1, np.broadcast_to(self.held_out.weights, log_probs.shape))
-        score = scores.max(axis=0)
-        better = score > self.score
-        if (score > self.score + _LEAST_GAIN).any():
-            self.last_gain = epoch
-        self.score[better] = score[better]
-        self.widening[better] = WIDENINGS[scores.argmax(axis=0)][better]
-        self.best = self.best or [array.copy() for array in self.average]
-        for best, average in zip(self.best, self.average, strict=True):
-            best[better] = average[better]
-
-    def result(self) -> Trained:
-        self._load(self.best)
-        weights = [variable.numpy() for variable in stored_variables(self.model)]
-        return Trained(weights, self.widening, self._output(), self.held_out)
+        score, self.widening = scores.max(axis=0), factors[scores.argmax(axis=0), members]
+        gained = bool((score > self.score + _SETTINGS.least_gain).any())
+        keep = score > self.score - _SETTINGS.tie / np.sqrt(np.count_nonzero(rows.weights, axis=1))
+        self.score = np.fmax(score, self.score)
+        self.best.widening[keep] = self.widening[keep]
+        for name, values in average.items():
+            self.best.weights[name][keep] = values[keep]
+        return gained

@@ -1,21 +1,19 @@
 """From a Dense layer's raw outputs to a mixture's parameters, in the target's units.
 
-There are two forms. Without a prior, each component stands alone, as in the
+A `MixtureHead` has two forms. Without a prior, each component stands alone, as in the
 papers. With one, the components also share a trend and a spread, and what each
-adds to those is small enough to be charged for.
+adds to those is small enough to be charged for. The kernel head has a third form.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import keras
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.core.components import Components, as_fields, lower_indices
-from kdensity.core.output_format import Layout
-from kdensity.core.scaling import Scaling
-from kdensity.layers.keras_compat import ops
+from kdensity.core.output_format import Layout, center_gaps
+from kdensity.core.scaling import FLOOR_PER_GAP, Scaling
 
 Activation = Callable[[Array], Array]
 
@@ -39,18 +37,23 @@ class Separate:
     gain_rate: float = 0.77
     gain_limit: float = 8.0
 
-    def gain(self, sharpness: Array) -> Array:
+    def gain(self, sharpness: Array, xp: Namespace) -> Array:
         """The factor on the logits."""
-        return self.gain_limit * ops.sigmoid(self.gain_rate * sharpness + self.gain_start)
+        return self.gain_limit * xp.sigmoid(self.gain_rate * sharpness + self.gain_start)
 
     def components(
-        self, raw: Components, scaling: Scaling, activation: Activation, sharpness: Array
+        self,
+        raw: Components,
+        scaling: Scaling,
+        activation: Activation,
+        sharpness: Array,
+        xp: Namespace,
     ) -> Components:
         """Constrain `raw`, which has k columns."""
-        log_weights = ops.log_softmax(raw.log_weights * self.gain(sharpness))
+        log_weights = xp.log_softmax(raw.log_weights * self.gain(sharpness, xp), axis=-1)
         loc = raw.loc * scaling.unit + scaling.start
         scale = activation(raw.scale * self.scale_rate + self.scale_start) * scaling.unit
-        return _completed(raw, log_weights, loc, scale + scaling.floor, scaling.unit)
+        return _completed(raw, log_weights, loc, scale + scaling.floor, scaling.unit, xp)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,13 +91,15 @@ class Shared:
     def components(
         self,
         inputs: Array,
-        dense: keras.layers.Dense,
+        kernel: Array,
+        bias: Array,
         layout: Layout,
         scaling: Scaling,
         activation: Activation,
         gate_start: Array,
+        xp: Namespace,
     ) -> tuple[Components, Array]:
-        """Apply `dense`, whose columns are as `split_columns` reads them, and constrain.
+        """Apply a dense layer, whose columns are as `split_columns` reads them, and constrain.
 
         Returns:
             The components, and the shared spread in the target's units, shaped like `loc`.
@@ -106,33 +111,33 @@ class Shared:
 
         # Rates and starts go into the kernel and the bias, which is quicker than on each row.
         rates = _join_columns(
-            layout, k, 1.0,
+            layout, k, 1.0, xp,
             log_weights=-self.gate_rate, loc=unit, scale=self.scale_rate,
             trend=self.trend_rate * scaling.unit, spread=self.spread_rate,
         )  # fmt: skip
         starts = _join_columns(
-            layout, k, 0.0,
+            layout, k, 0.0, xp,
             log_weights=-gate_start, loc=near, scale=self.scale_start,
             trend=scaling.center, spread=0.0,
         )  # fmt: skip
-        shares, bias = ops.split(dense.bias, [k])
-        bias = ops.pad(bias, [(k, 0)]) * rates + starts
-        flat = ops.matmul(inputs, dense.kernel * rates) + bias
-        own, trend, log_spread = split_columns(flat, layout, ops)
+        shares, bias = xp.split(bias, [k], axis=-1)
+        bias = xp.concatenate([xp.zeros_like(shares), bias], axis=-1) * rates + starts
+        flat = xp.matmul(inputs, kernel * rates) + bias
+        own, trend, log_spread = split_columns(flat, layout, xp)
 
         # Minus the elu has the shape of a log sigmoid, and needs no logarithm.
-        log_weights = ops.log_softmax(shares * self.share_rate - ops.elu(own.log_weights))
-        spread = ops.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
+        log_weights = xp.log_softmax(shares * self.share_rate - xp.elu(own.log_weights), axis=-1)
+        spread = xp.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
         loc = trend + spread * own.loc + anchor
         scale = activation(own.scale + log_spread) * unit + scaling.floor
-        return _completed(own, log_weights, loc, scale, unit), spread * unit
+        return _completed(own, log_weights, loc, scale, unit, xp), spread * unit
 
     def from_separate(
         self, layout: Layout, sharpness: Floats, kernel: Floats, bias: Floats
     ) -> tuple[Floats, Floats]:
         """The kernel and bias that, with `NO_GATES`, predict as these do in the other form."""
         rows = np.vstack([kernel, bias]).reshape(len(kernel) + 1, layout.used, -1)
-        raw, gain = layout.split(rows, NUMPY), float(SEPARATE.gain(sharpness))
+        raw, gain = layout.split(rows, NUMPY), float(SEPARATE.gain(sharpness, NUMPY))
         raw.log_weights[:-1] *= gain / self.gate_rate
         raw.log_weights[-1] *= gain / self.share_rate
         raw.scale[:] *= SEPARATE.scale_rate / self.scale_rate
@@ -165,21 +170,59 @@ def split_columns(flat: Array, layout: Layout, xp: Namespace) -> tuple[Component
     return own_parts, xp.expand_dims(trend, -1), xp.expand_dims(spread, -1)
 
 
-def _join_columns(layout: Layout, k: int, default: float, **values: Array) -> Array:
+def _join_columns(layout: Layout, k: int, default: float, xp: Namespace, **values: Array) -> Array:
     """One value for each column that `split_columns` reads."""
     shapes = {name: (size, k) for name, size in layout.sizes.items()}
     shapes |= dict.fromkeys(("trend", "spread"), (layout.dim, 1))
     dtype = values["loc"].dtype
-    parts = [ops.zeros(shape, dtype) + values.get(name, default) for name, shape in shapes.items()]
-    return ops.concatenate([ops.reshape(part, (-1,)) for part in parts])
+    parts = [xp.zeros(shape, dtype) + values.get(name, default) for name, shape in shapes.items()]
+    return xp.concatenate([xp.reshape(part, (-1,)) for part in parts])
 
 
 def _completed(
-    raw: Components, log_weights: Array, loc: Array, scale: Array, unit: Array
+    raw: Components, log_weights: Array, loc: Array, scale: Array, unit: Array, xp: Namespace
 ) -> Components:
     """With the family's own parameters, and the rest of the Cholesky factor."""
     lower = None
     if raw.lower is not None:  # unit-free slopes keep the factor well conditioned as scales narrow
         rows, columns = lower_indices(raw.dim)
-        lower = raw.lower * ops.take(scale / unit, columns, axis=-2) * ops.take(unit, rows, axis=0)
-    return Components(raw.family.constrain(ops), log_weights, loc, scale, lower)
+        lower = raw.lower * xp.take(scale / unit, columns, axis=-2) * xp.take(unit, rows, axis=0)
+    return Components(raw.family.constrain(xp), log_weights, loc, scale, lower)
+
+
+def atom_odds(inputs: Array, kernel: Array, bias: Array, xp: Namespace) -> Array:
+    """The atoms' log odds, shape `(..., atoms, k)`.
+
+    All components follow the input alike. Each has a bias of its own, which lets
+    the atoms of several targets go together.
+    """
+    return xp.expand_dims(xp.matmul(inputs, kernel), -1) + bias
+
+
+def kernel_stacks(
+    inputs: Array,
+    weight_layers: Sequence[Activation],
+    variance_layers: Sequence[Activation],
+    xp: Namespace,
+) -> tuple[Array, Array, Array]:
+    """Run a kernel head's two stacks. The second also reads the first's first hidden layer.
+
+    Returns:
+        The first stack's last hidden values, its logits, and the variances in the unit
+        of `kernel_units`.
+    """
+    hidden = [inputs]
+    for layer in weight_layers[:-1]:
+        hidden.append(layer(hidden[-1]))
+    values = xp.concatenate(hidden[:2], axis=-1)
+    for layer in variance_layers:
+        values = layer(values)
+    return hidden[-1], weight_layers[-1](hidden[-1]), xp.softplus(values)
+
+
+def kernel_units(centers: Floats) -> tuple[Floats, Floats]:
+    """Each kernel's unit of variance, which is its squared gap, and its least variance."""
+    gaps = center_gaps(centers)
+    # A far-off centre may still stand for a tight cluster, so its floor is capped.
+    floor = FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps)) if len(gaps) > 1 else 1e-3 * gaps
+    return gaps**2, floor**2

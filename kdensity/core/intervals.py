@@ -1,0 +1,129 @@
+"""One formula for rounding, bounds, atoms, censoring and missing targets.
+
+Each says that the mixture's value lay in an interval. A row's likelihood under a
+component is the probability of that interval, or the density where it is a point.
+"""
+
+import math
+from typing import NamedTuple
+
+from kdensity.core.arrays import NUMPY, Array, Namespace
+from kdensity.core.components import Components
+from kdensity.core.support import SupportArrays
+from kdensity.families import Family
+
+_NEVER = -1e30  # the log of 0, but finite, so that its gradient is not NaN
+# An interval that holds less than this share of the tail beyond it is a density times a width:
+# the difference of two probabilities would be rounding error. For float32, and for float64.
+_THIN_IN_GRAPH, _THIN = 0.03, 1e-4
+
+
+class Intervals(NamedTuple):
+    """What observations say of the latent value.
+
+    Attributes:
+        low: Shape `(..., d, 1)`, as are the next three; -inf for an open end.
+        width: `high - low` without its rounding error: 0 for a point, and -1 for no value.
+        log_jacobian: log(dy / du) for a point.
+        hits: 1 for each atom that the observation allows, shape `(..., d, a, 1)`.
+    """
+
+    low: Array
+    high: Array
+    width: Array
+    log_jacobian: Array
+    hits: Array
+
+    @classmethod
+    def of(
+        cls, low: Array, high: Array, support: SupportArrays, family: Family, xp: Namespace
+    ) -> "Intervals":
+        """For the least and the greatest recorded value, each of shape `(..., d)`."""
+        low, high = xp.expand_dims(low, -1), xp.expand_dims(high, -1)
+        exact, guessed = xp.equal(low, high), support.inferred > 0
+        low, high = (
+            support.snap(end, xp, xp.logical_and(guessed, xp.logical_or(exact, beyond)))
+            for end, beyond in ((low, low > support.upper), (high, high < support.lower))
+        )
+        hits = xp.logical_and(
+            xp.expand_dims(low, -2) <= support.atoms, support.atoms <= xp.expand_dims(high, -2)
+        )
+        start, end = support.edge_below(low, xp), support.edge_above(high, xp)
+        first, last = to_latent(start, family, xp), to_latent(end, family, xp)
+        closed = xp.logical_and(xp.isfinite(first), xp.isfinite(last))
+        width = family.latent_width(xp.where(closed, start, 1.0), xp.where(closed, end, 1.0), xp)
+        on_grid = xp.equal(support.snap(low, xp, True), low)  # where float32 has lost the step
+        point = xp.logical_and(xp.logical_and(closed, exact), on_grid)
+        point = xp.logical_and(point, xp.logical_not(xp.any(hits, axis=-2)))
+        width = xp.where(end > start, xp.where(closed, width, math.inf), xp.zeros_like(width) - 1)
+        width = xp.where(last > -math.inf, width, -1.0)
+        width = xp.where(xp.logical_and(point, width < 0), 0.0, width)
+        width = xp.where(xp.logical_or(xp.isnan(low), xp.isnan(high)), math.nan, width)
+        jacobian = xp.zeros_like(width) + family.log_jacobian(xp.where(closed, first, 0.0))
+        return cls(first, last, width, jacobian, xp.cast(hits, low.dtype))
+
+    def log_terms(self, components: Components, xp: Namespace) -> Array:
+        """log p_i + log P_i(the observation), shape `(..., k)`."""
+        factors = self._log_masses(components, xp)
+        if components.atoms is not None:
+            atoms = xp.where(self.hits > 0, xp.zeros_like(xp.expand_dims(factors, -2)), _NEVER)
+            cases = xp.concatenate([xp.expand_dims(factors, -2), atoms], axis=-2)
+            factors = xp.logsumexp(cases + components.log_shares(xp), axis=-2)
+        total = xp.sum(factors, axis=-2)
+        return components.log_weights + xp.where(total < 0.1 * _NEVER, -math.inf, total)
+
+    def log_best_term(self, components: Components, xp: Namespace) -> Array:
+        """The greatest term, shape `(...)`. An atom is one term, which all components add to."""
+        terms = self.log_terms(components, xp)
+        if components.atoms is None:
+            return xp.max(terms, axis=-1)
+        shared = xp.all(xp.any(self.hits > 0, axis=-2), axis=(-2, -1))
+        return xp.where(shared, xp.logsumexp(terms, axis=-1), xp.max(terms, axis=-1))
+
+    def _log_masses(self, components: Components, xp: Namespace) -> Array:
+        """Of each target's interval under each component, shape `(..., d, k)`."""
+        family = components.family.map(lambda values: xp.expand_dims(values, -2))
+        no_low, no_high = xp.isinf(self.low), xp.isinf(self.high)
+        # An open end is made finite before any arithmetic, or its gradient would be NaN.
+        low = xp.where(no_low, 0.0, xp.where(no_low, 0.0, self.low) - components.loc)
+        high = xp.where(no_high, 0.0, xp.where(no_high, 0.0, self.high) - components.loc)
+        low, high = low / components.scale, high / components.scale
+        # By symmetry, work in the lower tail, where probabilities are exact.
+        one_sided = xp.logical_or(no_low, no_high)
+        mirrored = xp.where(one_sided, no_high, low + high > 0)
+        log_near = family.log_cdf(xp.where(mirrored, -low, high), xp)
+        log_ratio = family.log_cdf(xp.where(mirrored, -high, low), xp) - log_near
+        thin = _THIN if xp is NUMPY else _THIN_IN_GRAPH
+        between = log_near + xp.log(-xp.expm1(xp.minimum(log_ratio, -thin)))
+        log_density = family.log_density(xp.square((low + high) / 2), 1, xp)
+        width = xp.where(xp.logical_or(self.width <= 0, one_sided), 1.0, self.width)
+        log_size = xp.where(xp.equal(self.width, 0), -self.log_jacobian, xp.log(width))
+        sliver = log_density - xp.log(components.scale) + log_size
+        masses = xp.where(one_sided, log_near, xp.where(log_ratio <= -thin, between, sliver))
+        masses = xp.where(xp.logical_and(no_low, no_high), 0.0, masses)
+        return xp.where(self.width < 0, _NEVER, masses)
+
+
+def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
+    """Like the family's own, but -inf for a value that is too low for it."""
+    too_low = values <= family.lower_bound
+    return xp.where(too_low, -math.inf, family.to_latent(xp.where(too_low, 1.0, values), xp))
+
+
+def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Array:
+    """One y to stand for an interval: its middle, its one end, or NaN if it has neither."""
+    has_low, has_high = low > family.lower_bound, high < math.inf
+    first, last = xp.where(has_low, low, high), xp.where(has_high, high, low)
+    both = xp.logical_or(has_low, has_high)
+    return xp.where(both, xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2, math.nan)
+
+
+def require_independent(family: Family, dim: int, full: bool) -> None:
+    """Refuse targets whose intervals have no closed form."""
+    if dim > 1 and (full or not family.independent):
+        cause = "covariance='full'" if full else f"family={family.name!r}"
+        raise ValueError(
+            "A support, censoring and missing targets need targets that are independent within "
+            f"a component, and with {cause} they are not. Use covariance='diag' and a normal or "
+            "lognormal family; the components then model the dependence."
+        )

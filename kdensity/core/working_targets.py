@@ -1,0 +1,102 @@
+"""Plain numbers that stand for recorded targets, where a start or a unit is needed."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Bools, Floats
+from kdensity.core.checks import refuse_rows
+from kdensity.core.components import NO_ODDS
+from kdensity.core.intervals import Intervals, require_independent, typical_value
+from kdensity.core.scaling import Scaling
+from kdensity.core.support import Support, SupportArrays, Supports, as_supports, is_possible
+from kdensity.core.targets import Targets
+from kdensity.families import NORMAL, Family
+
+_FLOOR_IN_STEPS = 0.05  # narrow enough for a component to put all its mass on one multiple
+
+
+def resolve_support(support: Any, targets: Targets, family: Family, full: bool) -> Supports | None:
+    """The stated supports, or under `"auto"` those of the exact rows, if any can be had."""
+    dim = targets.values.shape[1]
+    if not (isinstance(support, str) and support == "auto"):
+        if supports := as_supports(support, dim):
+            require_independent(family, dim, full)
+        return supports
+    if dim > 1 and (full or not family.independent):
+        return None
+    return as_supports(list(map(_infer, targets.values.T, targets.high.T)), dim)
+
+
+def _infer(low: Floats, high: Floats) -> Support | None:
+    if not (low == high).any():
+        return None
+    guess, ends = Support.infer(low[low == high]), np.r_[low, high]
+    ends, (least, most) = ends[np.isfinite(ends)], guess.bounds
+    return Support(
+        guess.lower if ends.min() >= least else None,
+        guess.upper if ends.max() <= most else None,
+        guess.step if (ends == ends.round()).all() else None,
+        guess.atoms,
+        inferred=True,
+    )
+
+
+class WorkingTargets(NamedTuple):
+    """One value for each row and target.
+
+    Attributes:
+        values: Shape `(n, d)`. Where not `known`, a value from another row.
+        known: False for a target that is missing or on an atom.
+        weights: Shape `(n,)`; 0 for a row with no known target.
+        atom_odds: The log odds of each atom over all rows, shape `(d·a, 1)`.
+        steps: The step of each target's support, shape `(d,)`; 0 for none.
+    """
+
+    values: Floats
+    known: Bools
+    weights: Floats
+    atom_odds: Floats
+    steps: Floats
+
+    @classmethod
+    def of(cls, targets: Targets, supports: Supports | None, family: Family) -> "WorkingTargets":
+        """Refuses the rows that the support or the family rules out."""
+        low, high, weights = targets.values, targets.high, targets.weights
+        arrays = SupportArrays.of(supports, low.shape[1])
+        intervals = Intervals.of(low, high, arrays, family, NUMPY)
+        on_atom = (intervals.hits[..., 0] > 0) & (low == high)[..., None]
+        impossible = (intervals.width[..., 0] < 0) & ~intervals.hits[..., 0].any(axis=-1)
+        if supports:
+            outside = impossible & ~is_possible(typical_value(low, high, NORMAL, NUMPY), supports)
+            cure = "Widen the support, or use support='auto'."
+            refuse_rows(outside, f"y holds values that {list(supports)} excludes", cure)
+        problem = f"family={family.name!r} needs positive targets, but y is zero or less"
+        cure = "Drop them, use another family, or make 0 an atom: support=kd.Support(atoms=[0])."
+        refuse_rows(impossible, problem, cure)
+
+        values, steps = typical_value(low, high, family, NUMPY), arrays.step[:, 0]
+        values = np.where(values <= family.lower_bound, steps / 4, values)  # a count of zero
+        known = (values > family.lower_bound) & ~on_atom.any(axis=-1)
+        for column, own in zip(values.T, known.T, strict=True):
+            column[~own] = np.resize(column[own] if own.any() else 1.0, (~own).sum())
+        on_each = np.einsum("n,nda->da", weights, on_atom) / weights.mean()
+        odds = np.log((on_each + 0.5) / (weights @ known / weights.mean() + 0.5)[:, None])
+        odds = np.where(np.isinf(arrays.atoms[..., 0]), NO_ODDS, odds).reshape(-1, 1)
+        informed = known.any(axis=1) if known.any() else True
+        return cls(values, known, weights * informed, odds, steps)
+
+    @property
+    def fills_steps(self) -> Bools:
+        """For each target, whether its values typically lie one step apart."""
+        gaps = [np.median(np.diff(np.unique(np.r_[column, np.inf]))) for column in self.values.T]
+        return (self.steps > 0) & ((gaps < 1.5 * self.steps) | np.isinf(gaps))
+
+    def scaling(self, family: Family, k: int) -> Scaling:
+        """That of the latent values. A step replaces the floor that its ties would set."""
+        scaling = Scaling.fit(family.to_latent(self.values, NUMPY), self.weights, k, NUMPY)
+        step = self.steps * np.exp(-family.log_jacobian(scaling.center[:, 0]))
+        lowered = np.minimum(scaling.floor[:, 0], _FLOOR_IN_STEPS * step)
+        return scaling._replace(
+            floor=np.where(self.fills_steps, lowered, scaling.floor[:, 0])[:, None]
+        )

@@ -1,0 +1,108 @@
+"""Mixtures of one target as it is recorded: rounded, clipped, or replaced by an atom."""
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.intervals import to_latent
+from kdensity.core.support import SupportArrays, point_values
+from kdensity.distribution.batch import Block
+from kdensity.distribution.solvers.quantiles import quantile
+from kdensity.distribution.solvers.univariate import Univariate
+
+_LEAST_LOG_SHARE = -300.0  # so that a component keeps a weight beside an atom that is certain
+
+
+class Recorded:
+    """A block's rows, parted into atoms and the rest. Methods take values and their rows.
+
+    Attributes:
+        latent: The mixtures given that no atom is drawn.
+        rest: The probability of that, shape `(n,)`.
+        atom_weights: Shape `(n, a)`.
+        points: The values of the bounds and the atoms, sorted.
+    """
+
+    def __init__(self, block: Block) -> None:
+        assert block.support is not None
+        components, self.support = block.components, block.support[0]
+        self.arrays, self.family = SupportArrays.of(block.support), components.family
+        self.atoms, self.step = np.array(self.support.atoms), self.support.step or 0.0
+        self.points = point_values(self.support)
+        log_shares = np.maximum(components.log_shares(NUMPY)[:, 0], _LEAST_LOG_SHARE)
+        self._log_masses = log_shares + components.log_weights[:, None]
+        log_totals = NUMPY.logsumexp(self._log_masses, axis=-1)
+        self.rest, self.atom_weights = np.exp(log_totals[:, 0]), np.exp(log_totals[:, 1:])
+        self.latent = Univariate.of(components.reweigh(self._log_masses[:, 0] - log_totals[:, :1]))
+        self.interior = to_latent(np.ravel(self.arrays.interior(NUMPY)), self.family, NUMPY)
+
+    def __len__(self) -> int:
+        return len(self.rest)
+
+    def record(self, values: Array) -> Floats:
+        """Round and clip."""
+        return self.arrays.record(values, NUMPY).reshape(np.shape(values))
+
+    def _edge(self, y: Floats, strict: bool = False) -> tuple[Floats, Array]:
+        """The latent value up to which Y ≤ y, or Y < y, and the atoms that count with it."""
+        y = self.arrays.snap(y, NUMPY)
+        edge = (self.arrays.edge_below if strict else self.arrays.edge_above)(y, NUMPY)[0]
+        return to_latent(
+            edge, self.family, NUMPY
+        ), self.atoms < y.T if strict else self.atoms <= y.T
+
+    def cdf(self, y: Floats, rows: Ints, strict: bool = False) -> Floats:
+        """P(Y ≤ y), or P(Y < y)."""
+        return self._below(*self._edge(y, strict), rows)
+
+    def smooth_cdf(self, y: Floats, rows: Ints, smooth: Array) -> Floats:
+        """Like `cdf`, but where `smooth`, a curve through the middles of its steps."""
+        edge, passed = self._edge(y)
+        edge = np.where(smooth & np.isfinite(edge), to_latent(y, self.family, NUMPY), edge)
+        return self._below(edge, passed, rows)
+
+    def _below(self, edge: Floats, passed: Array, rows: Ints) -> Floats:
+        atoms = (self.atom_weights[rows] * passed).sum(axis=1)
+        return atoms + self.rest[rows] * self.latent.tail(edge, rows)
+
+    def between(self, low: Floats, high: Floats, rows: Ints, closed: bool = False) -> Floats:
+        """P(low < Y ≤ high), or with `low` included."""
+        (start, before), (end, passed) = self._edge(low, closed), self._edge(high)
+        atoms = (self.atom_weights[rows] * (passed & ~before)).sum(axis=1)
+        return atoms + self.rest[rows] * self.latent.between(start, np.maximum(start, end), rows)
+
+    def mass(self, y: Floats, rows: Ints) -> Floats:
+        """P(Y = y)."""
+        return self.between(y, y, rows, closed=True)
+
+    def component_masses(self) -> tuple[Floats, Floats]:
+        """What each component puts between the bounds, `(n, k)`, and on each point, `(n, p, k)`."""
+        masses, latent = np.exp(self._log_masses), self.latent
+        low, high = ((edge - latent.loc) / latent.scale for edge in self.interior)
+        below, above = (latent.family.cdf(z, NUMPY).T for z in (low, -high))
+        piles = np.stack([below, above], axis=1) * masses[:, :1]
+        is_point = self.points[:, None] == np.r_[self.support.bounds, self.atoms]
+        on_points = is_point @ np.concatenate([piles, masses[:, 1:]], axis=1)
+        return masses[:, 0] * np.maximum(1 - below - above, 0), on_points
+
+    def is_peak(self, y: Floats, rows: Ints) -> Array:
+        """Whether `y` has at least the mass of the values a step to each side."""
+        if not self.step:
+            return np.ones(len(y), bool)
+        sides = [self.mass(self.record(y + side * self.step), rows) for side in (-1, 1)]
+        return self.mass(y, rows) >= np.maximum(*sides)
+
+    def quantile(self, q: float) -> Floats:
+        """The least value at which the cdf reaches `q`."""
+        rows, found = np.arange(len(self)), np.full(len(self), np.nan)
+        left = np.full(len(self), q)  # for the latent mixture, after the atoms below the answer
+        for atom, weight in zip(self.atoms, self.atom_weights.T, strict=True):
+            before, after = (
+                self.cdf(np.full(len(self), atom), rows, side) for side in (True, False)
+            )
+            found[(before < q) & (q <= after)] = atom
+            left -= weight * (after < q)
+        rows = np.flatnonzero(np.isnan(found))
+        if len(rows):
+            level = np.clip(left[rows] / self.rest[rows], 1e-300, 1 - 1e-16)
+            found[rows] = self.record(quantile(self.latent.take(rows), level))
+        return found

@@ -1,0 +1,162 @@
+"""Numbers and labels as features of unit scale."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+
+from kdensity.core.arrays import Floats, Ints
+from kdensity.tables.columns import MISSING
+
+REACH = 5.0  # every encoded value lies within ±REACH
+_CLIP = 0.005  # of the rows at each end, which do not set the scale
+_WIDEST = 3.0  # times the interquartile range: a wider spread is that of a far cluster
+_KNOTS = np.linspace(0, 1, 17)
+_RANK_SHARE = 0.5  # ranks spread a skewed feature out, and the value keeps a trend straight
+_MOST_LEVELS, _COMMON_LEVELS = 127, 32  # with more than the first, only the second get a feature
+
+
+def squash(z: Floats) -> Floats:
+    """Nearly z for a few spreads, and never beyond `REACH`."""
+    return z / np.hypot(1, z / REACH)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """A number becomes a blend of its standardised value and its rank.
+
+    Attributes:
+        fill: Stands for a missing value.
+        knots: Quantiles, and below them their standardised ranks: shape `(2, q)`, or `(2, 0)`.
+        flag: The second feature for a value that is present and one that is not, if any was.
+        bounds: The least and the greatest value in training.
+    """
+
+    fill: float
+    center: float
+    spread: float
+    knots: Floats
+    flag: tuple[float, float] | None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    @classmethod
+    def fit(cls, values: Floats) -> "Scale":
+        """For one column, with NaN where it is missing."""
+        known = np.sort(values[~np.isnan(values)])
+        flag = (0.0, 2.0) if 0 < len(known) < len(values) else None
+        if not len(known) or known[0] == known[-1]:
+            return cls(
+                known[0] if len(known) else 0.0, known[:1].sum(), np.inf, np.empty((2, 0)), flag
+            )
+        tail, fill = int(_CLIP * len(known)) + (len(known) > 20), float(np.median(known))
+        clipped = known.clip(known[tail], known[-1 - tail])
+        clipped = clipped if clipped[0] < clipped[-1] else known
+        quartiles = np.ptp(np.quantile(known, [0.25, 0.75]))
+        spread = min(clipped.std(), _WIDEST * quartiles or np.inf)
+        center = clipped.mean() if spread == clipped.std() else fill
+        places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
+        ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
+        knots = np.stack([places, (ranks - 1) * 3**0.5])
+        return cls(fill, center, spread, knots, flag, (known[0], known[-1]))
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return 1 + (self.flag is not None)
+
+    def encode(self, values: Floats) -> Floats:
+        """Shape `(n, width)`."""
+        missing = np.isnan(values)
+        values = np.where(missing, self.fill, values)
+        z = squash((values - self.center) / self.spread)
+        if self.knots.size:
+            z += _RANK_SHARE * (np.interp(values, *self.knots) - z)
+        return z[:, None] if self.flag is None else np.c_[z, np.take(self.flag, missing)]
+
+    def beyond(self, values: Floats) -> Floats:
+        """The distance outside the training range, in spreads."""
+        return (
+            np.fmax(np.maximum(self.bounds[0] - values, values - self.bounds[1]), 0) / self.spread
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Levels:
+    """A label becomes a one-hot vector. Where levels are many, it also becomes their mean target.
+
+    Attributes:
+        common: The labels with a feature of their own.
+        has_other: Whether the rare and the unseen share one more.
+        known: Where levels are many, all of them.
+        statistics: For each of those and then an unseen one, its shrunk mean of each
+            target, and how sure that is.
+    """
+
+    common: list[str]
+    has_other: bool
+    known: list[str]
+    statistics: Floats
+
+    @classmethod
+    def fit(
+        cls, labels: np.ndarray, y: Floats, weights: Floats, folds: Ints
+    ) -> tuple["Levels", np.ndarray]:
+        """Also the training rows' features, whose means leave out each row's own fold."""
+        codes, distinct = pd.factorize(labels, sort=True)
+        counts = np.bincount(codes)
+        many = (counts > 1).sum() > _MOST_LEVELS
+        order = np.argsort(-counts, kind="stable")[: _COMMON_LEVELS if many else _MOST_LEVELS]
+        common = distinct[np.sort(order[counts[order] > 1])].tolist()
+        levels = cls(common, len(common) < len(distinct), [], np.empty((1, 0)))
+        if not many:
+            return levels, levels.encode(labels)
+        own = np.empty((len(y), y.shape[1] + 1))
+        for fold in np.unique(folds):
+            held = folds == fold
+            own[held] = _level_statistics(codes, y, weights * ~held)[codes[held]]
+        whole = dataclasses.replace(
+            levels, known=distinct.tolist(), statistics=_level_statistics(codes, y, weights)
+        )
+        return whole, np.c_[levels.encode(labels), own]
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.common) + self.has_other + self.statistics.shape[1]
+
+    @functools.cached_property
+    def _indexes(self) -> tuple[pd.Index, pd.Index]:
+        return pd.Index(self.common, object), pd.Index(self.known, object)
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """Shape `(n, width)`."""
+        common, known = (index.get_indexer(pd.Index(labels, object)) for index in self._indexes)
+        one_hot = np.eye(len(self.common) + 1, len(self.common) + self.has_other, dtype=np.float32)
+        return np.concatenate([one_hot[common], self.statistics[known]], axis=1, dtype=np.float32)
+
+    def missing_share(self, labels: np.ndarray) -> float:
+        """Of these labels."""
+        return float(np.mean(labels == MISSING))
+
+    def describe(self) -> str:
+        """In a few words."""
+        if self.known:
+            return f"{len(self.known)} levels, by their mean target"
+        if not self.common:
+            return "not used: no value repeats"
+        return f"{len(self.common)} levels" + ", and the rare ones together" * self.has_other
+
+
+def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
+    """Means shrunk by empirical Bayes, and the share of their variance that is left in doubt."""
+    size = codes.max() + 2
+    totals, y = np.bincount(codes, weights, size), y.clip(-REACH, REACH)
+    y = y - weights @ y / max(weights.sum(), 1e-300)
+    sums = np.stack([np.bincount(codes, weights * column, size) for column in y.T], axis=1)
+    means, seen = sums / np.maximum(totals, 1e-300)[:, None], np.count_nonzero(totals)
+    rows = max(weights.sum(), 1.0)
+    within = weights @ (y - means[codes]) ** 2 / max(rows - seen, 1.0) + 1e-12
+    between = np.maximum(weights @ y**2 / rows - within, 1e-3 * within)
+    trust = totals[:, None] / (totals[:, None] + within / between)
+    return np.c_[squash(trust * means), 2 * np.sqrt(1 - trust.mean(axis=1))]

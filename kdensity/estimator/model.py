@@ -1,0 +1,66 @@
+"""All that a fitted estimator knows."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from kdensity.core.arrays import Floats
+from kdensity.core.checks import require_memory
+from kdensity.core.support import Support
+from kdensity.distribution import Mixture
+from kdensity.distribution.batch import Batch
+from kdensity.estimator.conformal import Calibration
+from kdensity.estimator.ensemble import Ensemble
+from kdensity.estimator.table import Table
+from kdensity.tables.frames import TableLike, as_frame, has_names
+from kdensity.tracks import Tracks, TracksError
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """Plain values and arrays, which `storage` saves.
+
+    Attributes:
+        column_target: Whether the training `y` had an axis for the targets.
+        sample: Up to 1,000 encoded training rows, which the tracks are fitted on.
+        stand_in: As for `Batch`.
+    """
+
+    table: Table
+    ensemble: Ensemble
+    column_target: bool
+    sample: np.ndarray | None = None
+    support: tuple[Support, ...] | None = None
+    stand_in: tuple[float, ...] | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def dim(self) -> int:
+        """The number of targets."""
+        return len(self.ensemble.units.unit)
+
+    @functools.cached_property
+    def tracks(self) -> Tracks:
+        """Fitted on first use, so that a model without any still trains."""
+        if self.sample is None:
+            raise TracksError(
+                "This estimator was saved without the rows that tracks_ needs. Fit it again, or "
+                "use kd.Tracks().fit(model.predict_distribution(X))."
+            )
+        return Tracks().fit(self.predict(self.sample, np.zeros(len(self.sample))))
+
+    def encode(self, X: TableLike) -> tuple[np.ndarray, Floats]:
+        """The members' inputs, and the spread to add to each row."""
+        x, beyond = self.table.encode(as_frame(X), has_names(X))
+        return x, self.ensemble.doubt(beyond, len(x))
+
+    def predict(self, x: np.ndarray, doubt: Floats) -> Mixture:
+        """For encoded rows."""
+        members = self.ensemble.members
+        require_memory((len(x), len(members), 1 + 2 * self.dim), "The mixtures")
+        parts = self.ensemble.predict(x, doubt)
+        batch = Batch.join(
+            parts, len(x), support=self.support, members=members, stand_in=self.stand_in
+        )
+        return Mixture._of(batch, (len(x),))

@@ -1,0 +1,236 @@
+"""A Gaussian process that gives some members a trend to start from.
+
+On a small table it interpolates better than a network. Its kernel is a sum of three
+Matérn 3/2 kernels, each with a length for every feature, so that each can take one
+interaction. It is solved on at most 1,000 basis rows, as the subset of regressors of
+Rasmussen and Williams, "Gaussian Processes for Machine Learning" (2006), section 8.3.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+from scipy import linalg, special
+
+from kdensity.core.arrays import Floats, Ints
+from kdensity.estimator.folds import Folds
+from kdensity.estimator.units import Units
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The constants of the fit.
+
+    Attributes:
+        search_rows: Used to learn the lengths, at a cost of their cube.
+        solve_rows: Used for the coefficients.
+        df: Rows are weighted as if the noise were Student's t, so that outliers pull less.
+        power_rows: Used to compare transforms of the target.
+        least_gain: In nats a row, for a transform to be taken.
+    """
+
+    kernels: int = 3
+    search_rows: int = 700
+    search_steps: int = 14
+    solve_rows: int = 6000
+    most_features: int = 400
+    df: float = 4.0
+    power_rows: int = 350
+    least_gain: float = 0.04
+
+
+_SETTINGS = Settings()
+BASIS_ROWS = 1000
+_RUN = 512  # rows at a time, whose kernel values then stay in the cache
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """Σ amplitude × (1 + r) exp(-r), where r is the distance after multiplying by `rates`.
+
+    Attributes:
+        rates: Shape `(kernels, features)`.
+        noise: The variance of a row, in the unit of the amplitudes.
+    """
+
+    rates: Floats
+    amplitudes: Floats
+    noise: float
+
+    @classmethod
+    def search(
+        cls, x: Floats, y: Floats, kernels: int, steps: int, rng: np.random.Generator
+    ) -> "Kernel":
+        """Raise the marginal likelihood by Rprop, which needs no line search."""
+        start = np.log(0.5 / max(x.var(axis=0).sum(), 1e-3) ** 0.5) + np.arange(kernels)[:, None]
+        start = start + 0.5 * (kernels > 1) * rng.standard_normal((kernels, x.shape[1]))
+        logs = np.r_[np.log(0.03), -1.5 * np.arange(kernels), start.ravel()]
+        size, last, noises = np.full(len(logs), 0.4), np.zeros(len(logs)), np.ones(len(x))
+
+        def kernel() -> "Kernel":
+            noise, amplitudes, rates = np.split(np.exp(logs), [1, 1 + kernels])
+            return cls(rates.reshape(kernels, -1), amplitudes, float(noise[0]) + 1e-6)
+
+        for step in range(steps):
+            gradient, robust = kernel()._gradient(x, y - y.mean(axis=0), noises)
+            noises, sign = robust if step >= 3 and kernels > 1 else noises, np.sign(gradient)
+            size = np.minimum(
+                size * np.select([sign * last > 0, sign * last < 0], [1.2, 0.5], 1), 0.7
+            )
+            last = np.where(sign * last < 0, 0, sign)
+            logs = logs - size * last
+        return kernel()
+
+    def _gradient(self, x: Floats, y: Floats, noises: Floats) -> tuple[Floats, Floats]:
+        """Of the cost, by the logs of the parameters; and each row's next factor on the noise."""
+        scaled = [x * rates for rates in self.rates]
+        terms = [_matern(each, each, a) for each, a in zip(scaled, self.amplitudes, strict=True)]
+        noise = self.noise * noises
+        inverse = _inverse(sum(values for values, _ in terms) + np.diag(noise))
+        alpha = inverse @ y
+        alpha /= np.sqrt((alpha * y).mean(axis=0) + 1e-300) * y.shape[1] ** 0.5
+        misfit = (noise**2 * ((alpha**2).sum(axis=1) - inverse.diagonal()) + noise) / self.noise
+        slope = np.subtract(inverse, alpha @ alpha.T, out=inverse)
+        amplitudes, rates = [np.vdot(slope, values) for values, _ in terms], []
+        for each, (_, falls), logs in zip(scaled, terms, np.log(self.rates), strict=True):
+            falls *= slope
+            pull = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
+            rates.append(pull + logs - logs.mean())  # with a prior that keeps the lengths together
+        gradient = np.r_[slope.diagonal() @ noise, 0, amplitudes[1:], np.ravel(rates)]
+        return gradient, (_SETTINGS.df + np.maximum(misfit, 0)) / (_SETTINGS.df + 1)
+
+    def __call__(self, a: Floats, b: Floats) -> Floats:
+        """Between the rows of `a` and those of `b`."""
+        pairs = zip(self.rates, self.amplitudes, strict=True)
+        return np.asarray(sum(_matern(a * rates, b * rates, size)[0] for rates, size in pairs))
+
+
+def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
+    """The kernel's values, and those without the factor 1 + r."""
+    r = (
+        np.c_[-2 * a, (a * a).sum(axis=1), np.ones(len(a))]
+        @ np.c_[b, np.ones(len(b)), (b * b).sum(axis=1)].T
+    )
+    np.sqrt(np.abs(r, out=r), out=r)
+    falls = np.log(amplitude) - r
+    np.exp(np.maximum(falls, -200.0, out=falls), out=falls)
+    r += 1
+    return np.multiply(r, falls, out=r), falls
+
+
+def _inverse(matrix: Floats) -> Floats:
+    lower = linalg.lapack.dpotri(linalg.cholesky(matrix.T, True, True, False), True, True)[0]
+    return lower.T + np.tril(lower, -1)
+
+
+def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
+    """1, ½ or 0: the Box-Cox transform of positive `y` under which left-out rows fit best."""
+    x, y, costs = x[: _SETTINGS.power_rows].astype(float), y[: _SETTINGS.power_rows], []
+    for power in 1.0, 0.5, 0.0:
+        u = special.boxcox(y, power)
+        kernel = Kernel.search(x, u, 1, 10, rng)
+        inverse = _inverse(kernel(x, x) + kernel.noise * np.eye(len(x)))
+        errors = np.abs(inverse @ (u - u.mean(axis=0))) / inverse.diagonal()[:, None]
+        cost = np.log(errors.mean(axis=0) + 1e-300) + (1 - power) * np.log(y).mean(axis=0)
+        costs.append(cost.mean() - _SETTINGS.least_gain * (power == 1))
+    return 1 - 0.5 * int(np.argmin(costs))
+
+
+@dataclasses.dataclass(frozen=True)
+class Process:
+    """The posterior mean of the transformed targets.
+
+    Attributes:
+        basis: Encoded training rows, with only the `features` that the kernel reads.
+        least_root: If it models the square root of y, and not the members' own target, the
+            least root in training.
+    """
+
+    features: Ints
+    basis: np.ndarray
+    kernel: Kernel
+    coefficients: Floats
+    mean: Floats
+    least_root: Floats | None
+
+    @classmethod
+    def fit(
+        cls,
+        x: np.ndarray,
+        u: Floats,
+        weights: Floats,
+        folds: Folds,
+        order: Ints,
+        relevance: Floats,
+        root: bool,
+        rng: np.random.Generator,
+    ) -> tuple["Process", Floats]:
+        """The process, and its prediction for each row from the other folds.
+
+        Args:
+            order: Rows of positive weight in random order, those that repeat none first.
+        """
+        features = np.sort(np.argsort(-relevance, kind="stable")[: _SETTINGS.most_features])
+        some, used = order[: _SETTINGS.search_rows], order[: _SETTINGS.solve_rows]
+        some = some[: max(round((1 / folds.copies[order]).sum()), 1)]
+        x, mean = x[:, features], np.average(u[used], 0, weights[used])
+        kernel = Kernel.search(
+            x[some].astype(float), u[some], _SETTINGS.kernels, _SETTINGS.search_steps, rng
+        )
+        basis = np.unique(x[order[:BASIS_ROWS]], axis=0)
+        factor = linalg.cholesky(
+            kernel(basis, basis) + 1e-7 * kernel.amplitudes.sum() * np.eye(len(basis)), lower=True
+        )
+        runs = np.array_split(used, len(used) // _RUN + 1)
+        design = np.concatenate([kernel(x[run], basis) for run in runs])
+        design = linalg.solve_triangular(factor, design.T, lower=True, overwrite_b=True).T
+        ridge = functools.partial(
+            _ridge_by_fold, design, u[used] - mean, folds.labels[used], folds.count
+        )
+        precision = weights[used] / folds.copies[used] / kernel.noise
+        errors = (u[used] - mean - ridge(precision)[1]) ** 2
+        misfit = (errors / (2.2 * np.median(errors, axis=0) + 1e-300)).mean(axis=1)
+        solutions, own = ridge(precision * (_SETTINGS.df + 1) / (_SETTINGS.df + misfit))
+        coefficients = [
+            linalg.solve_triangular(factor, each, "T", lower=True) for each in solutions
+        ]
+
+        trend, rest = np.empty(u.shape), ~np.isin(np.arange(len(x)), used)
+        trend[used] = own + mean
+        for fold in range(folds.count):
+            rows = rest & (folds.labels == fold)
+            trend[rows] = _predict(kernel, x[rows], basis, coefficients[fold]) + mean
+        return cls(
+            features, basis, kernel, coefficients[-1], mean, u[order].min(axis=0) if root else None
+        ), trend
+
+    def in_units(self, predicted: Floats, units: Units) -> Floats:
+        """A prediction as the members' own target."""
+        if self.least_root is None:
+            return predicted
+        return units.standardise(np.maximum(predicted, self.least_root) ** 2)
+
+    def predict(self, x: np.ndarray) -> Floats:
+        """Shape `(n, d)`."""
+        return _predict(self.kernel, x[:, self.features], self.basis, self.coefficients) + self.mean
+
+
+def _predict(kernel: Kernel, x: np.ndarray, basis: np.ndarray, coefficients: Floats) -> Floats:
+    runs = np.array_split(x, len(x) // (_RUN // 4) + 1)
+    return np.concatenate([kernel(run, basis) @ coefficients for run in runs])
+
+
+def _ridge_by_fold(
+    design: Floats, y: Floats, folds: Ints, count: int, precision: Floats
+) -> tuple[list[Floats], Floats]:
+    """The solution without each fold and then with all, and each row's fit without its own."""
+    weighted, y = design * np.sqrt(precision)[:, None], y * np.sqrt(precision)[:, None]
+    gram, moment = weighted.T @ weighted + np.eye(design.shape[1]), weighted.T @ y
+    solutions, own = [], np.empty(y.shape)
+    for fold in range(count + 1):
+        rows = folds == fold
+        part = weighted[rows]
+        factor = linalg.cho_factor((gram - part.T @ part).T, True, True, False)
+        solutions.append(linalg.cho_solve(factor, moment - part.T @ y[rows], check_finite=False))
+        own[rows] = design[rows] @ solutions[-1]
+    return solutions, own

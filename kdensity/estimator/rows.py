@@ -1,0 +1,71 @@
+"""Checking that the arguments of `fit` describe the same rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kdensity.core.arrays import NUMPY, Bools
+from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.core.targets import Recording, Targets, read_weights
+
+
+class Rows(NamedTuple):
+    """The rows of positive weight.
+
+    Attributes:
+        counted: Which of the given rows they are.
+        column_target: Whether `y` had an axis for the targets.
+    """
+
+    frame: pd.DataFrame
+    targets: Targets
+    groups: np.ndarray | None
+    counted: Bools
+    column_target: bool
+
+
+def read_rows(
+    X: Any, frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, recording: Recording
+) -> Rows:
+    """For `X`, which `frame` holds."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    for name, values in ("y", y), ("sample_weight", sample_weight), ("groups", groups):
+        _require_same_order(X, values, name)
+    count, (low, high) = len(frame), recording.ends(as_floats(y, "y"), NUMPY)
+    if low.ndim not in (1, 2) or len(low) != count or not low.size:
+        raise ValueError(f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}.")
+    column_target, low, high = low.ndim == 2, low.reshape(count, -1), high.reshape(count, -1)
+    weights = read_weights(sample_weight, (count,))
+    if not (counted := weights > 0).any():
+        raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
+    names = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None) or "y"]
+    cure = "Drop those rows."
+    if low.shape[1] > 1:
+        cure += " To keep their other targets, pass allow_missing=True; for ends, censored=True."
+    for name, column in zip(np.resize(names, low.shape[1]).tolist(), low.T, strict=True):
+        missing = counted & ~np.isfinite(column) & recording.is_exact
+        refuse_rows(missing, f"The target {name!r} is missing (NaN) or inf", cure)
+    recording.check(low, high, counted[:, None], "y")
+    if groups is not None:
+        groups = np.asarray(groups).reshape(-1)
+        if len(groups) != count:
+            raise ValueError(f"X has {count} rows, so groups needs as many, but has {len(groups)}.")
+        refuse_rows(counted & pd.isna(groups), "groups is missing", "Give those rows a group each.")
+        groups = groups[counted]
+    weights = weights[counted] / weights[counted].mean()
+    targets = Targets(low[counted], high[counted], weights, (np.nan, np.nan), int(counted.sum()))
+    return Rows(frame if counted.all() else frame[counted], targets, groups, counted, column_target)
+
+
+def _require_same_order(X: Any, values: Any, name: str) -> None:
+    """Rows are paired by position, which the same labels in another order would contradict."""
+    if not (isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)):
+        return
+    ours, theirs = X.index, values.index
+    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+        raise ValueError(
+            f"{name} has the index of X in another order. Pass {name}.loc[X.index] to pair them "
+            f"by label, or {name}.to_numpy() to pair them by position."
+        )

@@ -1,0 +1,43 @@
+"""Scoring whole distributions in scikit-learn's model selection."""
+
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from kdensity.estimator.rows import read_rows
+from kdensity.prediction.predict import final_estimator
+from kdensity.tables.frames import TableLike, as_frame
+
+
+def log_likelihood_scorer(
+    estimator: BaseEstimator, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """The mean `Mixture.log_prob` of `y`, for `scoring=` in `cross_val_score` or `GridSearchCV`.
+
+    Args:
+        estimator: A `MixtureDensityRegressor`, or a `Pipeline` or search around one.
+        X: A table with n rows.
+        y: The targets, as that estimator's `fit` takes them.
+        sample_weight: Shape `(n,)`. Rows of weight 0 are left out.
+
+    Example:
+        >>> X, y = kd.datasets.two_branches(500)
+        >>> model = kd.MixtureDensityRegressor(max_steps=300, random_state=0).fit(X, y)
+        >>> kd.log_likelihood_scorer(model, *kd.datasets.two_branches(200, seed=1)) > -0.5
+        True
+    """
+    estimator, X = final_estimator(estimator, X)
+    rows = read_rows(X, as_frame(X), y, sample_weight, None, estimator._recording)
+    dist, targets = estimator.predict_distribution(X)[rows.counted], rows.targets
+    scores = dist.log_prob(targets.ends, censored=True)
+    return float(scores @ targets.weights / targets.weights.sum())
+
+
+def _routing() -> MetadataRequest:
+    request = MetadataRequest(owner="log_likelihood_scorer")
+    request.score.add_request(param="sample_weight", alias=True)
+    return request
+
+
+# Under metadata routing, scikit-learn asks a scorer this before it passes on any weights.
+vars(log_likelihood_scorer)["get_metadata_routing"] = _routing

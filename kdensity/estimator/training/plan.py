@@ -1,0 +1,73 @@
+"""The estimator's arguments, checked, and with defaults that suit the table's size."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from kdensity.core.checks import as_choice, as_count, as_widths
+from kdensity.core.limits import LIMITS
+from kdensity.estimator.folds import Folds
+from kdensity.estimator.training.designs import NETWORKS, NOISY, Design
+from kdensity.families import FAMILIES
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to train.
+
+    Attributes:
+        networks: For each, its designs and its learning rate.
+        repeats: How many members each design has, each holding out another fold.
+    """
+
+    method: str
+    k: int | None
+    family: str
+    covariance: str
+    networks: list[tuple[tuple[Design, ...], float]]
+    repeats: int
+    hidden_units: tuple[int, ...]
+    steps: int
+    batch_size: int
+
+    @classmethod
+    def make(cls, folds: Folds, options: dict[str, Any]) -> "Plan":
+        """From the estimator's parameters."""
+        rows, k = len(folds.labels), options["k"]
+        method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))
+        # Where rows are few, members differ most, so averaging gains most.
+        members = _given(options["n_members"], 16 if folds.independent_rows < 500 else 8)
+        members = as_count(members, "n_members", 2, LIMITS.members)
+        if members % 2:
+            raise ValueError(f"n_members must be even, but got {members}.")
+        networks: list[tuple[tuple[Design, ...], float]] = list(NETWORKS)
+        if members % 4:  # one design of each network
+            networks = [(NETWORKS[0][0][:1], NETWORKS[0][1]), ((NOISY,), NETWORKS[1][1])]
+        hidden = _given(options["hidden_units"], (64, 64) if rows < 6000 else (96, 96))
+        return cls(
+            method,
+            None if k is None else as_count(k, "k", 1, LIMITS.components),
+            as_choice(options["family"], "family", ("auto", *FAMILIES)),
+            as_choice(options["covariance"], "covariance", ("diag", "full")),
+            networks,
+            members // sum(len(designs) for designs, _ in networks),
+            tuple(as_widths(np.ravel(hidden), "hidden_units")),
+            as_count(_given(options["max_steps"], default_steps(rows)), "max_steps"),
+            64 if rows < 6000 else 128 if rows < 20_000 else 256,
+        )
+
+
+def default_steps(rows: int) -> int:
+    """Enough for precise data; noisy data stops earlier."""
+    return int(
+        np.interp(
+            rows,
+            [0, 200, 1500, 4000, 10_000, 50_000, 500_000],
+            [100, 2400, 2400, 4800, 6000, 10_000, 30_000],
+        )
+    )
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is None else value

@@ -1,0 +1,152 @@
+"""The network as a Keras model, which is kept and lent again.
+
+Compiling takes seconds, and TensorFlow never frees what XLA has compiled, so
+building a model for every fit would be both slow and a leak.
+"""
+
+import contextlib
+import functools
+import math
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Namespace
+from kdensity.core.components import Components, as_fields
+from kdensity.estimator.network import Architecture, Weights
+from kdensity.estimator.training.batches import log_likelihood
+from kdensity.layers.keras_compat import ops
+
+_KINDS = ("kernel", "bias", "fixed")
+_LOOPS_IN_GRAPH = keras.backend.backend() == "tensorflow"  # where that halves a step
+_KEPT = 16  # enough for a small grid search, in bounded memory
+_WEIGHT_DECAY = 0.05  # mild, since stopping early does most of the work
+_CLIP_NORM = 5.0  # so that one outlier's gradient cannot undo a member
+
+_idle: dict[Architecture, "Trainer"] = {}
+_lock = threading.Lock()
+
+
+class Trainer(keras.Model):
+    """From inputs of shape `(members, rows, features + d)`, with the trend last, to the loss.
+
+    The weights lie end to end in three variables. A step of so small a network is
+    mostly overhead, and that grows with the number of variables.
+    """
+
+    def __init__(self, architecture: Architecture, weights: Weights) -> None:
+        super().__init__(dtype="float32")
+        self.architecture, self.seed_generator = architecture, keras.random.SeedGenerator(0)
+        shapes = {
+            kind: {name: np.shape(value) for name, value in weights.items() if _kind(name) == kind}
+            for kind in _KINDS
+        }
+        self._shapes = lambda: shapes  # which Keras would otherwise wrap, to track it
+        self.flat = [
+            self.add_weight(
+                (sum(map(math.prod, own.values())),), "zeros", trainable=kind != "fixed", name=kind
+            )
+            for kind, own in shapes.items()
+        ]
+        self.built = True
+        optimizer = keras.optimizers.AdamW(
+            beta_2=0.99,
+            weight_decay=_WEIGHT_DECAY,
+            global_clipnorm=_CLIP_NORM / architecture.members**0.5,
+        )
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        optimizer.build(self.trainable_variables)
+        self.compile(
+            optimizer, jit_compile=keras.backend.backend() != "torch", auto_scale_loss=False
+        )
+        if _LOOPS_IN_GRAPH:
+            import tensorflow as tf
+
+            # There is no Python control flow to convert, and looking for it takes seconds.
+            steps = functools.partial(_run_steps, self.train_step)
+            self.train_step = tf.autograph.experimental.do_not_convert(steps)
+
+    def train_on_steps(self, *batches: np.ndarray) -> None:
+        """For inputs, targets and weights with a first axis for the steps."""
+        for batch in [batches] if _LOOPS_IN_GRAPH else zip(*batches, strict=True):
+            self.train_on_batch(*batch)
+
+    def restart(self, weights: Weights, rng: np.random.Generator) -> None:
+        """Forget any earlier fit."""
+        for variable, names in zip(self.flat, self._shapes().values(), strict=True):
+            variable.assign(np.concatenate([np.ravel(weights[n]) for n in names], dtype=np.float32))
+        for variable in self.optimizer.variables:
+            variable.assign(np.zeros(variable.shape, variable.dtype))
+        self.seed_generator.state.assign(np.array([rng.integers(2**31), 0]))
+
+    def trained(self) -> dict[str, np.ndarray]:
+        """The values of the weights that change."""
+        return self._named([variable.numpy() for variable in self.flat[:2]], NUMPY)
+
+    def _named(self, flat: list[Array], xp: Namespace) -> dict[str, Array]:
+        named = {}
+        for values, shapes in zip(flat, self._shapes().values(), strict=False):
+            cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
+            parts = xp.split(values, cuts) if cuts else [values]
+            named |= dict(zip(shapes, map(xp.reshape, parts, shapes.values()), strict=True))
+        return named
+
+    def call(self, inputs: Array) -> dict[str, Array]:
+        weights = self._named([ops.convert_to_tensor(variable) for variable in self.flat], ops)
+        x, trend = ops.split(inputs, [self.architecture.features], axis=-1)
+        # Members share the random numbers, which would otherwise cost as much as the layer.
+        rows, widths = ops.shape(inputs)[1], self.architecture.hidden_units
+        noise = keras.random.uniform((rows, sum(widths)), seed=self.seed_generator)
+        masks = iter(ops.split(noise, np.cumsum(widths).tolist(), axis=1))
+
+        def dropout(values: Array) -> Array:
+            return ops.where(
+                next(masks) < weights["dropout"], 0.0, values / (1 - weights["dropout"])
+            )
+
+        return self.architecture.forward(weights, x, trend, ops, dropout).arrays()
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Array:
+        components = Components(**as_fields(self.architecture.layout.family, dict(y_pred)))
+        scores = log_likelihood(components, y, ops, best=self.architecture.method == "cec")
+        return -ops.mean(scores * sample_weight)
+
+
+def _run_steps(step: Callable[[Any], Any], batches: tuple[Array, ...]) -> dict[str, Array]:
+    def body(i: Array, count: Array) -> Array:
+        step(tuple(values[i] for values in batches))
+        return count
+
+    return {"steps": ops.fori_loop(0, ops.shape(batches[0])[0], body, ops.zeros(()))}
+
+
+def _kind(name: str) -> str:
+    ending = name.rpartition("_")[2]
+    return ending if ending in _KINDS and not name.startswith("ramp") else "fixed"
+
+
+@contextlib.contextmanager
+def borrow(architecture: Architecture, weights: Weights) -> Iterator[Trainer]:
+    """A model for weights of these shapes, which no other thread holds."""
+    with _lock:
+        trainer = _idle.pop(architecture, None)
+        if trainer is None:
+            state = random.getstate()  # Keras draws seeds from Python's global generator
+            trainer = Trainer(architecture, weights)
+            random.setstate(state)
+    yield trainer
+    with _lock:
+        _idle[architecture] = trainer
+        if len(_idle) > _KEPT:
+            del _idle[next(iter(_idle))]

@@ -1,0 +1,243 @@
+"""Plots along one input."""
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kdensity.core.arrays import Floats
+from kdensity.core.checks import as_choice
+from kdensity.distribution import Mixture
+from kdensity.families import get_family
+from kdensity.plots import canvas
+from kdensity.plots.canvas import COLORS, column
+from kdensity.tracks import Tracks, TracksError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Data: TypeAlias = tuple[ArrayLike, ArrayLike] | None
+_ZIGZAG = 0.2  # of the spread: a typical jump between neighbouring rows that hides any curve
+
+
+def density(dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None) -> "Axes":
+    """The conditional density as shading, darker where y is more likely.
+
+    Args:
+        dist: The prediction at n inputs.
+        x: Those inputs, shape `(n,)`.
+        data: Observations `(x, y)` to draw as dots.
+        ax: The axes to draw on.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.density(dist, x)
+    """
+    dist, along, ax = _along(dist, x, data, ax)
+    draw_density(ax, dist, along, canvas.target_range(dist, _observed(data)))
+    return ax
+
+
+def branches(
+    dist: Mixture,
+    x: ArrayLike,
+    data: Data = None,
+    ax: "Axes | None" = None,
+    tracks: Tracks | None = None,
+) -> "Axes":
+    """Each branch as a band of its mean ± σ, with a thinner line where its weight is small.
+
+    Args:
+        dist: The prediction at n inputs.
+        x: Those inputs, shape `(n,)`.
+        data: Observations `(x, y)` to draw as dots.
+        ax: The axes to draw on.
+        tracks: Give the colours. By default they are fitted on `dist`; where
+            there are none, the branches' ranks do.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.branches(dist, x)
+    """
+    dist, along, ax = _along(dist, x, data, ax)
+    draw_bands(ax, along, track_lines(dist, tracks))
+    return ax
+
+
+def components(dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None) -> "Axes":
+    """Each component as a band of its mean ± σ, which vanishes where it is pruned.
+
+    Args:
+        dist: The prediction at n inputs.
+        x: Those inputs, shape `(n,)`.
+        data: Observations `(x, y)` to draw as dots.
+        ax: The axes to draw on.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.components(dist, x)
+    """
+    dist, along, ax = _along(dist, x, data, ax)
+    lines = dist.to_frame()
+    extra: dict[str, Any] = {
+        name: lines[[name]] for name in get_family(dist.family).parameter_names
+    }
+    alone = Mixture(
+        np.ones((len(lines), 1)), lines[["loc"]], lines[["scale"]], dist.family, **extra
+    )
+    track = lines["component"].rank(method="dense").astype(int) - 1
+    draw_bands(ax, along, lines.assign(track=track, mean=alone.mean(), std=alone.std()))
+    return ax
+
+
+def assignments(
+    dist: Mixture,
+    x: ArrayLike,
+    y: ArrayLike,
+    by: Literal["component", "branch", "track"] = "component",
+    ax: "Axes | None" = None,
+    tracks: Tracks | None = None,
+) -> "Axes":
+    """Observations, coloured by what they belong to.
+
+    Args:
+        dist: The prediction for n rows, whose other features may vary.
+        x: The values to plot them along, shape `(n,)`.
+        y: Their targets.
+        by: `"branch"` and `"track"` both colour by track, or by rank where there are none.
+        ax: The axes to draw on.
+        tracks: By default they are fitted on `dist`.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.assignments(dist, x, dist.sample(seed=0)[0], by="track")
+    """
+    if as_choice(by, "by", ("component", "branch", "track")) == "component":
+        labels = np.unique(dist.assign(y), return_inverse=True)[1]
+    else:
+        tracks = tracks or _fitted_tracks(dist)
+        labels = tracks.assign(dist, y) if tracks else dist.assign_branch(y)
+    canvas.require_one_target(dist)
+    along, ax = _inputs(dist, x), canvas.axes(ax)
+    order = np.argsort(along, kind="stable")
+    colors, size = np.array(COLORS)[labels[order] % len(COLORS)], canvas.dot_size(len(along)) * 2
+    ax.scatter(along[order], column(y, "y")[order], s=size, c=colors, linewidths=0)
+    canvas.label(ax, x, y)
+    return ax
+
+
+def counts(dist: Mixture, x: ArrayLike, ax: "Axes | None" = None) -> "Axes":
+    """The number of components, and of branches, along the input.
+
+    Args:
+        dist: The prediction at n inputs.
+        x: Those inputs, shape `(n,)`.
+        ax: The axes to draw on.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.counts(dist, x)
+    """
+    dist, along, ax = _along(dist, x, None, ax, any_dim=True)
+    ax.step(along, dist.n_components, "--", where="mid", color=COLORS[1], label="components")
+    ax.step(along, dist.n_branches, where="mid", color=COLORS[0], lw=2, label="branches")
+    ax.set(
+        ylabel="count", ylim=(0, max(dist.n_components.max(), dist.n_branches.max()) * 1.2 + 0.5)
+    )
+    ax.locator_params(axis="y", integer=True)
+    ax.legend(frameon=False, ncols=2, loc="upper center")
+    return ax
+
+
+def _inputs(dist: Mixture, x: Any) -> Floats:
+    along = column(x, "x")
+    if dist.batch_shape != along.shape or not len(along):
+        raise ValueError(
+            f"x has {len(along)} values, but dist has batch shape {dist.batch_shape}. Pass the "
+            "x that dist was predicted at; observations go in data=(x, y)."
+        )
+    return along
+
+
+def _observed(data: Data) -> Floats | None:
+    return None if data is None else column(data[1], "data's y")
+
+
+def _along(
+    dist: Mixture, x: Any, data: Data, ax: "Axes | None", any_dim: bool = False
+) -> tuple[Mixture, Floats, "Axes"]:
+    """The rows in the order of `x`, and labelled axes with the data on them."""
+    if not any_dim:
+        canvas.require_one_target(dist)
+    along = _inputs(dist, x)
+    order = np.argsort(along, kind="stable")
+    _require_curves(dist, order)
+    # More rows than pixels show nothing more.
+    order = order[np.unique(np.linspace(0, len(order) - 1, 2 * canvas.CELLS).round().astype(int))]
+    dist, ax = dist[order], canvas.axes(ax)
+    canvas.label(ax, *(data or (x, None)))
+    if data is not None:
+        canvas.draw_dots(ax, column(data[0], "data's x"), column(data[1], "data's y"))
+        ax.set_ylim(canvas.target_range(dist, _observed(data)))
+    return dist, along[order], ax
+
+
+def _require_curves(dist: Mixture, order: np.ndarray) -> None:
+    """Rows that vary in other features jump up and down from one to the next."""
+    if len(order) < 30:
+        return
+    starts = np.unique(np.linspace(0, len(order) - 3, 200).astype(int))
+    near = dist[order[starts[:, None] + np.arange(3)]].marginal(0)
+    weights, loc = near.weights, near.loc
+    centre = (weights * loc).sum(axis=-1)
+    spread = np.sqrt((weights * ((loc - centre[..., None]) ** 2 + near.scale**2)).sum(axis=-1))
+    steps = np.diff(centre, axis=1)
+    turns = np.abs(steps).min(axis=1) * (steps[:, 0] * steps[:, 1] < 0)
+    if np.mean(turns > _ZIGZAG * spread[:, 1]) > 0.15:
+        raise ValueError(
+            "These rows differ in more than x, so a plot along it would be a zigzag. Hold the "
+            "other features fixed with kd.plots.profile(model, X, feature)."
+        )
+
+
+def _fitted_tracks(dist: Mixture) -> Tracks | None:
+    try:
+        return Tracks().fit(dist)
+    except TracksError:
+        return None
+
+
+def track_lines(dist: Mixture, tracks: Tracks | None) -> pd.DataFrame:
+    """`Tracks.to_frame`, with ranks for tracks where there are none."""
+    tracks = tracks or _fitted_tracks(dist)
+    return tracks.to_frame(dist) if tracks else dist.branches().rename(columns={"branch": "track"})
+
+
+def draw_density(ax: "Axes", dist: Mixture, x: Any, limits: tuple[float, float]) -> None:
+    """Shade each row's column of cells."""
+    edges = canvas.cell_edges(dist, *limits)
+    middles, shade = (edges[1:] + edges[:-1]) / 2, canvas.shading(dist, edges).T
+    ax.pcolormesh(x, middles, shade, cmap="Blues", vmin=0, vmax=1.35, rasterized=True)
+
+
+def draw_bands(ax: "Axes", x: Floats, lines: pd.DataFrame, alpha: float = 0.3) -> None:
+    """For lines of `row`, `track`, `weight`, `mean` and `std`."""
+    from matplotlib.collections import LineCollection
+
+    for track, part in lines.groupby("track"):
+        full = part.set_index("row").reindex(range(len(x)))  # NaN leaves a gap
+        middle, reach, weight = (full[name].to_numpy() for name in ("mean", "std", "weight"))
+        color = COLORS[int(str(track)) % len(COLORS)]
+        ax.fill_between(x, middle - reach, middle + reach, color=color, alpha=alpha, lw=0, zorder=2)
+        points = np.c_[x, middle]
+        segments = list(np.stack([points[:-1], points[1:]], axis=1))
+        width = 0.4 + 2.6 * np.sqrt(np.nan_to_num(weight[1:]))
+        ax.add_collection(
+            LineCollection(segments, colors=color, linewidths=width, capstyle="round")
+        )

@@ -1,0 +1,104 @@
+"""Axes, colours and ranges that the plots share."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kdensity.core.arrays import Floats
+from kdensity.core.checks import as_floats
+from kdensity.distribution import Mixture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour blindness.
+COLORS = (
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933",
+    "#882255", "#44AA99", "#AA4499", "#117733",
+)  # fmt: skip
+INK = "#333333"
+CELLS = 400  # along the target: about one for each pixel of a usual figure
+
+
+def axes(ax: "Axes | None") -> "Axes":
+    """These axes, or new ones."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("kd.plots needs Matplotlib: pip install matplotlib") from error
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def column(values: Any, name: str) -> Floats:
+    """`values` with shape `(n,)`."""
+    array = as_floats(values, name)
+    if array.ndim == 0 or array.size != len(array) or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be one column of finite numbers, but has shape {array.shape}. "
+            "For a model with several features, use kd.plots.profile(model, X, feature)."
+        )
+    return array.reshape(-1)
+
+
+def require_one_target(dist: Mixture) -> None:
+    """Most plots show one."""
+    if dist.dim > 1:
+        raise ValueError("This plot shows one target. Take one first: dist.marginal(0).")
+
+
+def label(ax: "Axes", x: Any, y: Any) -> None:
+    """By the names of these columns, as plain text."""
+    for values, default, setter in ((x, "x", ax.set_xlabel), (y, "y", ax.set_ylabel)):
+        name = (
+            values.columns[0] if isinstance(values, pd.DataFrame) else getattr(values, "name", None)
+        )
+        setter(default if name is None else str(name), parse_math=False)
+
+
+def dot_size(count: int) -> float:
+    """Smaller for more dots."""
+    return float(np.clip(250 / np.sqrt(max(count, 1)), 1, 14))
+
+
+def draw_dots(ax: "Axes", x: Any, y: Floats) -> None:
+    """Observations."""
+    ax.scatter(
+        x, y, s=dot_size(len(y)), c=INK, alpha=0.45, linewidths=0, zorder=1.5, rasterized=True
+    )
+
+
+def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, float]:
+    """That of the observations, if they vary, and else that of the predictions."""
+    if observed is not None and len(observed) and np.ptp(observed):
+        return padded(observed.min(), observed.max())
+    lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)
+    return padded(np.quantile(lower, 0.01), np.quantile(upper, 0.99))
+
+
+def padded(low: float, high: float) -> tuple[float, float]:
+    """With a margin."""
+    margin = 0.08 * (high - low) or 0.5
+    return low - margin, high + margin
+
+
+def cell_edges(dist: Mixture, low: float, high: float) -> Floats:
+    """Cells along the target, each with as many possible values."""
+    step = dist._batch.support and dist._batch.support[0].step
+    if not step:
+        return np.linspace(low, high, CELLS + 1)
+    size = np.ceil((high - low) / step / CELLS)
+    return (np.arange(np.floor(low / step), high / step + 1 + size, size) - 0.5) * step
+
+
+def shading(dist: Mixture, edges: Floats) -> Floats:
+    """From 0 to 1 for each row and cell. It is the cell's mass, so no narrow branch is missed."""
+    mass = np.diff(dist.cdf_grid(edges)).clip(0)
+    # An atom's cell is dark whatever it holds, and would leave all the others pale.
+    points = np.histogram(dist._branching.points, edges)[0] > 0 if dist.support else False
+    top = np.where(points, 0, mass).max(axis=1, keepdims=True)
+    return np.sqrt(
+        np.minimum(mass / np.maximum(top, 1e-3 * mass.max(axis=1, keepdims=True) + 1e-12), 1)
+    )

@@ -1,0 +1,212 @@
+"""The prediction along one feature of a table, with the others held fixed."""
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kdensity.core.arrays import Floats, Ints
+from kdensity.core.checks import as_floats
+from kdensity.distribution import Mixture
+from kdensity.plots import canvas
+from kdensity.plots.along import draw_bands, draw_density, track_lines
+from kdensity.prediction.predict import predict_frame
+from kdensity.tables import text
+from kdensity.tables.columns import Reader
+from kdensity.tables.frames import TableLike, as_frame
+from kdensity.tracks import Tracks
+
+if TYPE_CHECKING:
+    from keras import Model
+    from matplotlib.axes import Axes
+    from sklearn.base import BaseEstimator
+
+_POINTS, _MOST_LEVELS = 200, 20
+_COMPARED, _SHOWN_SHARE, _SHOWN = 5000, 0.15, (60, 600)  # rows
+_DAY = pd.Timedelta(days=1)
+
+
+class _Axis(NamedTuple):
+    """A feature laid along the x axis.
+
+    Attributes:
+        cells: The values to predict at.
+        places: Where those lie.
+        rows: Where each row lies; NaN if it is off the axis.
+        levels: The names of the places, for a category.
+    """
+
+    cells: Any
+    places: Floats
+    rows: Floats
+    levels: list[str] | None = None
+
+
+def profile(
+    model: "Model | BaseEstimator",
+    X: TableLike,
+    feature: Hashable,
+    y: ArrayLike | None = None,
+    at: int | pd.Series | pd.DataFrame | Mapping[Hashable, object] | ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The prediction along one feature, with the others held at one row.
+
+    It shows the density, and a line for each track. A category gets a column for each
+    of its 20 commonest levels.
+
+    Args:
+        model: A Keras model or an estimator.
+        X: Its inputs, of shape `(n, features)`.
+        feature: The name or the position of a column of numbers, categories or dates.
+        y: The targets. The rows that lie nearest to the slice are drawn: those whose
+            prediction changes least when their other features are set to `at`.
+        at: A position in `X`, a row, or some features' values by name. By default
+            the row nearest to the medians and the commonest categories.
+        ax: The axes to draw on.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))
+        >>> model = keras.Sequential([keras.Input((3,)), kd.MixtureHead(k=2)])
+        >>> ax = kd.plots.profile(model, X, feature=0, at={1: 0.5})
+    """
+    frame = as_frame(X).reset_index(drop=True)
+    name, observed = _find(frame, feature), None if y is None else as_floats(y, "y")
+    if observed is not None and observed.size != len(frame):
+        raise ValueError(
+            f"y must hold one target for each of {len(frame)} rows, not {observed.shape}."
+        )
+    some = np.random.default_rng(0).permutation(len(frame))[:_COMPARED]
+    anchor, axis = _anchor(frame.iloc[some], frame, at), _lay_out(frame[name])
+
+    def on_slice(cells: Any) -> Mixture:
+        rows = anchor.iloc[np.zeros(len(cells), int)].reset_index(drop=True)
+        rows[name] = pd.Series(cells).reset_index(drop=True)
+        return predict_frame(model, rows, X)
+
+    dist, ax = on_slice(axis.cells), canvas.axes(ax)
+    canvas.require_one_target(dist)
+    limits, tracks = canvas.target_range(dist), getattr(model, "tracks_", None)
+    if observed is not None:
+        some = some[np.isfinite(axis.rows[some] + observed.ravel()[some])]
+    if observed is not None and len(some):
+        near = some[
+            _nearest(predict_frame(model, frame.iloc[some], X), on_slice(frame[name].iloc[some]))
+        ]
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(axis.levels)
+        canvas.draw_dots(ax, axis.rows[near] + jitter, dots := observed.ravel()[near])
+        low, high = canvas.padded(*np.quantile(dots, [0.005, 0.995]))
+        limits = min(limits[0], low), max(limits[1], high)
+    _draw(ax, dist, axis, limits, tracks)
+    if isinstance(axis.cells, pd.DatetimeIndex):
+        _show_dates(ax)
+    canvas.label(ax, frame[name].rename(name if isinstance(name, str) else f"feature {name}"), y)
+    return ax
+
+
+def _find(frame: pd.DataFrame, feature: Any) -> Any:
+    if feature in frame.columns:
+        return feature
+    if isinstance(feature, int | np.integer) and -frame.shape[1] <= feature < frame.shape[1]:
+        return frame.columns[feature]
+    raise ValueError(f"X has no feature {feature!r}. Its columns are {list(frame.columns)[:30]}.")
+
+
+def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> pd.DataFrame:
+    """The row that the other features are held at."""
+    if isinstance(at, int | np.integer):
+        return frame.iloc[[at]]
+    distance = np.zeros(len(sample))
+    for _, cells in sample.items():
+        if (reader := Reader.settle(cells)).kind == "label":
+            shares = (
+                pd.Series(reader.labels(cells)).pipe(lambda s: s.map(s.value_counts())).to_numpy()
+            )
+            distance += 0.5 * (1 - shares / shares.max())
+        else:
+            distance += (
+                (pd.Series(reader.values(cells)).rank(pct=True) - 0.5).abs().fillna(1).to_numpy()
+            )
+    row = sample.iloc[[distance.argmin()]].copy()
+    if isinstance(at, pd.DataFrame) and len(at) == 1:
+        at = at.iloc[0]
+    if at is not None and not isinstance(at, Mapping | pd.Series):
+        if np.size(at) != frame.shape[1]:
+            raise ValueError(f"at must be one row of {frame.shape[1]} values, or some by name.")
+        at = dict(zip(frame.columns, np.ravel(np.array(at, object)), strict=True))
+    for name, value in () if at is None else at.items():
+        row[_find(frame, name)] = [value]
+    return row
+
+
+def _lay_out(cells: pd.Series) -> _Axis:
+    reader = Reader.settle(cells)
+    values = None if reader.kind == "label" else reader.values(cells)
+    if values is None or (reader.kind == "number" and pd.Series(values).nunique() <= 2):
+        labels = pd.Series(Reader("label").labels(cells))
+        common = labels[cells.notna()].value_counts().index[:_MOST_LEVELS].sort_values()
+        firsts = cells.iloc[[labels.eq(level).argmax() for level in common]]
+        rows = common.get_indexer(labels)
+        names = [text.spelled(value) for value in firsts]
+        return _Axis(
+            firsts, np.arange(len(common), dtype=float), np.where(rows < 0, np.nan, rows), names
+        )
+    low, high = np.nanquantile(values, [0.002, 0.998], method="nearest")
+    places, distinct = (
+        np.linspace(low, high, _POINTS),
+        np.unique(values[(values >= low) & (values <= high)]),
+    )
+    if len(distinct) <= _POINTS and (distinct % 1 == 0).all():
+        places = distinct
+    elif (
+        reader.kind == "date" and high - low > 60
+    ):  # one time of the week, or its cycles would alias
+        places = np.arange(
+            np.nanquantile(values, 0.5, method="nearest") % 7 + low // 7 * 7 + 7,
+            high,
+            7 * np.ceil((high - low) / 7 / _POINTS),
+        )
+    rows = np.where((values >= low) & (values <= high), values, np.nan)
+    if reader.kind == "date":
+        return _Axis(
+            pd.to_datetime(places * _DAY.total_seconds(), unit="s", utc=True), places, rows
+        )
+    return _Axis(places, places, rows)
+
+
+def _nearest(own: Mixture, moved: Mixture) -> Ints:
+    """The rows whose quartiles move least, beside their spread."""
+    before, after = (dist.quantile([0.1, 0.5, 0.9]) for dist in (own, moved))
+    change = np.abs(before - after).sum(axis=1) / (after[:, 2] - after[:, 0] + 1e-300)
+    count = int(np.clip(max(_SHOWN_SHARE * len(own), (change < 0.3).sum()), *_SHOWN))
+    return np.argsort(change, kind="stable")[:count]
+
+
+def _draw(
+    ax: "Axes", dist: Mixture, axis: _Axis, limits: tuple[float, float], tracks: Tracks | None
+) -> None:
+    lines = track_lines(dist, tracks)
+    if axis.levels is None:
+        draw_density(ax, dist, axis.places, limits)
+        draw_bands(ax, axis.places, lines, alpha=0.0)
+    else:
+        for i, place in enumerate(axis.places):
+            draw_density(ax, dist[[i, i]], place + np.array([-0.2, 0.2]), limits)
+        colors = np.array(canvas.COLORS)[lines["track"] % len(canvas.COLORS)]
+        widths = 0.4 + 2.6 * np.sqrt(lines["weight"].to_numpy())
+        ax.hlines(
+            lines["mean"], lines["row"] - 0.4, lines["row"] + 0.4, list(colors), linewidths=widths
+        )
+        crowded = sum(map(len, axis.levels)) > 30
+        style: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
+        ax.set_xticks(axis.places, [name[:24] for name in axis.levels], parse_math=False, **style)
+    ax.set_ylim(limits)
+
+
+def _show_dates(ax: "Axes") -> None:
+    from matplotlib import dates
+
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=7))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

@@ -1,0 +1,147 @@
+"""Plots of one row, and of calibration."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kdensity.core.arrays import Floats
+from kdensity.core.checks import as_levels
+from kdensity.distribution import Mixture
+from kdensity.plots import canvas
+from kdensity.plots.canvas import CELLS, COLORS, INK
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_BARS = 200
+
+
+def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
+    """The density of one row, with its modes and its highest-density region.
+
+    Counts are bars. An atom, or the mass at a bound, is a line that states its probability.
+
+    Args:
+        dist: One row with one target, such as `dist[i]`.
+        level: The region's share of the mass.
+        ax: The axes to draw on.
+
+    Example:
+        >>> ax = kd.plots.row(kd.Mixture([0.7, 0.3], [0, 10], [1, 2]))
+    """
+    dist, ax = _one_row(dist, 1), canvas.axes(ax)
+    support, (low, high) = dist._batch.support, canvas.target_range(dist)
+    step, label = support[0].step if support else None, f"{100 * level:g}% region"
+    modes, points = dist.modes(), np.array(dist._branching.points, float)
+    if step and high - low <= _MOST_BARS * step:
+        values = np.union1d(np.arange(np.ceil(low / step), high / step) * step, points)
+        values = values[(dist[0].mass(values) > 0) & (values >= low) & (values <= high)]
+        mass, inside = dist[0].mass(values), dist[0].hdr(level).contains(values)
+        ax.bar(values[inside], mass[inside], 0.8 * step, color=COLORS[5], label=label)
+        ax.bar(values[~inside], mass[~inside], 0.8 * step, color="0.8")
+        top = mass.max()
+    else:
+        modes = modes[~modes["value"].isin(points)]
+        top = _draw_curve(
+            ax, dist, np.r_[np.linspace(low, high, 1000), modes["value"]], level, label
+        )
+        for point, held in zip(points, dist[0].mass(points), strict=True):
+            if held >= 0.005:
+                ax.vlines(point, 0, 1.08 * top, color=COLORS[1], lw=1 + 3 * held)
+                ax.annotate(f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1])
+    ax.plot(modes["value"], modes["density"], "o", color=COLORS[1], label="modes")
+    ax.set(xlabel="y", ylabel="probability" if step else "density", ylim=(0, 1.3 * top))
+    ax.legend(frameon=False, ncols=2, loc="upper center")
+    return ax
+
+
+def _draw_curve(ax: "Axes", dist: Mixture, grid: Floats, level: float, label: str) -> float:
+    """Draw the density, or on a fine grid the mass, beside any points. Gives its greatest value."""
+    step = dist._batch.support and dist._batch.support[0].step
+
+    def curve(values: Floats) -> tuple[Floats, Floats]:
+        values = np.setdiff1d(
+            np.round(values / step) * step if step else values, dist._branching.points
+        )
+        return values, dist.pdf_grid(values)[0]
+
+    for lower, upper in dist.hdr(level).to_frame()[["lower", "upper"]].to_numpy():
+        if upper > lower:
+            grid = np.r_[grid, inside := np.linspace(lower, upper, 200)]
+            ax.fill_between(*curve(inside), color=COLORS[5], alpha=0.5, lw=0, label=label)
+            label = ""
+    values, heights = curve(grid)
+    ax.plot(values, heights, color=COLORS[0])
+    return float(heights.max()) or 1.0
+
+
+def contour(
+    dist: Mixture, levels: ArrayLike = (0.5, 0.9, 0.99), ax: "Axes | None" = None
+) -> "Axes":
+    """The highest-density regions and the modes of one row with two targets.
+
+    With a support the density has no contours, so the plot shows draws.
+
+    Args:
+        dist: That row, such as `dist[i]`.
+        levels: Each region's share of the mass.
+        ax: The axes to draw on.
+
+    Example:
+        >>> ax = kd.plots.contour(kd.Mixture([0.5, 0.5], [[-5, 0], [5, 2]], 1))
+    """
+    dist, ax = _one_row(dist, 2), canvas.axes(ax)
+    ax.set(xlabel="target 0", ylabel="target 1")
+    if dist.support:
+        values, counts = np.unique(dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True)
+        ax.scatter(*values.T, s=3 * counts, color=COLORS[0], alpha=0.4, linewidths=0)
+        return ax
+    sides = [np.linspace(*canvas.target_range(dist.marginal(i)), CELLS) for i in range(2)]
+    height = dist.pdf_grid(np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))
+    shares = np.unique(as_levels(levels, "levels"))[::-1]
+    for share, alpha in zip(shares, np.linspace(0.2, 0.7, len(shares)), strict=True):
+        edge = np.exp(dist.hdr(share).log_density[0])
+        style: dict[str, Any] = {"alpha": alpha, "colors": COLORS[0]}
+        ax.contourf(*sides, height.reshape(CELLS, CELLS), [edge, np.inf], **style)
+        ax.fill([], [], color=COLORS[0], alpha=alpha, lw=0, label=f"{100 * share:g}%")
+    modes = dist.modes()
+    ax.plot(modes["value_0"], modes["value_1"], "o", color=COLORS[1], label="modes")
+    ax.legend(frameon=False)
+    return ax
+
+
+def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes":
+    """The share of `y` below each predicted quantile. A calibrated model follows the diagonal.
+
+    A value that holds mass of its own is spread evenly over the quantiles that it spans.
+
+    Args:
+        dist: The prediction for n rows that training has not seen.
+        y: Their targets, shape `(n,)`.
+        ax: The axes to draw on.
+
+    Example:
+        >>> x = np.linspace(-1, 1, 200)
+        >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
+        >>> ax = kd.plots.calibration(dist, dist.sample(seed=0)[0])
+    """
+    ranks, levels, ax = np.ravel(dist.cdf(y)), np.linspace(0, 1, 101), canvas.axes(ax)
+    span = np.ravel(dist.mass(y)) + 1e-12 if dist.support else 1e-12
+    below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
+    chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
+    ax.fill_between(levels, levels - chance, levels + chance, color="0.85", label="chance (95%)")
+    ax.plot(levels, levels, ":", color=INK, lw=1)
+    ax.plot(levels, below, color=COLORS[0], label="model")
+    ax.set(xlabel="predicted quantile", ylabel="share of y below it", xlim=(0, 1), ylim=(0, 1))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _one_row(dist: Mixture, dim: int) -> Mixture:
+    if np.prod(dist.batch_shape) != 1 or dist.dim != dim:
+        raise ValueError(
+            f"This plot shows one row with {dim} target(s), but got {dist!r}. Pick a row with "
+            "dist[i], and targets with dist.marginal."
+        )
+    return dist[np.ones(dist.batch_shape, bool)]

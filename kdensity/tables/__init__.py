@@ -1,0 +1,1 @@
+"""Reading a table as it comes: any frame, and the numbers and dates in its text."""

@@ -1,0 +1,125 @@
+"""Following branches from each row to its nearest neighbours.
+
+A branch of one row is linked to the nearest branch of a row that is predicted alike.
+Links are taken from the shortest, as in Kruskal's algorithm, but never join two
+chains that lie side by side in the same rows: those are different tracks.
+"""
+
+import dataclasses
+import itertools
+
+import numpy as np
+from scipy import spatial
+from scipy.sparse import csgraph
+
+from kdensity.core.arrays import Floats, Ints
+from kdensity.distribution.solvers.branches import BranchTable
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The constants of linking.
+
+    Attributes:
+        side_by_side: Two chains that share this much of the shorter's rows never join.
+        least_rows: The share of the rows that a track must be seen on.
+        touching: Two tracks meet if their gap falls below this share of its root mean square.
+    """
+
+    neighbours: int = 8
+    side_by_side: float = 0.05
+    least_rows: float = 0.02
+    touching: float = 0.5
+
+
+SETTINGS = Settings()
+
+
+def nearest_branches(ours: BranchTable, theirs: BranchTable) -> Ints:
+    """For each branch of each row of `ours`, the one that continues it in that row of `theirs`.
+
+    Points are left out on both sides. The result is -1 where there is none.
+    """
+    here, there = ((table.weight > 0) & (table.point < 0) for table in (ours, theirs))
+    gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
+    spreads = np.nan_to_num(ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300)
+    unit = np.where(here[:, :, None, None] & there[:, None, :, None], spreads, np.inf).min(
+        axis=(1, 2)
+    )
+    cost = np.where(
+        there[:, None], (gaps / np.maximum(unit, 1e-200)[:, None, None]).sum(axis=-1), np.inf
+    )
+    if ours.mean.shape[-1] == 1:  # with as many branches, a common shift changes no order
+        ranks = np.abs(here.cumsum(axis=1)[:, :, None] - there.cumsum(axis=1)[:, None])
+        alike = here.sum(axis=1) == there.sum(axis=1)
+        cost = np.where(alike[:, None, None] & there[:, None], ranks, cost)
+    return np.where(here & there.any(axis=1, keepdims=True), cost.argmin(axis=-1), -1)
+
+
+def link(places: Floats, table: BranchTable) -> Ints:
+    """The chain of each branch, shape `(n, b)`; -1 for a point, or one too short to be a track."""
+    n, most = table.weight.shape
+    present = (table.weight > 0) & (table.point < 0)
+    first, second = _neighbours(places, present.sum(axis=1))
+    forth = nearest_branches(table.take(first), table.take(second))
+    back = nearest_branches(table.take(second), table.take(first))
+    mutual = (forth >= 0) & (np.take_along_axis(back, forth, axis=1) == np.arange(most))
+    pairs, branch = np.nonzero(mutual)
+    ends = first[pairs] * most + branch, second[pairs] * most + forth[mutual]
+
+    owner = list(range(n * most))
+    rows = [1 << (node // most) for node in owner]  # each chain's rows, as the bits of a number
+
+    def root(node: int) -> int:
+        while owner[node] != node:
+            owner[node] = node = owner[owner[node]]
+        return node
+
+    for start, end in zip(*(each.tolist() for each in ends), strict=True):
+        if (a := root(start)) != (b := root(end)):
+            shorter = min(rows[a].bit_count(), rows[b].bit_count())
+            if (rows[a] & rows[b]).bit_count() <= SETTINGS.side_by_side * shorter:
+                owner[a], rows[b] = b, rows[a] | rows[b]
+    chains = np.array([root(node) for node in range(n * most)]).reshape(n, most)
+    sizes = np.bincount(chains[present], minlength=n * most)
+    long = sizes >= min(max(SETTINGS.least_rows * n, 3), sizes.max())
+    return _joined_through(np.where(present & long[chains], chains, -1), table)
+
+
+def touch(gaps: Floats, least_rows: int = 20) -> bool:
+    """Whether two tracks with these distances between them come together somewhere."""
+    return len(gaps) >= least_rows and bool(
+        gaps.min() < SETTINGS.touching * np.sqrt(np.mean(gaps**2))
+    )
+
+
+def _joined_through(chains: Ints, table: BranchTable) -> Ints:
+    """Join two chains that are never side by side and meet the same third: they cross it."""
+
+    def gaps(first: int, second: int) -> Floats:
+        rows = np.flatnonzero((chains == first).any(axis=1) & (chains == second).any(axis=1))
+        a, b = (table.mean[rows, (chains[rows] == each).argmax(axis=1)] for each in (first, second))
+        return np.linalg.norm(a - b, axis=-1)
+
+    for first, second, third in itertools.permutations(np.unique(chains[chains >= 0]), 3):
+        if (
+            not len(gaps(first, second))
+            and touch(gaps(first, third))
+            and touch(gaps(second, third))
+        ):
+            chains = np.where(chains == second, first, chains)
+    return chains
+
+
+def _neighbours(places: Floats, counts: Ints) -> tuple[Ints, Ints]:
+    """Pairs of rows, from the nearest. Spanning trees join all rows, and those of each count."""
+    distance = spatial.distance.squareform(spatial.distance.pdist(places)) + 1e-6
+    near = np.zeros(distance.shape, bool)
+    nearest = np.argsort(distance, axis=1)[:, : SETTINGS.neighbours + 1]
+    np.put_along_axis(near, nearest, True, axis=1)
+    for rows in np.arange(len(counts)), *(np.flatnonzero(counts == c) for c in np.unique(counts)):
+        first, second = csgraph.minimum_spanning_tree(distance[np.ix_(rows, rows)]).nonzero()
+        near[rows[first], rows[second]] = True
+    first, second = np.nonzero(np.triu(near | near.T, 1))
+    order = np.argsort(distance[first, second], kind="stable")
+    return first[order], second[order]
