@@ -33,7 +33,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/has-docs
-	$(BIN)/sphinx-build -W -q -b doctest docs docs/_build/doctest
+	$(BIN)/sphinx-build -W -q -b doctest docs docs/_build/doctest docs/*.rst
 	$(BIN)/sphinx-build -W -q -b html docs docs/_build/html
 	@echo "Open docs/_build/html/index.html"
 

@@ -1,4 +1,18 @@
-"""A car as two surfaces over the ground plane, from 2,048 points: the paper's Figure 4."""
+"""
+A car
+=====
+
+A car as two surfaces over the ground plane, from 2,048 points: the paper's Figure 4.
+
+.. image:: /images/car.png
+   :alt: A car's points split into a floor and a body, and the two fitted surfaces.
+
+From 2,048 points; `--obj FILE` takes any mesh. The generated car splits into floor and body, as
+the paper's ShapeNet cars do. A low-polygon sedan with wheels splits differently: into the
+cabin, and everything below it.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/car.png"
 
 from pathlib import Path
 

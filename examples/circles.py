@@ -1,4 +1,17 @@
-"""MDN beside CEC on two circles at k=10, as training goes on: the paper's Figure 2."""
+"""
+Two circles
+===========
+
+MDN beside CEC on two circles at k=10, as training goes on: the paper's Figure 2.
+
+.. image:: /images/circles.png
+   :alt: Components of MDN and CEC on two circles at six stages of training.
+
+At k=10. Both methods cover the circles. CEC is down to one component an arc by epoch 16, and
+MDN keeps overlapping ones for much longer. As in the paper, the final fits look alike.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/circles.png"
 
 import numpy as np
 from common import fit, keras, parser, save

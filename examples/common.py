@@ -10,7 +10,7 @@ import keras
 
 
 def parser(description):
-    options = argparse.ArgumentParser(description=description)
+    options = argparse.ArgumentParser(description=description.split("\n\n")[1])
     options.add_argument("--out", type=Path, default=Path("output"), help="default: %(default)s")
     options.add_argument("--epochs", type=int, help="fewer, for a quick look")
     return options

@@ -1,4 +1,16 @@
-"""Sampled futures of a series that switches between two regimes."""
+"""
+A series that switches regime
+=============================
+
+Sampled futures of a series that switches between two regimes.
+
+.. image:: /images/forecast.png
+   :alt: Sampled futures stay near one of two levels, while their mean drifts between them.
+
+A GRU with `MixtureSampler`. The futures switch at 3.6% of steps, and the series at 4%.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/forecast.png"
 
 import numpy as np
 from common import keras, parser, save

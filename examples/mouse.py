@@ -1,7 +1,19 @@
-"""A Gaussian mixture beside CEC on a mouse-shaped set, from 10 clusters: the paper's Figure 1.
-
-With a constant input, a head is a plain mixture model, and `assign` clusters.
 """
+The mouse
+=========
+
+A Gaussian mixture beside CEC on a mouse-shaped set, from 10 clusters: the paper's Figure 1.
+With a constant input, a head is a plain mixture model, and `assign` clusters.
+
+.. image:: /images/mouse.png
+   :alt: Ten Gaussian clusters beside three CEC clusters on a mouse-shaped set.
+
+Through a head with a constant input. The Gaussian mixture keeps all 10 clusters. CEC ends with
+the paper's 3: the face and two ears. It needs :doc:`the prior </prior>` for that, since
+gradient steps alone leave the face in pieces.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/mouse.png"
 
 import numpy as np
 from common import keras, parser, save

@@ -1,4 +1,17 @@
-"""Inverse kinematics of a two-link arm: the mean of two solutions misses, and each mode reaches."""
+"""
+A two-link arm
+==============
+
+Inverse kinematics of a two-link arm: the mean of two solutions misses, and each mode reaches.
+
+.. image:: /images/robot_arm.png
+   :alt: Two arm poses reach the goal, and their mean points past it.
+
+The elbow can bend either way. Over 201 goals, the mean of the predicted angles misses by 0.5 on
+average, and the two modes by less than 0.01.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/robot_arm.png"
 
 import numpy as np
 from common import fit, parser, save

@@ -1,4 +1,17 @@
-"""MDN beside CEC on a zigzag and an ellipse at k=10: the paper's Figure 3."""
+"""
+Zigzag and ellipse
+==================
+
+MDN beside CEC on a zigzag and an ellipse at k=10: the paper's Figure 3.
+
+.. image:: /images/zigzag_ellipse.png
+   :alt: Surviving components of MDN and CEC on a zigzag and an ellipse.
+
+CEC keeps 6 components on the zigzag and 4 on the ellipse, where the paper keeps 9 and 6. Unlike
+the paper, we see no region that CEC fits and MDN misses.
+"""
+
+# sphinx_gallery_thumbnail_path = "images/zigzag_ellipse.png"
 
 import numpy as np
 from common import fit, parser, save

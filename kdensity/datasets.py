@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from kdensity.core.arrays import NUMPY, Bools, Floats, Ints, Seed
@@ -26,7 +27,13 @@ Curve = tuple[Any, Any, Any]  # weight, location and scale: each a number or an 
 
 
 class Shape(abc.ABC):
-    """A known joint distribution of one input and one target."""
+    """A known joint distribution of one input and one target.
+
+    Calling it with a number of rows and a seed draws `x` of shape `(n, 1)` and `y` of shape `(n,)`.
+
+    Example:
+        >>> x, y = kd.datasets.two_circles(1000, seed=0)
+    """
 
     def __call__(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats]:
         """Draw `x` of shape `(n, 1)` and `y` of shape `(n,)`."""
@@ -35,15 +42,39 @@ class Shape(abc.ABC):
 
     @abc.abstractmethod
     def labelled(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
-        """The same draw, with the curve that each row came from."""
+        """Draw `x` and `y`, with the curve that each row came from, shape `(n,)`.
+
+        Args:
+            n: The number of rows.
+            seed: An integer or a NumPy generator.
+
+        Example:
+            >>> x, y, curve = kd.datasets.cross.labelled(100)
+        """
 
     @abc.abstractmethod
-    def log_prob(self, x: Any, y: Any) -> Floats:
-        """The true log density of `y` given `x`."""
+    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Floats:
+        """The true log density of `y` given `x`, shape `(n,)`.
+
+        Args:
+            x: Shape `(n,)` or `(n, 1)`, as is `y`.
+
+        Example:
+            >>> kd.datasets.cross.log_prob([0.5], [0.5]).round(2)
+            array([1.2])
+        """
 
     @abc.abstractmethod
-    def n_branches(self, x: Any) -> Ints:
-        """The true number of branches at `x`."""
+    def n_branches(self, x: ArrayLike) -> Ints:
+        """The true number of branches, shape `(n,)`.
+
+        Args:
+            x: Shape `(n,)` or `(n, 1)`.
+
+        Example:
+            >>> kd.datasets.steps.n_branches([-0.9, 0.9])
+            array([1, 4])
+        """
 
 
 class Curves(Shape):
@@ -52,14 +83,26 @@ class Curves(Shape):
     Args:
         curves: Maps x to a `(weight, location, scale)` for each curve. The
             weights need not sum to 1, and a curve is absent where its weight is 0.
+
+    Example:
+        >>> lines = kd.datasets.Curves(lambda x: [(1, x, 0.1), (3, 2 - x, 0.2)])
+        >>> x, y = lines(100)
     """
 
     def __init__(self, curves: Callable[[Floats], list[Curve]]) -> None:
         self._curves = curves
         self.__doc__ = curves.__doc__
 
-    def parameters(self, x: Any) -> tuple[Floats, Floats, Floats]:
-        """The true weights, locations and scales; `Mixture(*parameters)` is the truth."""
+    def parameters(self, x: ArrayLike) -> tuple[Floats, Floats, Floats]:
+        """The true weights, locations and scales; `Mixture(*parameters)` is the truth.
+
+        Args:
+            x: Shape `(n,)` or `(n, 1)`.
+
+        Example:
+            >>> kd.Mixture(*kd.datasets.cross.parameters([0.5])).loc
+            array([[ 0.5, -0.5]])
+        """
         x = _flat(x)
         weights, loc, scale = (
             np.stack([np.broadcast_to(value, x.shape) for value in field], axis=1).astype(float)
@@ -75,20 +118,27 @@ class Curves(Shape):
         rows = np.arange(n)
         return x, rng.normal(loc[rows, curve], scale[rows, curve]), curve
 
-    def log_prob(self, x: Any, y: Any) -> Floats:
+    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Floats:
         weights, loc, scale = self.parameters(x)
         with np.errstate(divide="ignore"):
             components = Components(NORMAL, np.log(weights), loc[:, None], scale[:, None])
         return components.log_prob(_flat(y)[:, None], NUMPY)
 
-    def n_branches(self, x: Any) -> Ints:
+    def n_branches(self, x: ArrayLike) -> Ints:
         return np.count_nonzero(self.parameters(x)[0], axis=1)
 
-    def is_clear(self, x: Any) -> Bools:
+    def is_clear(self, x: ArrayLike) -> Bools:
         """Where the count is beyond dispute, and so fair to score.
 
         There the branches lie 6σ or more apart, and the count does not change
         within 5% of the input's range.
+
+        Args:
+            x: Shape `(n,)` or `(n, 1)`.
+
+        Example:
+            >>> kd.datasets.cross.is_clear([0.0, 0.5])
+            array([False,  True])
         """
         weights, loc, scale = self.parameters(x)
         apart = np.abs(loc[:, :, None] - loc[:, None]) / np.maximum(
@@ -123,7 +173,7 @@ class InverseSine(Shape):
         x = self._forward(y) + rng.uniform(-self._NOISE, self._NOISE, n)
         return x[:, None], y, np.digitize(y, [self._TURN, 1 - self._TURN])
 
-    def log_prob(self, x: Any, y: Any) -> Floats:
+    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Floats:
         x, y = _flat(x), _flat(y)
         levels = np.linspace(0, 1, 100_001)
         heights = np.sort(self._forward(levels))
@@ -132,7 +182,7 @@ class InverseSine(Shape):
         with np.errstate(divide="ignore"):
             return np.where(possible, -np.log(above - below), -np.inf)
 
-    def n_branches(self, x: Any) -> Ints:
+    def n_branches(self, x: ArrayLike) -> Ints:
         offset, reach = _flat(x) - 0.5, self._forward(self._TURN) - 0.5
         return 1 + np.sum([np.abs(offset + side * self._NOISE) < reach for side in (-1, 1)], axis=0)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import keras
@@ -74,7 +75,7 @@ class KeepBest(HeadCallback):
 
     def __init__(
         self,
-        validation_data: Any = None,
+        validation_data: Iterable[object] | None = None,
         patience: int | Literal["auto"] = "auto",
         verbose: bool = False,
     ) -> None:

@@ -1,10 +1,12 @@
 """Dropping the components that training has left without weight."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut, Validation
@@ -46,7 +48,10 @@ class ComponentPruner(HeadCallback):
     report_: PruningReport
 
     def __init__(
-        self, threshold: float | str = "auto", validation_data: Any = None, verbose: bool = False
+        self,
+        threshold: float | Literal["auto"] = "auto",
+        validation_data: Iterable[object] | None = None,
+        verbose: bool = False,
     ) -> None:
         super().__init__(validation_data, verbose)
         if isinstance(threshold, str) and threshold != "auto":
@@ -54,16 +59,34 @@ class ComponentPruner(HeadCallback):
         self.threshold = threshold if threshold == "auto" else as_threshold(threshold)
 
     def apply(self, model: keras.Model) -> keras.Model:
-        """Prune a trained model in place, such as one loaded from a checkpoint, and return it."""
+        """Prune a trained model in place, such as one loaded from a checkpoint, and return it.
+
+        Args:
+            model: A Keras model with one or more heads.
+
+        Example:
+            >>> model = keras.Sequential([keras.Input((3,)), kd.MixtureHead(k=5)])
+            >>> kd.ComponentPruner(0.05).apply(model).layers[-1].threshold
+            0.05
+        """
         self._require_heads(model)
         self._prune_model(model, Validation(self.validation_data).predict(model))
         return model
 
-    def prune(self, dist: Mixture, y: Any = None) -> Mixture:
+    def prune(self, dist: Mixture, y: ArrayLike | None = None) -> Mixture:
         """Prune predictions rather than a model.
 
         Under `"auto"` the threshold is chosen from the held-out targets `y`, if
         given; otherwise it is the one last used, or else 0.001.
+
+        Args:
+            dist: The predictions for n rows.
+            y: Their targets, `(n,)` or `(n, d)`.
+
+        Example:
+            >>> dist = kd.Mixture([[0.9995, 0.0005]], [[0.0, 5.0]], 1.0)
+            >>> kd.ComponentPruner().prune(dist).n_components
+            array([1])
         """
         if not isinstance(dist, Mixture):
             raise ValueError(

@@ -18,7 +18,7 @@ _BY_HAND = (
 )
 
 
-def shrink(model: keras.Model, x: Any) -> keras.Model:
+def shrink(model: keras.Model, x: object) -> keras.Model:
     """Copy a pruned model, leaving out the components that no row of `x` keeps.
 
     The copy predicts the same distributions on `x`, with the components

@@ -79,6 +79,12 @@ class PruningReport:
         branches: The mean number of branches that they form.
         nll: The validation negative log-likelihood after pruning, summed over heads.
         cost: How much of that is due to pruning; negative if pruning helped.
+
+    Example:
+        >>> pruner = kd.ComponentPruner(0.05)
+        >>> _ = pruner.prune(kd.Mixture([[0.98, 0.02]], [[0.0, 5.0]], 1.0), y=[0.1])
+        >>> pruner.report_.components
+        1.0
     """
 
     threshold: float

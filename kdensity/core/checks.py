@@ -55,7 +55,8 @@ def as_floats(values: Any, name: str) -> Floats:
     try:
         array = np.asarray(values)
         if array.dtype.kind in "mMc":
-            raise TypeError(f"its type is {array.dtype}")
+            kind = "Complex" if array.dtype.kind == "c" else "Time"
+            raise TypeError(f"{kind} data not supported")
         if array.dtype == object:
             array = np.where(pd.isna(array), np.nan, array)
         return array.astype(np.float64, copy=False)

@@ -57,8 +57,10 @@ class Fitted:
 
     def predict(self, x: np.ndarray, doubt: Floats) -> Mixture:
         """For encoded rows."""
-        members = self.ensemble.members
-        require_memory((len(x), len(members), 1 + 2 * self.dim), "The mixtures")
+        require_memory((len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures")
+        # One member's kernels ripple, and pooling smooths that better than a vote.
+        kernels = self.ensemble.committees[0].architecture.method == "kmn"
+        members = None if kernels else self.ensemble.members
         parts = self.ensemble.predict(x, doubt)
         batch = Batch.join(
             parts, len(x), support=self.support, members=members, stand_in=self.stand_in

@@ -114,7 +114,12 @@ class MixtureHead(Head):
 
     @property
     def support(self) -> Support | Supports | None:
-        """The stated or inferred `Support`; a tuple for several targets."""
+        """The stated or inferred `Support`; a tuple for several targets.
+
+        Example:
+            >>> kd.MixtureHead(support="auto").adapt([0, 3, 1]).support
+            Support(lower=0.0, upper=None, step=1.0, atoms=())
+        """
         return shown(self._supports())
 
     @property
@@ -176,6 +181,9 @@ class MixtureHead(Head):
 
     def select(self, components: ArrayLike) -> Self:
         """A built copy of this trained head that has only the components of these indices.
+
+        Args:
+            components: Indices from 0 to k - 1.
 
         Example:
             >>> head = kd.MixtureHead(k=5)
