@@ -61,9 +61,9 @@ for male, ax in enumerate(axes):
 # One bird
 # --------
 # `predict_distribution` gives a `Mixture`, which answers every question. Here is a male
-# with a bill of 17 mm.
+# with a bill of 17.4 mm.
 
-bird = kd.predict_distribution(model, np.array([[17.0, 1.0]]))
+bird = kd.predict_distribution(model, np.array([[17.4, 1.0]]))
 kd.plots.row(bird).set_xlabel("flipper length, mm")
 print(bird.branches().round(2))
 

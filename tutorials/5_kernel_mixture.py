@@ -26,11 +26,11 @@ keras.utils.set_random_seed(0)
 birds = load_penguins()[["bill_depth_mm", "flipper_length_mm"]].dropna()
 birds = ((birds - birds.mean()) / birds.std()).sample(frac=1, random_state=0)
 x, y = birds[["bill_depth_mm"]], birds["flipper_length_mm"]
-centers = kd.make_centers(y, k=20)
+centers = kd.make_centers(y, k=12)
 
 _, ax = pyplot.subplots(figsize=(7, 3), layout="constrained")
 ax.hist(y, 28, color="0.8")
-ax.plot(centers, np.zeros(20), "^", clip_on=False, label="centres")
+ax.plot(centers, np.zeros(12), "^", clip_on=False, label="centres")
 _ = ax.set(xlabel="flipper length, standardised", ylabel="birds"), ax.legend(frameon=False)
 
 # %%
@@ -54,9 +54,9 @@ _ = ours.fit(x, y, epochs=100, validation_split=0.15, callbacks=[kd.KeepBest()],
 Dense = keras.layers.Dense
 inputs = keras.Input((1,))
 shared = Dense(64, "gelu")(inputs)
-weights = Dense(20, "softmax")(Dense(64, "gelu")(shared))
+weights = Dense(12, "softmax")(Dense(64, "gelu")(shared))
 both = keras.layers.Concatenate()([inputs, shared])
-variances = Dense(20, "softplus")(Dense(64, "gelu")(Dense(64, "gelu")(both)))
+variances = Dense(12, "softplus")(Dense(64, "gelu")(Dense(64, "gelu")(both)))
 by_hand = keras.Model(inputs, keras.layers.Concatenate()([weights, variances]))
 
 by_hand.compile("adam", kd.kmn_nll(centers))

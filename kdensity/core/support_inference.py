@@ -59,7 +59,7 @@ def _piles(values: Floats, counts: Ints, whole: bool) -> Ints:
     least = max(PILES.least_rows, PILES.least_share * counts.sum())
     # Smaller piles are looked at too, since many of them show heaping.
     candidates = np.flatnonzero(counts >= max(PILES.least_rows / 2, least / 4))
-    piles = np.array([i for i in candidates if _stands_out(counts, i)], np.intp)
+    piles = np.array([i for i in candidates.tolist() if _stands_out(counts, i)], np.intp)
     if len(piles) > PILES.most_atoms:
         least = max(least, 2 * np.sort(counts[piles])[-PILES.most_atoms - 1])
     return piles[counts[piles] >= least]

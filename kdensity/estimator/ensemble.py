@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,9 +53,10 @@ class Committee:
         x = pad_features(x, self.architecture.features).astype(np.float64)
         together = self.architecture.forward(self._wide_weights, x, trend, NUMPY)
         together = self.widen(together, self.widening[:, None, None, None])
+        members = map(together.take, range(len(self.components)))
         return [
-            together.map(lambda values, i=i, used=used: values[i][..., used])
-            for i, used in enumerate(self.components)
+            m.map(operator.itemgetter((..., used)))
+            for m, used in zip(members, self.components, strict=True)
         ]
 
 
@@ -89,8 +91,9 @@ class Ensemble:
     def doubt(self, beyond: dict[int, Floats], rows: int) -> Floats:
         """The spread to add for rows outside the training range: the trend that they may be on."""
         squares = np.zeros(rows)
-        for feature, distance in beyond.items() if self.effects is not None else ():
-            squares += np.minimum(self.effects[feature] * distance, 1e6) ** 2
+        if self.effects is not None:
+            for feature, distance in beyond.items():
+                squares += np.minimum(self.effects[feature] * distance, 1e6) ** 2
         return np.sqrt(squares)
 
     def predict(self, x: np.ndarray, doubt: Floats) -> Iterator[Components]:

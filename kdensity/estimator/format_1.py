@@ -52,7 +52,8 @@ def _table(old: dict[str, Any], names: Any) -> tuple[Table, list[int]]:
     levels = _levels(vars(old["labels"]))
     label_start, number_start = 0, sum(each.width for each in levels)
     scales = _scales(*(vars(step) for _, step in vars(old["numbers"])["steps"]))
-    columns, order = [], []
+    columns: list[Column] = []
+    order: list[int] = []
     for i, kind in enumerate(old["kinds"]):
         name = i if names is None else str(names[i])
         if kind == "label":

@@ -84,8 +84,8 @@ class Architecture:
         for layer in self._stack("hidden", weights, xp, activate_last=True):
             values = dropout(layer(values))
         if self.method == "kmn":
-            stacks = (self._stack(name, weights, xp) for name in ("weight", "variance"))
-            _, logits, relative = kernel_stacks(values, *stacks, xp)
+            first, second = (self._stack(name, weights, xp) for name in ("weight", "variance"))
+            _, logits, relative = kernel_stacks(values, first, second, xp)
             variance = relative * weights["variance_unit"] + weights["variance_floor"]
             scale = xp.expand_dims(xp.sqrt(variance), -2)
             loc = xp.zeros_like(scale) + weights["centers"]

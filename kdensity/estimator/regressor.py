@@ -305,7 +305,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             state = state | {"_fitted": storage.from_state(state["_fitted"])}
         else:
             state = format_1.migrate(state)
-        vars(self).update(
+        self.__dict__.update(
             {name: value for name, value in state.items() if name != "_sklearn_version"}
         )
 
@@ -331,7 +331,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     def _adopt(self, fitted: Fitted) -> Self:
         names = [column.name for column in fitted.table.columns]
         self._fitted, self.n_features_in_ = fitted, len(names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         return self

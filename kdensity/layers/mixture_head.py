@@ -199,7 +199,7 @@ class MixtureHead(Head):
         own, shared = np.split(np.arange(len(bias)), [self.layout.used * self.k])
         columns = np.r_[own.reshape(-1, self.k)[:, keep].ravel(), shared]
         head.projection.set_weights([kernel[:, columns], bias[columns]])
-        if self.atoms is not None:
+        if self.atoms is not None and head.atoms is not None:
             head.atoms.set_weights([self.atoms.kernel.numpy(), self.atoms.bias.numpy()[:, keep]])
         head.state.update(**{name: self.state.numpy(name) for name in self.state.names} | scaling)
         if not self._prior:

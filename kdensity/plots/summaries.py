@@ -95,7 +95,9 @@ def contour(
     ax.set(xlabel="target 0", ylabel="target 1")
     if dist.support:
         values, counts = np.unique(dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True)
-        ax.scatter(*values.T, s=3 * counts, color=COLORS[0], alpha=0.4, linewidths=0)
+        ax.scatter(
+            values[:, 0], values[:, 1], s=3 * counts, color=COLORS[0], alpha=0.4, linewidths=0
+        )
         return ax
     sides = [np.linspace(*canvas.target_range(dist.marginal(i)), CELLS) for i in range(2)]
     height = dist.pdf_grid(np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))

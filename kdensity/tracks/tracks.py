@@ -121,7 +121,7 @@ class Tracks:
         weight, mean, _ = _track_moments(self._place(dist))
         for first, second in itertools.combinations(curves, 2):
             seen = weight[:, [first, second]] > 0
-            rows, merged = seen.any(axis=1), ~seen.all(axis=1)
+            rows, merged = seen[:, 0] | seen[:, 1], ~(seen[:, 0] & seen[:, 1])
             if merged.all():
                 continue
             gaps = np.where(merged[:, None], 0, mean[:, first] - mean[:, second])

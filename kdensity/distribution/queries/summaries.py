@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats, Seed
+from kdensity.core.arrays import Array, Floats, Seed
 from kdensity.core.checks import (
     as_count,
     as_floats,
@@ -169,8 +169,9 @@ class Summaries(Rows):
 
         def solve(block: Block) -> Floats:
             lines = frames.mode_lines(block)
-            on_point = np.bincount(lines["row"], np.isinf(lines["density"]))[lines["row"]] > 0
-            order = np.lexsort((-np.where(on_point, lines["mass"], lines["density"]), lines["row"]))
+            on_point: Array = np.bincount(lines["row"], np.isinf(lines["density"]))[lines["row"]] > 0
+            rank = np.where(on_point, lines["mass"], lines["density"])
+            order = np.lexsort((-rank, lines["row"]))
             return lines["value"][order[np.diff(lines["row"][order], prepend=-1) > 0]]
 
         return self._per_target(self._batch.map(solve, (self.dim,), frames.mode_cost(self.dim)))

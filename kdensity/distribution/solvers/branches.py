@@ -37,7 +37,7 @@ class BranchTable(NamedTuple):
 
     def take(self, rows: Array) -> "BranchTable":
         """Some of the rows."""
-        return BranchTable(*(values[rows] for values in self))
+        return BranchTable._make(values[rows] for values in self)
 
 
 class Branching:
@@ -51,7 +51,7 @@ class Branching:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.k, smooth = batch, batch.weights.shape[1], _smooth_part(batch)
         self.points = point_values(batch.support[0]) if batch.support and batch.dim == 1 else ()
-        self._own = votes.group_members(smooth) if batch.members else None
+        self._own: Array = votes.group_members(smooth) if batch.members else None
         self.labels = votes.vote(smooth, self._own) if batch.members else votes.group(smooth)
         if len(self.points):
             self.labels = np.pad(self.labels, [(0, 0), (0, len(self.points))])
@@ -69,7 +69,9 @@ class Branching:
     def table(self) -> BranchTable:
         """The weight, mean and deviation of each branch."""
         shape, dim = (len(self.batch), self.most), self.batch.dim
-        table = BranchTable(np.zeros(shape), *np.zeros((2, *shape, dim)), np.full(shape, -1))
+        table = BranchTable(
+            np.zeros(shape), np.zeros((*shape, dim)), np.zeros((*shape, dim)), np.full(shape, -1)
+        )
         for block in self.batch.blocks(lambda k: k * self.batch.dim):
             labels, (weights, means, variances) = (
                 self.labels[self._places(block)],

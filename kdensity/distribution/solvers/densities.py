@@ -60,7 +60,7 @@ def cdf(block: Block, y: Floats) -> Floats:
 def probability(block: Block, ends: Floats) -> Floats:
     """P(lower < Y ≤ upper), with the two ends on the last axis."""
     if block.support:
-        found = Recorded(block).between(*ends.reshape(-1, 2).T, _rows(ends))
+        found = Recorded(block).between(ends[..., 0].ravel(), ends[..., 1].ravel(), _rows(ends))
     else:
         low, high = to_latent(ends, block.components.family, NUMPY).reshape(-1, 2).T
         found = Univariate.of(block.components).between(low, high, _rows(ends))

@@ -4,6 +4,7 @@ Each row's points meet all its components in one matrix product.
 """
 
 import functools
+import operator
 
 import numpy as np
 from scipy import special
@@ -40,9 +41,7 @@ def region_height(block: Block, level: float) -> Floats:
     hills, heights = _Hills(components), []
     for row, passed in enumerate(np.exp(components.log_weights).cumsum(axis=1)):
         chosen = passed[:-1].searchsorted(cube[:, 0] * passed[-1], "right")
-        family = components.family.map(
-            lambda values, at=(row, chosen): values[at][:, None, None, None]
-        )
+        family = components.family.map(operator.itemgetter((row, chosen, None, None, None)))
         z = normal * np.reshape(family.stretch(gamma, NUMPY), (-1, 1))
         u = hills.loc[row, chosen] + np.einsum("pij,pj->pi", hills.factors[row, chosen], z)
         heights.append(hills.height(np.array([row]), u[None])[0])

@@ -1,5 +1,7 @@
 """Means and covariances of y, which heavy tails can leave undefined."""
 
+import operator
+
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
@@ -65,8 +67,8 @@ def between_bounds(block: Block) -> Interior:
     result = np.empty((len(Interior._fields), *loc.shape))
     for count in np.unique(counts).tolist():
         some = counts == count
-        own = SupportArrays(*(each[np.nonzero(some)[1], 0] for each in support[:4]), None)
-        part = family.map(lambda values, some=some: values[some])
+        own = SupportArrays._make([*(each[np.nonzero(some)[1], 0] for each in support[:4]), None])
+        part = family.map(operator.itemgetter(some))
         result[:, some] = interior_moments(part, loc[some], scale[some], own, count, NUMPY)
     return Interior(*result)
 

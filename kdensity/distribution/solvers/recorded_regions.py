@@ -6,7 +6,7 @@ density, with a point's mass counted as if it were spread over a sliver of the s
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers import densities
 from kdensity.distribution.solvers.grouping import LEAST_MASS
@@ -135,7 +135,7 @@ def find_recorded_modes(block: Block) -> tuple[Ints, Floats, Floats, Floats]:
     found = np.c_[np.r_[rows[keep], heavy], np.r_[values[keep], recorded.points[points]]]
     found, first, same = np.unique(found, axis=0, return_index=True, return_inverse=True)
     rows, values = found[:, 0].astype(np.intp), found[:, 1]
-    mass = np.bincount(same.ravel(), np.r_[basin[keep], masses[heavy, points]], len(rows))
+    mass: Array = np.bincount(same.ravel(), np.r_[basin[keep], masses[heavy, points]], len(rows))
     if recorded.step:
         return rows, values, recorded.mass(values, rows), mass
     return rows, values, np.r_[density[keep], np.full(len(heavy), np.inf)][first], mass

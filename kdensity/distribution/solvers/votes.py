@@ -48,9 +48,8 @@ def vote(batch: Batch, own: Array) -> Array:
     labels = np.where(batch.weights > 0, 0, -1).astype(np.int16)
     rows = np.flatnonzero(winner > 1)
     speaker = (shares * (counts == winner[:, None]))[rows].argmax(axis=1)
-    speaks = (
-        np.array(batch.members) == np.array([batch.members[c[0]] for c in members])[speaker, None]
-    )
+    names = np.array(batch.members)
+    speaks = names == names[[columns[0] for columns in members]][speaker, None]
     given = np.where(speaks, own[rows], -1)
     for block in batch.take(rows).blocks(lambda k: 4 * k):
         places = block.rows[:, None], block.live

@@ -1,41 +1,31 @@
 """From a table to a fitted ensemble."""
 
-import dataclasses
-import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
 from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.components import Components, as_fields
 from kdensity.core.intervals import Intervals, require_independent
 from kdensity.core.support import SupportArrays, Supports
 from kdensity.core.targets import Targets
 from kdensity.core.working_targets import WorkingTargets, resolve_support
 from kdensity.estimator import process
-from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.model import Fitted
 from kdensity.estimator.ramps import Ramps
 from kdensity.estimator.rows import Rows
 from kdensity.estimator.table import Cells, Table, as_name
 from kdensity.estimator.training.batches import Examples, pack
-from kdensity.estimator.training.calibration import calibrate
-from kdensity.estimator.training.designs import Design
-from kdensity.estimator.training.loop import Run, train
+from kdensity.estimator.training.ensembling import Ensembling
 from kdensity.estimator.training.plan import Plan
-from kdensity.estimator.training.start import Problem, fresh_committee
+from kdensity.estimator.training.start import Problem
 from kdensity.estimator.units import Units
 from kdensity.families import NORMAL, get_family
 from kdensity.tables.columns import Reader
 
-_MOST_HELD_OUT = 2000  # a member loses few rows, and more would only make judging slower
 _LEAST_ROWS_FOR_POWER = 30
-_PROGRESS_DELAY = 15  # seconds
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # its waiting threads would starve the networks
@@ -72,7 +62,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     )
     ramps = Ramps.design(x[order], units.standardise(working.values)[order], rng)
     problem = Problem(plan, examples, working, units, ramps)
-    fitting = _Fitting(problem, folds, order, power == 0.5, options["verbose"])
+    fitting = Ensembling(problem, folds, order, power == 0.5, options["verbose"])
     stand_in = tuple(working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     return Fitted(table, fitting.run(rng), rows.column_target, sample, supports, stand_in)
@@ -140,115 +130,3 @@ def _training_targets(
     if plain and not working.fills_steps.any():
         return units.standardise(low)
     return pack(units.standardise_intervals(intervals), intervals.hits.shape[-2])
-
-
-class _Fitting:
-    """Trains the networks at the same time, one on each core, and pools them."""
-
-    def __init__(
-        self, problem: Problem, folds: Folds, order: Ints, root: bool, verbose: bool
-    ) -> None:
-        self.problem, self.folds, self.order, self.root = problem, folds, order, root
-        self.examples, self.process = problem.examples, None
-        self.stopped, self.verbose = threading.Event(), verbose
-        turns = np.arange(problem.plan.repeats) % folds.count
-        self.held_out = [self._held_out(fold) for fold in turns]
-
-    def _held_out(self, fold: int) -> Ints:
-        """Whole groups of a fold, up to the limit."""
-        rows = np.flatnonzero(self.folds.labels == fold)
-        # Groups are numbered as they first appear, so a multiplicative hash shuffles them.
-        shuffled = self.folds.groups[rows] * 2654435761 % 2**32
-        return rows[np.argsort(shuffled, kind="stable")[:_MOST_HELD_OUT]]
-
-    def run(self, rng: np.random.Generator) -> Ensemble:
-        networks = self.problem.plan.networks
-        bar = tqdm(
-            total=len(networks),
-            desc="Fitting",
-            bar_format="{l_bar}{bar}| {elapsed}",
-            delay=_PROGRESS_DELAY,
-            disable=not self.verbose,
-        )
-        with bar, ThreadPoolExecutor(len(networks)) as pool:
-            jobs = [
-                pool.submit(self._train, *network, bar, own)
-                for network, own in zip(networks, rng.spawn(len(networks)), strict=True)
-            ]
-            try:
-                committees = [job.result() for job in jobs]
-            finally:
-                self.stopped.set()  # after an error or Ctrl-C, the other thread ends too
-        return self._pool(committees, rng)
-
-    def _train(
-        self, designs: tuple[Design, ...], rate: float, bar: tqdm, rng: np.random.Generator
-    ) -> Committee:
-        problem, plan = self.problem, self.problem.plan
-        if plan.method != "kmn" and any(design.follows_trend for design in designs):
-            self.process, self.examples = self._fit_process(rng)
-            problem = dataclasses.replace(problem, examples=self.examples)
-
-        def report(share: float) -> bool:
-            bar.update(min(share, bar.total - bar.n))
-            return self.stopped.is_set()
-
-        held_out = [rows for rows in self.held_out for _ in designs]
-        groups = self.folds.groups
-        seen = [np.flatnonzero(~np.isin(groups, groups[rows])) for rows in held_out]
-        start = fresh_committee(problem, list(designs) * plan.repeats, rng)
-        run = Run(plan.steps, plan.batch_size, rate, report)
-        return train(start, problem.examples, held_out, seen, run, rng)
-
-    def _fit_process(self, rng: np.random.Generator) -> tuple[Any, Examples]:
-        _, examples, working, units, ramps = vars(self.problem).values()
-        u = np.sqrt(working.values.clip(0)) if self.root else units.standardise(working.values)
-        u = (
-            u
-            if self.root
-            else u.clip(*np.quantile(u, [0.05, 0.95], axis=0) + np.array([[-10], [10]]))
-        )
-        fitted, trend = process.Process.fit(
-            examples.x, u, working.weights, self.folds, self.order, ramps.relevance, self.root, rng
-        )
-        return fitted, dataclasses.replace(examples, trend=fitted.in_units(trend, units))
-
-    def _pool(self, committees: list[Committee], rng: np.random.Generator) -> Ensemble:
-        repeats, size = len(self.held_out), max(map(len, self.held_out))
-        designs = []
-        for committee in committees:
-            count = committee.architecture.members // repeats
-            rows = self.examples.take(
-                np.repeat([np.resize(each, size) for each in self.held_out], count, 0)
-            )
-            members = committee.predict(rows.x, rows.trend)
-            for i in range(count):
-                designs.append(
-                    _joined(
-                        [
-                            m.take(slice(len(r)))
-                            for m, r in zip(members[i::count], self.held_out, strict=True)
-                        ]
-                    )
-                )
-        held = np.concatenate(self.held_out)
-        weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
-        pooling = calibrate(designs, self.examples.y[held], weights, committees[0].widen, rng)
-        shares = [np.tile(each, repeats) for each in np.split(pooling.shares, len(committees))]
-        units = self.problem.units
-        return Ensemble(
-            units,
-            committees,
-            np.concatenate(shares) / repeats,
-            self.process,
-            pooling.pull,
-            pooling.narrowing,
-            self.problem.ramps.effects,
-            needs_tails(units.family),
-        )
-
-
-def _joined(parts: list[Components]) -> Components:
-    """The rows of one after those of another."""
-    arrays = {name: np.concatenate([p.arrays()[name] for p in parts]) for name in parts[0].arrays()}
-    return Components(**as_fields(parts[0].family, arrays))

@@ -38,6 +38,8 @@ class Trainer(keras.Model):
     mostly overhead, and that grows with the number of variables.
     """
 
+    train_step: Callable[[Any], Any]
+
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         super().__init__(dtype="float32")
         self.architecture, self.seed_generator = architecture, keras.random.SeedGenerator(0)
@@ -88,7 +90,7 @@ class Trainer(keras.Model):
         return self._named([variable.numpy() for variable in self.flat[:2]], NUMPY)
 
     def _named(self, flat: list[Array], xp: Namespace) -> dict[str, Array]:
-        named = {}
+        named: dict[str, Array] = {}
         for values, shapes in zip(flat, self._shapes().values(), strict=False):
             cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
             parts = xp.split(values, cuts) if cuts else [values]
