@@ -24,7 +24,6 @@ EXPECTED = {
 REFUSED = {
     ("CRPS", "lognormal"): "lognormal",
     ("CRPS", "student_t"): "student_t",
-    ("Coverage", "student_t"): "student_t",
     ("CRPS", "two targets"): "marginal",
     ("Coverage", "two targets"): "marginal",
 }

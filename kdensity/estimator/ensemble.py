@@ -126,8 +126,8 @@ def pulled(members: list[Components], shares: Floats, pull: float) -> list[Compo
     Averaging their centres cancels their errors, where pooling alone would add those to
     the spread.
     """
-    centres = np.array([member.average(member.loc, NUMPY) for member in members])
-    shifts = pull * (np.tensordot(shares, centres, 1) - centres)[..., None]
+    centres = np.array([np.einsum("nk,ndk->nd", np.exp(m.log_weights), m.loc) for m in members])
+    shifts = pull * (np.einsum("m,mnd->nd", shares, centres) - centres)[..., None]
     return [dataclasses.replace(m, loc=m.loc + s) for m, s in zip(members, shifts, strict=True)]
 
 

@@ -1,8 +1,5 @@
 """Single values, ranges and draws that stand for a distribution."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -93,15 +90,15 @@ class Summaries(Rows):
         levels = as_levels(q, "q")
 
         def solve(block: Block) -> Floats:
-            find: Callable[[float], Floats]
+            n = len(block.rows)
             if block.support:
-                find = Recorded(block).quantile
-            else:
-                find = functools.partial(quantile, Univariate.of(block.components))
-            found = np.array([find(level) for level in levels.flat])
-            return found.T.reshape(len(block.rows), *levels.shape)
+                found = np.array(list(map(Recorded(block).quantile, levels.flat)))
+            else:  # as one problem, since most of a small one's time is overhead
+                mixtures = Univariate.of(block.components).take(np.tile(np.arange(n), levels.size))
+                found = quantile(mixtures, levels.repeat(n)).reshape(-1, n)
+            return found.T.reshape(n, *levels.shape)
 
-        return self._shaped(self._batch.map(solve, levels.shape, lambda k: k + levels.size // 16))
+        return self._shaped(self._batch.map(solve, levels.shape, lambda k: k * max(levels.size, 1)))
 
     def median(self) -> Floats:
         """The 0.5-quantile.
@@ -169,7 +166,9 @@ class Summaries(Rows):
 
         def solve(block: Block) -> Floats:
             lines = frames.mode_lines(block)
-            on_point: Array = np.bincount(lines["row"], np.isinf(lines["density"]))[lines["row"]] > 0
+            on_point: Array = (
+                np.bincount(lines["row"], np.isinf(lines["density"]))[lines["row"]] > 0
+            )
             rank = np.where(on_point, lines["mass"], lines["density"])
             order = np.lexsort((-rank, lines["row"]))
             return lines["value"][order[np.diff(lines["row"][order], prepend=-1) > 0]]
