@@ -129,3 +129,18 @@ def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior(model):
     kd.predict_distribution(model, X)  # so that it has a compiled function to go stale
     model.load_weights(SAVED / "format_1.keras")
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
+
+
+@pytest.mark.parametrize("kind", RUNTIMES)
+def test_a_support_travels_with_an_exported_model(kind, tmp_path):
+    module, name, script = RUNTIMES[kind]
+    if not importlib.util.find_spec(module.split(".")[0]):
+        pytest.skip(f"{module} is not installed")
+    inputs, support = keras.Input((1,), name="x"), kd.Support(0, step=0.1, atoms=[0.3])
+    model = keras.Model(inputs, kd.MixtureHead(3, support=support, threshold=0.34)(inputs))
+    expected = kd.predict_distribution(model, X)
+    model.export(str(tmp_path / name), format=kind, verbose=False)
+    script = f"import {module}\n{script}\noutputs = [np.reshape(outputs, (16, 3, 1, 3, 4, 1))]"
+    found = kd.Mixture.from_output(run_and_load(script, tmp_path)[0])
+    assert found.support == support
+    assert_allclose(found.mass(0.3), expected.mass(0.3), rtol=1e-4)

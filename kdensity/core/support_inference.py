@@ -17,7 +17,8 @@ class PileRule:
     Attributes:
         least_rows: With `least_share`, the size below which a pile is chance or no matter.
         ratio: Times the count of its second fullest neighbour, since the fullest may be a pile.
-        reach: The neighbours are the values within this share of the rows on either side.
+        reach: The neighbours are the values within this share of the rows on either side,
+            not counting those of the fullest value.
         least_values: With fewer distinct values, a peak cannot be told from a pile.
         most_atoms: More piles than this are heaping, unless some stand out from the others.
     """
@@ -66,7 +67,8 @@ def _piles(values: Floats, counts: Ints, whole: bool) -> Ints:
 
 
 def _stands_out(counts: Ints, i: int) -> bool:
-    reach, neighbours = PILES.reach * (counts.sum() - counts[i]), [0, 0]
+    others = np.delete(counts, i)
+    reach, neighbours = PILES.reach * (others.sum() - others.max(initial=0)), [0, 0]
     for side in counts[:i][::-1], counts[i + 1 :]:
         neighbours += side[: max(np.searchsorted(side.cumsum(), reach), 3)].tolist()
     usual = sorted(neighbours)[-2]

@@ -2,8 +2,8 @@
 
 On a small table it interpolates better than a network. Its kernel is a sum of three
 Matérn 3/2 kernels, each with a length for every feature, so that each can take one
-interaction. It is solved on at most 1,000 basis rows, as the subset of regressors of
-Rasmussen and Williams, "Gaussian Processes for Machine Learning" (2006), section 8.3.
+interaction. It is solved on at most 1,000 basis rows, by the approximation known as the
+subset of regressors.
 """
 
 import dataclasses

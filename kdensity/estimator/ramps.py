@@ -21,6 +21,7 @@ _MOST_RAMPS = 256  # beyond one for each feature
 _SAMPLE_ROWS = 4000  # enough to place that many quantiles, and it bounds the time for the trees
 _STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
 _SIZES = (32, 96, 160, 288)
+STRAY = 15.0  # spreads from the median: no target counts as further out when trends are sought
 _EFFECT_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
 
 
@@ -53,7 +54,7 @@ class Ramps(NamedTuple):
     def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> "Ramps":
         """For encoded features and standardised targets."""
         rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
-        x, y, ones = x[rows].astype(np.float64), y[rows], np.ones(x.shape[1])
+        x, y, ones = x[rows].astype(np.float64), y[rows].clip(-STRAY, STRAY), np.ones(x.shape[1])
         of_mean, of_spread, explained = _tree_splits(x, y, rng)
         splits = of_mean.add(of_spread, fill_value=0)
         share = _gain_shares(splits, x.shape[1]) + 1e-4

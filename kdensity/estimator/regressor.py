@@ -264,7 +264,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file of JSON and arrays. If that fails, an older file stays whole.
 
-        The file holds up to 1,000 training rows and any calibration rows, encoded but
+        The file holds up to 2,000 training rows and any calibration rows, encoded but
         recoverable, and every category's name: guard it as you do the data.
 
         Args:

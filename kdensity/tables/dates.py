@@ -15,7 +15,17 @@ _PLAIN += [
     for month in ("%b", "%B")
     for form in (
         *(f"%d{s}%b{s}{year}" for year in ("%Y", "%y") for s in (" ", "-", "", "/")),
-        *("%b %d %Y", "%b-%d-%Y", "%b %d %y", "%b-%d-%y", "%Y-%b-%d", "%b %Y", "%b-%Y", "%b%Y"),
+        *(
+            "%b %d %Y",
+            "%b-%d-%Y",
+            "%b %d %y",
+            "%b-%d-%y",
+            "%Y-%b-%d",
+            "%b %Y",
+            "%b-%Y",
+            "%b-%y",
+            "%b%Y",
+        ),
     )
 ]
 # A date, a time, its half of the day, and its offset from UTC.

@@ -21,6 +21,10 @@ NORMAL = RNG.normal(50, 10, 3000)
         (np.minimum(NORMAL, 65), Support(upper=65)),
         (np.maximum(NORMAL, 35), Support(lower=35)),
         (np.r_[np.zeros(9000), NORMAL], Support(0, atoms=[0])),
+        (
+            np.repeat(np.r_[0, 1, 45, NORMAL], [40_000, 400, 150] + [1] * 3000),
+            Support(0, atoms=[0, 1]),
+        ),
         (np.r_[np.full(200, 52.3), np.full(100, 20.0), NORMAL], Support(atoms=[20, 52.3])),
     ],
 )

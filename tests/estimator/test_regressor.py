@@ -144,3 +144,8 @@ def test_a_weightless_lognormal_component_does_not_set_the_mean():
     network = Components(NORMAL, np.log([1, 2e-10, 2e-10]), loc, scale)
     restored = Units("lognormal", np.array([8.0]), np.ones(1)).restore(network)
     assert_allclose(restored.mean(NUMPY), stats.lognorm(0.5, scale=np.exp(8)).mean(), rtol=1e-6)
+
+
+def test_members_can_do_without_hidden_layers():
+    model = quick(hidden_units=()).fit(X, 2 * X[:, 0] + 0.1 * Y)
+    assert model.score(X, 2 * X[:, 0]) > 0.95

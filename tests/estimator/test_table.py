@@ -178,7 +178,7 @@ def test_an_impossible_date_is_missing(cell):
     assert_array_equal(encode([*DAYS.astype(str), cell]), encode([*DAYS, pd.NaT]))
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m", "%b %Y"])
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%b %Y", "%b-%y"])
 def test_months_are_dates(spelling):
     months = pd.Series(pd.date_range("2023", periods=20, freq="MS"))
     assert_array_equal(encode(months.dt.strftime(spelling)), encode(months))

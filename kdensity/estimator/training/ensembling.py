@@ -12,6 +12,7 @@ from kdensity.core.components import Components, as_fields
 from kdensity.estimator import process
 from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails
 from kdensity.estimator.folds import Folds
+from kdensity.estimator.ramps import STRAY
 from kdensity.estimator.training.batches import Examples
 from kdensity.estimator.training.calibration import calibrate
 from kdensity.estimator.training.designs import Design
@@ -20,7 +21,6 @@ from kdensity.estimator.training.start import Problem, fresh_committee
 
 _MOST_HELD_OUT = 2000  # a member loses few rows, and more would only make judging slower
 _PROGRESS_DELAY = 15  # seconds
-_STRAY = 10.0  # spreads beyond the bulk of the targets: the Gaussian process sees none further out
 
 
 class Ensembling:
@@ -90,12 +90,8 @@ class Ensembling:
 
     def _fit_process(self, rng: np.random.Generator) -> tuple[process.Process, Examples]:
         examples, working, units = self.examples, self.problem.working, self.problem.units
-        u = np.sqrt(working.values.clip(0)) if self.root else units.standardise(working.values)
-        u = (
-            u
-            if self.root
-            else u.clip(*np.quantile(u, [0.05, 0.95], axis=0) + np.array([[-_STRAY], [_STRAY]]))
-        )
+        own = units.standardise(working.values).clip(-STRAY, STRAY)
+        u = np.sqrt(working.values.clip(0)) if self.root else own
         fitted, trend = process.Process.fit(
             examples.x,
             u,

@@ -101,7 +101,7 @@ class Trainer(keras.Model):
         weights = self._named([ops.convert_to_tensor(variable) for variable in self.flat], ops)
         x, trend = ops.split(inputs, [self.architecture.features], axis=-1)
         # Members share the random numbers, which would otherwise cost as much as the layer.
-        rows, widths = ops.shape(inputs)[1], self.architecture.hidden_units
+        rows, widths = ops.shape(inputs)[1], self.architecture.hidden_units or (1,)
         noise = keras.random.uniform((rows, sum(widths)), seed=self.seed_generator)
         masks = iter(ops.split(noise, np.cumsum(widths).tolist(), axis=1))
 
