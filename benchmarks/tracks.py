@@ -74,13 +74,14 @@ def cost() -> float:
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
     options.add_argument("--models", nargs="+", default=["estimator", "head"])
+    options.add_argument("--noise", nargs="+", type=int, default=[0, 4], help="inputs of noise")
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
     results, counts = Results(args.out, "tracks"), Results(args.out, "estimator_counts")
     for seed in range(10, 10 + args.seeds):
         for model in args.models:
             results.run(on_tone, args.data, model=model, noise=0, shape="tone", seed=seed)
-            for noise in 0, 4:
+            for noise in args.noise:
                 for shape in SHAPES:
                     results.run(on_shape, model=model, noise=noise, shape=shape, seed=seed)
         for branches in (1, 2, 4, 6, 8, 10) if "estimator" in args.models else ():

@@ -6,6 +6,7 @@ from kdensity.core.arrays import Floats
 from kdensity.distribution import Mixture
 
 _PLACE_AXES, _FEATURES = 12, 40
+_ROWS_A_FEATURE = 20  # with fewer, the features could fit any signs of a gap
 _COVER_WEIGHT = 0.01
 _NOISE = 1e-3  # of the first axis: a weaker one holds little but float32's rounding
 
@@ -33,7 +34,8 @@ class Fingerprints:
         places, features = self._raw(dist)
         self._means = places.mean(axis=0), features.mean(axis=0)
         self._to_places = _axes(places, _PLACE_AXES)[0]
-        axes, sizes = _axes(features, min(_FEATURES, len(batch) // 12 + 1))
+        distinct = len(np.unique(features, axis=0))
+        axes, sizes = _axes(features, min(_FEATURES, distinct // _ROWS_A_FEATURE + 1))
         self._to_features = axes / sizes
 
     def _raw(self, dist: Mixture) -> tuple[Floats, Floats]:

@@ -22,13 +22,21 @@ class Settings:
 
     Attributes:
         side_by_side: Two chains that share this much of the shorter's rows never join.
-        least_rows: The share of the rows that a track must be seen on.
+        least_rows: The share of the rows that a track must be seen on, at `least_inputs`
+            distinct inputs.
+        weight_cost: On the log ratio of two branches' weights, beside their squared distance.
+        most_unlike: The greatest such ratio at which two rows still have the same branches.
+        least_agreement: In an ensemble, a branch that fewer members see is not followed.
         touching: Two tracks meet if their gap falls below this share of its root mean square.
     """
 
     neighbours: int = 8
     side_by_side: float = 0.05
     least_rows: float = 0.02
+    least_inputs: int = 4
+    weight_cost: float = 1.0
+    most_unlike: float = 0.7
+    least_agreement: float = 0.65
     touching: float = 0.5
 
 
@@ -43,15 +51,17 @@ def nearest_branches(ours: BranchTable, theirs: BranchTable) -> Ints:
     here, there = ((table.weight > 0) & (table.point < 0) for table in (ours, theirs))
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300)
-    unit = np.where(here[:, :, None, None] & there[:, None, :, None], spreads, np.inf).min(
-        axis=(1, 2)
-    )
-    cost = np.where(
-        there[:, None], (gaps / np.maximum(unit, 1e-200)[:, None, None]).sum(axis=-1), np.inf
-    )
-    if ours.mean.shape[-1] == 1:  # with as many branches, a common shift changes no order
+    # A branch that splits goes on in its heavier part, if that is about as near.
+    log_weights = [np.log(np.maximum(table.weight, 1e-300)) for table in (ours, theirs)]
+    cost = (gaps / np.maximum(spreads, 1e-200)).sum(axis=-1)
+    unlike = np.abs(log_weights[0][:, :, None] - log_weights[1][:, None])
+    cost += SETTINGS.weight_cost * unlike
+    cost = np.where(there[:, None], cost, np.inf)
+    if ours.mean.shape[-1] == 1:  # with the same branches, a common shift changes no order
         ranks = np.abs(here.cumsum(axis=1)[:, :, None] - there.cumsum(axis=1)[:, None])
         alike = here.sum(axis=1) == there.sum(axis=1)
+        paired = (ranks == 0) & here[:, :, None] & there[:, None]
+        alike &= (unlike * paired).max(axis=(1, 2)) < SETTINGS.most_unlike
         cost = np.where(alike[:, None, None] & there[:, None], ranks, cost)
     return np.where(here & there.any(axis=1, keepdims=True), cost.argmin(axis=-1), -1)
 
@@ -82,7 +92,9 @@ def link(places: Floats, table: BranchTable) -> Ints:
                 owner[a], rows[b] = b, rows[a] | rows[b]
     chains = np.array([root(node) for node in range(n * most)]).reshape(n, most)
     sizes = np.bincount(chains[present], minlength=n * most)
-    long = sizes >= min(max(SETTINGS.least_rows * n, 3), sizes.max())
+    firsts = np.unique(places.round(9), axis=0, return_index=True)[1]
+    inputs = np.bincount(chains[firsts][present[firsts]], minlength=n * most)
+    long = (sizes >= SETTINGS.least_rows * n) & (inputs >= min(SETTINGS.least_inputs, inputs.max()))
     return _joined_through(np.where(present & long[chains], chains, -1), table)
 
 
@@ -94,20 +106,23 @@ def touch(gaps: Floats, least_rows: int = 20) -> bool:
 
 
 def _joined_through(chains: Ints, table: BranchTable) -> Ints:
-    """Join two chains that are never side by side and meet the same third: they cross it."""
+    """Join two chains that are never side by side, and cross a third.
 
-    def gaps(first: int, second: int) -> Floats:
+    They do if both meet it, or if one meets it and the other comes out on its far side.
+    """
+
+    def offsets(first: int, second: int) -> Floats:
         rows = np.flatnonzero((chains == first).any(axis=1) & (chains == second).any(axis=1))
         a, b = (table.mean[rows, (chains[rows] == each).argmax(axis=1)] for each in (first, second))
-        return np.linalg.norm(a - b, axis=-1)
+        return a - b
 
-    for first, second, third in itertools.permutations(np.unique(chains[chains >= 0]), 3):
-        if (
-            not len(gaps(first, second))
-            and touch(gaps(first, third))
-            and touch(gaps(second, third))
-        ):
-            chains = np.where(chains == second, first, chains)
+    names = np.unique(chains[chains >= 0]).tolist()
+    for first, second in itertools.combinations(names, 2):
+        for third in () if len(offsets(first, second)) else names:
+            a, b = offsets(first, third), offsets(second, third)
+            meets = sum(touch(np.linalg.norm(each, axis=-1)) for each in (a, b))
+            if meets + (a.sum(axis=0) @ b.sum(axis=0) < 0) >= 2:
+                chains = np.where(chains == second, first, chains)
     return chains
 
 

@@ -95,6 +95,12 @@ class Tracks:
                 "followed across inputs. Use a MixtureHead, or method='mdn' or 'cec'; or use "
                 "assign_branch for the rank at each input."
             )
+        if dist._batch.members:
+            sure = dist._branching.agreement() >= SETTINGS.least_agreement
+            sure |= table.weight == table.weight.max(axis=1, keepdims=True)
+            table = table._replace(
+                weight=table.weight * sure, point=np.where(sure, table.point, -1)
+            )
         places, features = prints(dist)
         chains = np.where(table.point >= 0, -2 - table.point, link(places, table))
         lost = table.weight[chains == -1].sum() / len(dist)
@@ -111,7 +117,7 @@ class Tracks:
         self._labels = np.where(chains == -1, -1, numbers[kept.searchsorted(chains)])
         self._points = {-2 - int(c): int(t) for c, t in zip(kept, numbers, strict=True) if c < 0}
         self._table = table._replace(weight=np.where(chains == -1, 0, table.weight))
-        self._prints, self._tree, self.n_tracks = prints, spatial.KDTree(places), len(kept)
+        self._prints, self._places, self.n_tracks = prints, places, len(kept)
         self._crossings: list[Crossing] = []
         self._find_crossings(dist, features)
         return self
@@ -241,13 +247,12 @@ class Tracks:
         return _Placed(table, shares, offsets)
 
     def _label(self, places: Floats, table: BranchTable) -> Ints:
-        """Each branch's track, from the nearest landmark that has as many branches, if any does."""
-        near = self._tree.query(places, np.arange(min(SETTINGS.neighbours, self._tree.n)) + 1)[1]
-        ours, theirs = (
-            ((each.weight > 0) & (each.point < 0)).sum(axis=1) for each in (table, self._table)
-        )
-        fit = (theirs[near] == ours[:, None]) * 2 + (theirs[near] > 0)
-        landmark = near[np.arange(len(near)), fit.argmax(axis=1)]
+        """Each branch's track, from the nearest landmark that has at least as many branches."""
+        ours, theirs = (((t.weight > 0) & (t.point < 0)).sum(axis=1) for t in (table, self._table))
+        ours, landmark = np.minimum(ours, theirs.max()), np.zeros(len(places), np.intp)
+        for count in np.unique(ours):
+            rich, rows = np.flatnonzero(theirs >= count), ours == count
+            landmark[rows] = rich[spatial.KDTree(self._places[rich]).query(places[rows])[1]]
         known = self._table.take(landmark)
         found = nearest_branches(table, known)
         # A branch that nothing continues, such as an atom not seen in `fit`, joins the nearest.
