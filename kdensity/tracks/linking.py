@@ -10,7 +10,6 @@ import itertools
 
 import numpy as np
 from scipy import spatial
-from scipy.sparse import csgraph
 
 from kdensity.core.arrays import Floats, Ints
 from kdensity.distribution.solvers.branches import BranchTable
@@ -128,13 +127,25 @@ def _joined_through(chains: Ints, table: BranchTable) -> Ints:
 
 def _neighbours(places: Floats, counts: Ints) -> tuple[Ints, Ints]:
     """Pairs of rows, from the nearest. Spanning trees join all rows, and those of each count."""
-    distance = spatial.distance.squareform(spatial.distance.pdist(places)) + 1e-6
-    near = np.zeros(distance.shape, bool)
-    nearest = np.argsort(distance, axis=1)[:, : SETTINGS.neighbours + 1]
-    np.put_along_axis(near, nearest, True, axis=1)
-    for rows in np.arange(len(counts)), *(np.flatnonzero(counts == c) for c in np.unique(counts)):
-        first, second = csgraph.minimum_spanning_tree(distance[np.ix_(rows, rows)]).nonzero()
-        near[rows[first], rows[second]] = True
-    first, second = np.nonzero(np.triu(near | near.T, 1))
+    tree, n = spatial.KDTree(places), len(places)
+    nearest = tree.query(places, np.arange(min(SETTINGS.neighbours + 1, n)) + 1)[1]
+    pairs = [np.c_[np.repeat(np.arange(n), nearest.shape[1]), nearest.ravel()]]
+    distance, kinds = spatial.distance.cdist(places, places), np.unique(counts)
+    for rows in np.arange(n), *(np.flatnonzero(counts == c) for c in kinds if len(kinds) > 1):
+        pairs.append(rows[_spanning_tree(distance[rows][:, rows])])
+    ends = np.sort(np.concatenate(pairs), axis=1)
+    first, second = np.divmod(np.unique(ends[:, 0] * n + ends[:, 1]), n)
     order = np.argsort(distance[first, second], kind="stable")
     return first[order], second[order]
+
+
+def _spanning_tree(distance: Floats) -> Ints:
+    """Its edges, by Prim's algorithm. SciPy's sorts all pairs, which is slower."""
+    n, newest = len(distance), 0
+    nearest, parent, inside = np.full(n, np.inf), np.zeros(n, np.intp), np.zeros(n, bool)
+    for _ in range(n - 1):
+        inside[newest], nearest[newest] = True, np.inf
+        closer = (distance[newest] < nearest) & ~inside
+        parent[closer], nearest[closer] = newest, distance[newest][closer]
+        newest = int(nearest.argmin())
+    return np.c_[np.arange(n), parent]
