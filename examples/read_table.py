@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from kdensity.tables import text
 from kdensity.tables.columns import Reader
 
 TOTAL = r"(grand )?(totals?|sum):?"
@@ -37,7 +38,9 @@ def read_table(
         for name in (target, *features)
     }
     if readers[target].kind != "number" or readers[target].codes:
-        word = (readers[target].codes or table[target].dropna().tolist() or [""])[0]
+        texts = text.tidy(table[target].dropna())
+        words = texts[~text.Amounts(texts).found & ~text.is_placeholder(texts)]
+        word = [*words, *texts, ""][0]
         raise ValueError(f"The target {target} must hold numbers, but has {word!r}. Correct it.")
     y = pd.Series(readers[target].values(table[target]), table.index, name=target).dropna()
     print(f"Dropped {len(table) - len(y)} of {len(table)} rows: those where {target} is empty.")

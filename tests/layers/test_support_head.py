@@ -40,16 +40,15 @@ def test_censored_losses_and_gradients_are_finite_40_scales_out(family):
     model = small_model(
         kd.MixtureHead(1, family=family).adapt([1, 1.5, 2.2]), kd.mdn_nll(censored=True)
     )
-    dist, x = kd.predict_distribution(model, [[0.0]])[0], np.zeros((1, 1))
+    dist = kd.predict_distribution(model, [[0.0]])[0]
     low, middle, near, far, further = dist.loc + dist.scale * [-40, 0, 2, 40, 41]
     ends = np.array([[far, np.inf], [-np.inf, low], [far, further], [middle, near], [near, near]])
-    for y in np.exp(ends) if family == "lognormal" else ends:
-        loss, change = after_one_step(model, x, y[None])
-        assert_allclose(
-            model.test_on_batch(x, y[None]), -dist.log_prob(y, censored=True), rtol=1e-3, atol=1e-4
-        )
-        assert np.isfinite([loss, *change]).all()
-        assert change.any()
+    y, x = np.exp(ends) if family == "lognormal" else ends, np.zeros((len(ends), 1))
+    losses = to_numpy(kd.mdn_nll(censored=True, reduction=None)(y, model(x)))
+    assert_allclose(losses, -dist.log_prob(y, censored=True), rtol=1e-3, atol=1e-4)
+    loss, change = after_one_step(model, x, y)
+    assert np.isfinite([loss, *change]).all()
+    assert change.any()
 
 
 def test_a_row_with_a_missing_target_teaches_the_others():
