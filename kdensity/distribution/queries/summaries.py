@@ -169,7 +169,7 @@ class Summaries(Rows):
             on_point: Array = (
                 np.bincount(lines["row"], np.isinf(lines["density"]))[lines["row"]] > 0
             )
-            rank = np.where(on_point, lines["mass"], lines["density"])
+            rank: Array = np.where(on_point, lines["mass"], lines["density"])
             order = np.lexsort((-rank, lines["row"]))
             return lines["value"][order[np.diff(lines["row"][order], prepend=-1) > 0]]
 
