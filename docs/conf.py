@@ -35,12 +35,9 @@ html_static_path = ["static"]
 html_css_files = ["site.css"]
 
 autodoc_member_order = "groupwise"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
-autodoc_type_aliases = {"ArrayLike": "ArrayLike"}
+autodoc_typehints = "none"  # NumPy's aliases would be spelled out; docstrings give the shapes
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
-python_use_unqualified_type_names = True
 copybutton_exclude = ".linenos, .gp, .go"
 doctest_global_setup = "import keras, numpy as np, kdensity as kd; keras.utils.set_random_seed(0)"
 
