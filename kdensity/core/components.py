@@ -153,6 +153,13 @@ class Components:
         return xp.sum(weights * (error - 0.5 * spread), axis=(-2, -1))
 
 
+def concatenate(parts: list[Components], axis: int) -> Components:
+    """Join NumPy mixtures: their rows along axis 0, or their components along axis -1."""
+    arrays = [part.arrays() for part in parts]
+    joined = {name: np.concatenate([each[name] for each in arrays], axis) for name in arrays[0]}
+    return Components(**as_fields(parts[0].family, joined))
+
+
 def present_arrays(record: Any) -> dict[str, Array]:
     """The arrays of a record that has a `family`, and those of that family, by name."""
     own = {name: value for name, value in vars(record).items() if hasattr(value, "shape")}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.components import Components, as_fields
+from kdensity.core.components import Components, concatenate
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Process
 from kdensity.estimator.ramps import pad_features
@@ -133,11 +133,8 @@ def pulled(members: list[Components], shares: Floats, pull: float) -> list[Compo
 
 def pool(members: list[Components], shares: Array) -> Components:
     """One mixture of all their components."""
-    parts = [
-        m.reweigh(m.log_weights + np.log(s)).arrays() for m, s in zip(members, shares, strict=True)
-    ]
-    joined = {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
-    return Components(**as_fields(members[0].family, joined))
+    pairs = zip(members, shares, strict=True)
+    return concatenate([m.reweigh(m.log_weights + np.log(share)) for m, share in pairs], axis=-1)
 
 
 def _with_tails(pooled: Components) -> Components:
@@ -159,7 +156,7 @@ def _with_tails(pooled: Components) -> Components:
     tails = dataclasses.replace(
         copies, log_weights=log_weights, loc=centre + 0 * scale, scale=scale, atoms=atoms
     )
-    return pool([pooled, tails], [1.0, 1.0])
+    return concatenate([pooled, tails], axis=-1)
 
 
 def needs_tails(family: str) -> bool:

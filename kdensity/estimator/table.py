@@ -101,7 +101,7 @@ class Table:
         folds: Folds,
     ) -> tuple["Table", np.ndarray]:
         """The table, and its training rows encoded without their own fold's targets."""
-        fitted, parts = [], []
+        fitted, parts, width = [], [], 0
         for name, (reader, (numbers, labels)) in columns.items():
             scales = [Scale.fit(values) for values in numbers.T]
             parts += [scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)]
@@ -111,7 +111,8 @@ class Table:
                 missing = missing if scales else levels.missing_share(labels)
                 parts.append(encoded)
             fitted.append(Column(name, reader, scales, levels, float(missing)))
-            if sum(part.shape[1] for part in parts) > LIMITS.features:
+            width += fitted[-1].width
+            if width > LIMITS.features:
                 raise ValueError(
                     f"X encodes to over {LIMITS.features} features, which is the limit. Select or "
                     "compress them first, or put a MixtureHead on a network of your own."

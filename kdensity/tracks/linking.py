@@ -47,7 +47,7 @@ def nearest_branches(ours: BranchTable, theirs: BranchTable) -> Ints:
 
     Points are left out on both sides. The result is -1 where there is none.
     """
-    here, there = ((table.weight > 0) & (table.point < 0) for table in (ours, theirs))
+    here, there = ours.is_curve, theirs.is_curve
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300)
     # A branch that splits goes on in its heavier part, if that is about as near.
@@ -68,7 +68,7 @@ def nearest_branches(ours: BranchTable, theirs: BranchTable) -> Ints:
 def link(places: Floats, table: BranchTable) -> Ints:
     """The chain of each branch, shape `(n, b)`; -1 for a point, or one too short to be a track."""
     n, most = table.weight.shape
-    present = (table.weight > 0) & (table.point < 0)
+    present = table.is_curve
     first, second = _neighbours(places, present.sum(axis=1))
     forth = nearest_branches(table.take(first), table.take(second))
     back = nearest_branches(table.take(second), table.take(first))

@@ -154,7 +154,8 @@ class Tracks:
             >>> kd.Tracks().fit(dist).probabilities(dist[-1:]).round(2)
             array([[0.25, 0.25, 0.25, 0.25]])
         """
-        flat, placed = _flat(dist), self._place(_flat(dist))
+        flat = _flat(dist)
+        placed = self._place(flat)
         shares, weights = placed.shares, placed.table.weight
         if y is not None:
             values, shape = dist._read_y(y)
@@ -248,7 +249,7 @@ class Tracks:
 
     def _label(self, places: Floats, table: BranchTable) -> Ints:
         """Each branch's track, from the nearest landmark that has at least as many branches."""
-        ours, theirs = (((t.weight > 0) & (t.point < 0)).sum(axis=1) for t in (table, self._table))
+        ours, theirs = table.is_curve.sum(axis=1), self._table.is_curve.sum(axis=1)
         ours, landmark = np.minimum(ours, theirs.max()), np.zeros(len(places), np.intp)
         for count in np.unique(ours):
             rich, rows = np.flatnonzero(theirs >= count), ours == count

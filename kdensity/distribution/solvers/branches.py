@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.arrays import NUMPY, Array, Bools, Floats, Ints
 from kdensity.core.support import SupportArrays, point_values
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.solvers import densities, moments, votes
@@ -34,6 +34,11 @@ class BranchTable(NamedTuple):
     mean: Floats
     std: Floats
     point: Ints
+
+    @property
+    def is_curve(self) -> Bools:
+        """Which entries are branches, and no bound or atom."""
+        return (self.weight > 0) & (self.point < 0)
 
     def take(self, rows: Array) -> "BranchTable":
         """Some of the rows."""

@@ -8,7 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from kdensity.core.arrays import Ints
-from kdensity.core.components import Components, as_fields
+from kdensity.core.components import concatenate
 from kdensity.estimator import process
 from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails
 from kdensity.estimator.folds import Folds
@@ -114,14 +114,8 @@ class Ensembling:
             )
             members = committee.predict(rows.x, rows.trend)
             for i in range(count):
-                designs.append(
-                    _joined(
-                        [
-                            m.take(slice(len(r)))
-                            for m, r in zip(members[i::count], self.held_out, strict=True)
-                        ]
-                    )
-                )
+                folds = zip(members[i::count], self.held_out, strict=True)
+                designs.append(concatenate([m.take(slice(len(r))) for m, r in folds], axis=0))
         held = np.concatenate(self.held_out)
         weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
         pooling = calibrate(designs, self.examples.y[held], weights, committees[0].widen, rng)
@@ -137,9 +131,3 @@ class Ensembling:
             self.problem.ramps.effects,
             needs_tails(units.family),
         )
-
-
-def _joined(parts: list[Components]) -> Components:
-    """The rows of one after those of another."""
-    arrays = {name: np.concatenate([p.arrays()[name] for p in parts]) for name in parts[0].arrays()}
-    return Components(**as_fields(parts[0].family, arrays))
