@@ -38,14 +38,16 @@ class Results:
     def _lines(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.path.read_text().splitlines()]
 
-    def run(self, measure: Callable[..., dict[str, Any]], *args: Any, **key: Any) -> None:
-        """Call `measure(*args, **key)` and record it, unless this key is there already."""
-        if any(key.items() <= line.items() for line in self._lines()):
-            return
-        line = json.dumps(key | measure(*args, **key), default=float)
+    def run(self, measure: Callable[..., dict[str, Any]], *args: Any, **key: Any) -> dict[str, Any]:
+        """The line of this key. If there is none yet, record that of `measure(*args, **key)`."""
+        for line in self._lines():
+            if key.items() <= line.items():
+                return line
+        text = json.dumps(key | measure(*args, **key), default=float)
         with self.path.open("a") as file:
-            print(line, file=file)
-        print(line, flush=True)
+            file.write(text + "\n")
+        print(text, flush=True)
+        return json.loads(text)
 
     def summarise(self, *by: str) -> None:
         """Print each measure's mean and standard error."""
