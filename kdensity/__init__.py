@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kdensity import datasets, plots
 from kdensity.core.centers import make_centers
 from kdensity.core.support import Support
+from kdensity.core.targets import right_censored
 from kdensity.distribution import Mixture, Region
 from kdensity.prediction.predict import predict_distribution
 from kdensity.tracks import Tracks
@@ -48,6 +49,7 @@ __all__ = [
     "metrics",
     "plots",
     "predict_distribution",
+    "right_censored",
     "shrink",
 ]
 

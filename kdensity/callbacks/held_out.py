@@ -11,7 +11,8 @@ from scipy import sparse
 
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.checks import as_floats
-from kdensity.core.targets import EXACT, Recording, iterate_batches, read_weights
+from kdensity.core.targets import EXACT, Recording, iterate_batches
+from kdensity.core.weights import read_weights
 from kdensity.distribution import Mixture
 from kdensity.layers import Head, keras_compat
 from kdensity.losses import MixtureLoss

@@ -109,6 +109,19 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
     raise ValueError(f"{problem}: {count}, the first in row {rows[0]}{others}. {cure}")
 
 
+def require_same_order(first: Any, values: Any, name: str, first_name: str = "X") -> None:
+    """Rows are paired by position, which the same labels in another order would contradict."""
+    if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (first, values)):
+        return
+    ours, theirs = first.index, values.index
+    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+        raise ValueError(
+            f"{name} has the index of {first_name} in another order. Pass "
+            f"{name}.loc[{first_name}.index] to pair them by label, or {name}.to_numpy() to pair "
+            "them by position."
+        )
+
+
 def _free_memory() -> float:
     """Bytes, within the host's memory, the process's limits and those of its container."""
     process, free = psutil.Process(), [psutil.virtual_memory().available]

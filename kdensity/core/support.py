@@ -12,6 +12,7 @@ from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.core.checks import as_count, as_floats
 from kdensity.core.limits import LIMITS
 from kdensity.core.support_inference import SAME_VALUE, infer_fields
+from kdensity.core.weights import read_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Support:
         upper: The greatest value, such as a cap.
         step: Values are multiples of this: 1 for counts.
         atoms: Up to 64 values, such as a flat price, that many rows have exactly.
-        inferred: Whether this is a guess. A y that a guess excludes is scored at the
-            nearest possible value; otherwise its `log_prob` is -inf.
+        inferred: Whether this is a guess. A y that a guess excludes scores as unlikely, the
+            more so the further it is from a possible value; otherwise its `log_prob` is -inf.
 
     Example:
         >>> counts = kd.Mixture([1.0], [0.8], [1.0], support=kd.Support(lower=0, step=1))
@@ -56,11 +57,15 @@ class Support:
             raise ValueError(f"atoms must be finite and within the bounds, but got {self.atoms}.")
 
     @classmethod
-    def infer(cls, y: ArrayLike) -> "Support":
-        """Guess the support of one target from its values, of shape `(n,)`.
+    def infer(cls, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Support":
+        """Guess the support of one target from its values.
 
-        It finds whole numbers, a floor at zero, a floor or a cap that rows pile up
-        against, and up to four values that hold far more rows than their neighbours.
+        It finds a step, a floor at zero, a floor or a cap that rows pile up against,
+        and values that hold far more rows than their neighbours, unless through rounding.
+
+        Args:
+            y: Shape `(n,)`.
+            sample_weight: Shape `(n,)`. Whole numbers count as that many equal rows.
 
         Example:
             >>> amounts = np.random.default_rng(0).lognormal(size=100)
@@ -70,9 +75,11 @@ class Support:
         values = as_floats(y, "y")
         if values.size != len(np.atleast_1d(values)):
             raise ValueError(f"y must be one target, but has shape {values.shape}. Pass y[:, i].")
+        weights = read_weights(sample_weight, (values.size,))
+        values, weights = values.ravel()[weights > 0], weights[weights > 0]
         if not values.size or not np.isfinite(values).all():
             raise ValueError("y must hold some values, all finite. Drop the missing ones.")
-        return cls(**infer_fields(values.ravel()), inferred=True)
+        return cls(**infer_fields(values, weights), inferred=True)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -152,7 +159,11 @@ class SupportArrays(NamedTuple):
 
     def record(self, values: Array, xp: Namespace) -> Array:
         """Round to the step, and clip to the bounds."""
-        rounded = xp.where(self.step > 0, xp.round(values / self._unit(xp)) * self.step, values)
+        unit = self._unit(xp)
+        cells = xp.round(values / unit)
+        # 3 / 10 is the 0.3 that a table holds, where 3 × 0.1 is not.
+        multiples = xp.where(unit < 1, cells / (1 / unit), cells * unit)
+        rounded = xp.where(self.step > 0, multiples, values)
         return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0  # and no -0
 
     def draw(self, values: Array, log_shares: Array, uniform: Array, xp: Namespace) -> Array:
@@ -196,6 +207,12 @@ class SupportArrays(NamedTuple):
     def interior(self, xp: Namespace) -> tuple[Array, Array]:
         """The range of Z that is recorded as neither bound."""
         return self._cell_edge(self.lower, 1.0, xp), self._cell_edge(self.upper, -1.0, xp)
+
+    def multiples_around(self, values: Floats) -> tuple[Floats, Floats]:
+        """For one target, the multiples of the step at or below, and at or above, each value."""
+        below = self._cell_edge(values, 1.0, NUMPY) - self.step / 2
+        above = self._cell_edge(values, -1.0, NUMPY) + self.step / 2
+        return below[0], above[0]
 
     def each_atom(self) -> list[Array]:
         """The first atom of each target, then the second, and so on: each of shape `(d, 1)`."""

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.core.arrays import Array, Floats, Ints
+from kdensity.core.weights import are_counts
 
 SAME_VALUE = 2.4e-7  # the relative difference that two roundings to float32 can make
+_MOST_DECIMALS = 6
+_BY_CHANCE = 1e-3  # a step is real if the values would less often all be its multiples
+_ROWS_A_VALUE = 5
+_DECIMAL_STEPS = 16  # in a standard deviation: with more, 0.1 is only how the numbers are written
 
 
 @dataclasses.dataclass(frozen=True)
 class PileRule:
-    """When a value holds far more rows than its neighbours.
+    """When a value holds far more rows than its neighbours, and not through rounding.
 
     Attributes:
         least_rows: With `least_share`, the size below which a pile is chance or no matter.
@@ -20,7 +25,8 @@ class PileRule:
         reach: The neighbours are the values within this share of the rows on either side,
             not counting those of the fullest value.
         least_values: With fewer distinct values, a peak cannot be told from a pile.
-        most_atoms: More piles than this are heaping, unless some stand out from the others.
+        most_rivals: Rounding leaves many heaps of like size. A pile's rivals are the heaps
+            within two standard deviations that are not smaller by `ratio`.
     """
 
     least_rows: int = 8
@@ -28,21 +34,29 @@ class PileRule:
     ratio: float = 4.0
     reach: float = 0.05
     least_values: int = 12
-    most_atoms: int = 4
+    most_rivals: int = 3
 
 
 PILES = PileRule()
 
 
-def infer_fields(y: Floats) -> dict[str, Any]:
-    """The arguments of a `Support` for the finite values `y`, of shape `(n,)`."""
-    values, counts = np.unique(y, return_counts=True)
-    whole = bool((values == np.round(values)).all() and np.abs(values).max() < 2**50)
-    floor = values[0] == 0 or (whole and values[0] > 0)
-    fields: dict[str, Any] = {"step": 1 if whole else None, "lower": 0 if floor else None}
+def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
+    """The arguments of a `Support` for finite values and positive weights, of shape `(n,)`."""
+    values, places = np.unique(y, return_inverse=True)
+    counts: Array
+    if are_counts(weights):
+        rows = weights.sum()
+        counts = variances = np.bincount(places, weights)
+    else:
+        rows, weights = len(y), weights / np.median(weights)
+        counts, variances = np.bincount(places, weights), np.bincount(places, weights**2)
+    spread = float(np.sqrt(np.cov(values, aweights=counts, ddof=0)))
+    step = _step(values, rows, spread)
+    floor = values[0] == 0 or (step and values[0] > 0)
+    fields: dict[str, Any] = {"step": step, "lower": 0 if floor else None}
     atoms = []
-    for value in values[_piles(values, counts, whole)]:
-        if not whole and SAME_VALUE * abs(value) > 1e-3 * np.ptp(values):
+    for value in values[_piles(values, counts, counts - np.sqrt(variances), spread, bool(step))]:
+        if not step and SAME_VALUE * abs(value) > 1e-3 * np.ptp(values):
             continue  # its neighbours would be taken for it
         if value == values[-1]:
             fields["upper"] = value
@@ -53,26 +67,72 @@ def infer_fields(y: Floats) -> dict[str, Any]:
     return fields | {"atoms": atoms}
 
 
-def _piles(values: Floats, counts: Ints, whole: bool) -> Ints:
-    """The indices of the values that are piles."""
-    if len(values) < PILES.least_values and (whole or (counts == 1).sum() < 2):
+def _step(values: Floats, rows: float, spread: float) -> float | None:
+    """The greatest step that the distinct `values` clearly lie on; 1 for other whole numbers."""
+    decimals = _decimals(values)
+    if decimals is None:
+        return None
+    digits = np.round(values * 10**decimals).astype(np.int64)
+    multiple = int(np.gcd.reduce(digits))
+    step = multiple / 10**decimals
+    filled = len(values) > 2 and np.median(np.diff(digits)) == multiple
+    # Ratings are too few values to rule out chance, but so many rows would have shown another.
+    clear = filled and rows >= _ROWS_A_VALUE * len(values)
+    clear |= multiple > 1 and float(multiple) ** (1 - np.count_nonzero(values)) < _BY_CHANCE
+    if not decimals:
+        return step if clear else 1.0
+    matters = multiple > 1 or spread < _DECIMAL_STEPS * step
+    return step if clear and filled and matters else None
+
+
+def _decimals(values: Floats) -> int | None:
+    """The fewest decimal places that write every value."""
+    size = np.abs(values).max()
+    if size < 2**50 and (values == values.round()).all():
+        return 0
+    for decimals in range(1, _MOST_DECIMALS + 1):
+        can_tell = SAME_VALUE * size < 0.01 / 10**decimals  # a last digit from float32's rounding
+        if can_tell and np.allclose(values, values.round(decimals), SAME_VALUE, 0):
+            return decimals
+    return None
+
+
+def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step: bool) -> Ints:
+    """The indices of the values that are piles.
+
+    Args:
+        sure: The counts less their standard error, which takes all of one heavy row.
+    """
+    if len(values) < PILES.least_values and (on_step or (counts <= 1).sum() < 2):
         return np.empty(0, np.intp)
-    least = max(PILES.least_rows, PILES.least_share * counts.sum())
-    # Smaller piles are looked at too, since many of them show heaping.
-    candidates = np.flatnonzero(counts >= max(PILES.least_rows / 2, least / 4))
-    piles = np.array([i for i in candidates.tolist() if _stands_out(counts, i)], np.intp)
-    if len(piles) > PILES.most_atoms:
-        least = max(least, 2 * np.sort(counts[piles])[-PILES.most_atoms - 1])
-    return piles[counts[piles] >= least]
+    beside = np.pad(counts, 1, constant_values=1)
+    heaps = counts > beside[:-2] + beside[2:]
+    heaps[[0, -1]] = False  # a floor or a cap is no sign of rounding
+    piles = []
+    for i in np.flatnonzero(counts >= max(PILES.least_rows, PILES.least_share * counts.sum())):
+        rivals = heaps & (np.abs(values - values[i]) < 2 * spread)
+        rivals &= (PILES.ratio * counts > sure[i]) & (values != values[i])
+        inside = 0 < i < len(values) - 1
+        rounded = inside and _is_rounding(values[i], values[rivals], values[heaps])
+        if not rounded and sure[i] >= _needed(counts, int(i)):
+            piles.append(i)
+    return np.array(piles, np.intp)
 
 
-def _stands_out(counts: Ints, i: int) -> bool:
+def _is_rounding(value: float, rivals: Floats, heaps: Floats) -> bool:
+    """Whether its rivals are many, or one lies in an evenly spaced row with it and a third heap."""
+    if len(rivals) > PILES.most_rivals:
+        return True
+    thirds, gaps = np.r_[2 * value - rivals, 2 * rivals - value], np.tile(rivals - value, 2)
+    return bool((np.abs(heaps[:, None] - thirds) < 1e-4 * np.abs(gaps)).any())
+
+
+def _needed(counts: Floats, i: int) -> float:
+    """The count at which a value stands out from its neighbours."""
     others = np.delete(counts, i)
     reach, neighbours = PILES.reach * (others.sum() - others.max(initial=0)), [0, 0]
     for side in counts[:i][::-1], counts[i + 1 :]:
         neighbours += side[: max(np.searchsorted(side.cumsum(), reach), 3)].tolist()
-    usual = sorted(neighbours)[-2]
+    second, fullest = sorted(neighbours)[-2:]
     at_an_end = i in (0, len(counts) - 1)  # where a steep tail leaves the second one far below
-    if at_an_end and counts[i] < 2 * max(neighbours):
-        return False
-    return bool(counts[i] >= PILES.ratio * usual)
+    return float(max(PILES.ratio * second, 2 * fullest * at_an_end))

@@ -6,12 +6,42 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.core.checks import as_floats, refuse_rows, require_same_order
+from kdensity.core.weights import read_weights
 
 STREAM_SAMPLE = 500_000  # values kept from a stream, which bounds the memory used
 _INFINITE = -1  # tf.data's cardinality for a dataset that repeats for ever
+_FROM_EVENTS = "For a time and an event flag, pass kd.right_censored(time, event)."
+
+
+def right_censored(time: ArrayLike, event: ArrayLike) -> Floats:
+    """Survival data as the `y` that `censored=True` takes.
+
+    Args:
+        time: Shape `(n,)`: when the event happened, or else when follow-up ended.
+        event: Shape `(n,)`: true or 1 where it happened, and false or 0 where it had not yet.
+
+    Returns:
+        Shape `(n, 2)`: the least and the greatest time that the event can have had.
+
+    Example:
+        >>> kd.right_censored([3.0, 5.0], [True, False])
+        array([[ 3.,  3.],
+               [ 5., inf]])
+    """
+    require_same_order(time, event, "event", "time")
+    times, events = as_floats(time, "time"), as_floats(event, "event")
+    if times.shape != events.shape:
+        raise ValueError(
+            f"time and event need one value a row, but have {times.shape} and {events.shape}."
+        )
+    cure = "Pass the time first, and then a flag such as status == 2."
+    refuse_rows((events != 0) & (events != 1), "event must be true or false, but is not", cure)
+    refuse_rows(~np.isfinite(times), "time holds NaN or inf", "Drop those rows.")
+    return np.stack([times, np.where(events == 1, times, np.inf)], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +66,7 @@ class Recording:
         if self.censored and tuple(y.shape[-1:]) != (2,):
             raise ValueError(
                 "With censored=True, y needs a last axis of 2: the least and the greatest value "
-                f"that the target can have had. It has shape {tuple(y.shape)}."
+                f"that the target can have had. It has shape {tuple(y.shape)}. {_FROM_EVENTS}"
             )
         low, high = (y[..., 0], y[..., 1]) if self.censored else (y, y)
         if not self.allow_missing:
@@ -53,7 +83,8 @@ class Recording:
             cure = "Write an open end as -inf on the left, or inf on the right."
         refuse_rows(counted & bad, f"{name} holds NaN or inf", cure, first)
         problem = f"The least value of {name} is above its greatest"
-        refuse_rows(counted & (low > high), problem, "Swap the two columns.", first)
+        cure = f"{_FROM_EVENTS} Swap the columns only if they are the ends of an interval."
+        refuse_rows(counted & (low > high), problem, cure, first)
 
 
 EXACT = Recording()
@@ -76,6 +107,17 @@ class Targets:
     weights: Floats
     bounds: tuple[float, float]
     rows: int
+
+    def refuse_event_flags(self) -> None:
+        """Raise if the two ends are a flag and a time, which could pass for an interval."""
+        for pair in zip(self.values.T, self.high.T, strict=True):
+            flags, times = sorted(map(np.unique, pair), key=len)
+            is_flag = len(flags) <= 2 and np.isin(flags, (0, 1, 2)).all()
+            if is_flag and len(times) > 2 and np.isfinite(times).all():
+                raise ValueError(
+                    "With censored=True, y holds the least and the greatest value of each target, "
+                    f"but one of its columns has only {flags.tolist()}. {_FROM_EVENTS}"
+                )
 
     @property
     def ends(self) -> Floats:
@@ -101,6 +143,8 @@ def read_targets(
         raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
     if not targets.rows:
         raise ValueError("y has no rows of positive weight. Pass the training targets.")
+    if recording.censored:
+        targets.refuse_event_flags()
     return targets
 
 
@@ -135,24 +179,6 @@ def _read_batch(
     weights = read_weights(sample_weight, low.shape[:-1])
     recording.check(low, high, weights[..., None] > 0, "y", first_row)
     return low[weights > 0], high[weights > 0], weights[weights > 0]
-
-
-def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
-    """One checked weight for each sample of a batch of this shape."""
-    if sample_weight is None:
-        return np.ones(shape)
-    weights = as_floats(sample_weight, "sample_weight")
-    if weights.shape == (*shape, 1):
-        weights = weights[..., 0]
-    if weights.shape != shape[: weights.ndim]:
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but y needs {shape}: one weight a row."
-        )
-    bad = ~(np.isfinite(weights) & (weights >= 0))
-    refuse_rows(bad, "sample_weight is negative, NaN or inf", "Use 0 to leave a row out.")
-    return np.broadcast_to(
-        weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim)), shape
-    )
 
 
 def iterate_batches(stream: Any) -> Iterator[Any]:
