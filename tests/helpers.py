@@ -104,6 +104,11 @@ def quick(**options):
     return kd.MixtureDensityRegressor(**defaults | options)
 
 
+def coverage(estimator, x, y):
+    lower, upper = estimator.predict_interval(x)
+    return np.mean((lower <= y) & (y <= upper))
+
+
 def after_one_step(model, x, y, sample_weight=None):
     """The loss, and the change from one step of gradient descent, which is then undone."""
     before = model.get_weights()

@@ -31,6 +31,26 @@ def test_a_saved_model_keeps_its_cdf_and_its_means(name, file):
     assert_allclose(dist.mean(), THEN[f"{name}_mean"], rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "file"), [("absurd", "absurd.kd"), ("absurd_head", "absurd_head.keras")]
+)
+def test_absurd_means_are_mended_and_nothing_else_moves(name, file):
+    dist, grid, means = prediction(file), THEN[f"{name}_grid"], THEN[f"{name}_mean"]
+    sane = means < grid.max() / 2
+    assert means.max() > 10 * grid.max()
+    assert dist.mean().max() < 2 * grid.max()
+    assert_allclose(dist.mean()[sane], means[sane], rtol=0.01)
+    assert_allclose(dist.cdf_grid(grid), THEN[f"{name}_cdf"], atol=0.002)
+    assert np.isfinite([dist.crps(1), dist.quantile(0.9999)]).all()
+
+
+def test_a_mended_estimator_saves_anew(tmp_path):
+    old = kd.MixtureDensityRegressor.load(SAVED / "format_2_absurd.kd")
+    old.save(tmp_path / "model")
+    assert old.support_ == kd.Support(0, step=1)
+    assert_allclose(kd.MixtureDensityRegressor.load(tmp_path / "model").predict(X), old.predict(X))
+
+
 def test_pickled_tracks_assign_as_they_did():
     tracks = pickle.loads((SAVED / "format_2_tracks.pickle").read_bytes())
     found = tracks.probabilities(prediction("prior.keras"), X[:, 0])

@@ -12,7 +12,6 @@ from kdensity.families import NORMAL, Family
 
 NO_ODDS = -1e4  # the log odds of an atom that only fills up an array
 SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to be real
-_DATA_REACH = 4.0  # in spreads from the middle: about as far as a few thousand rows lie
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,13 +116,21 @@ class Components:
         cuts = np.cumsum(range(self.dim - 1, 1, -1)).tolist()
         return xp.split(self.lower, cuts, axis=-2) if cuts else [self.lower]
 
-    def means(self, xp: Namespace) -> Array:
-        """The mean of y under each component, shape `(..., d, k)`."""
+    def latent_variances(self, xp: Namespace) -> Array:
+        """The diagonal of L Lᵀ, shape `(..., d, k)`."""
         lower = None if self.lower is None else xp.square(self.lower)
         squared = dataclasses.replace(self, scale=xp.square(self.scale), lower=lower)
-        variance = squared.colour(xp.ones_like(self.loc), xp)
+        return squared.colour(xp.ones_like(self.loc), xp)
+
+    def means(self, xp: Namespace) -> Array:
+        """The mean of y under each component, shape `(..., d, k)`."""
         family = self.family.map(lambda value: xp.expand_dims(value, -2))
-        return family.mean(self.loc, variance, xp)
+        return family.mean(self.loc, self.latent_variances(xp), xp)
+
+    def typical_scale(self, xp: Namespace) -> Array:
+        """The geometric mean of the components' scales in the units of y, shape `(..., d)`."""
+        log_scales = xp.log(self.scale) + self.family.log_jacobian(self.loc)
+        return xp.exp(self.average(log_scales, xp))
 
     def mean(self, xp: Namespace) -> Array:
         """The mean of y, shape `(..., d)`."""
@@ -213,35 +220,6 @@ def prune_log_weights(log_weights: Array, threshold: Array, xp: Namespace) -> Ar
     light = log_weights <= log_threshold
     drop = xp.logical_and(light, xp.logical_not(is_heaviest(log_weights, xp)))
     return xp.log_softmax(xp.where(drop, -math.inf, log_weights), axis=-1)
-
-
-def rein_in_light(components: Components, center: Array, unit: Array, xp: Namespace) -> Components:
-    """Keep nearly weightless components near the data, where the transform to y is exponential.
-
-    No row has taught such a component anything. A lognormal of weight 1e-10 and
-    scale 25 changes no probability, but it makes the mean 1e126.
-
-    Args:
-        center: The latent target's middle, shape `(d, 1)`.
-        unit: Its spread, of the same shape.
-    """
-    if not components.family.jacobian_slope:
-        return components
-    light = xp.expand_dims(components.log_weights < math.log(SAFE_THRESHOLD), -2)
-
-    def within(values: Array, middle: Array, reach: Array) -> Array:
-        return xp.where(
-            light, xp.minimum(xp.maximum(values, middle - reach), middle + reach), values
-        )
-
-    lower = components.lower
-    if lower is not None:
-        lower = within(lower, 0.0, xp.take(unit, lower_indices(components.dim)[0], axis=0))
-    loc, scale = (
-        within(components.loc, center, _DATA_REACH * unit),
-        within(components.scale, 0.0, unit),
-    )
-    return dataclasses.replace(components, loc=loc, scale=scale, lower=lower)
 
 
 def temper_log_weights(log_weights: Array, temperature: float, xp: Namespace) -> Array:

@@ -7,15 +7,21 @@ component is the probability of that interval, or the density where it is a poin
 import math
 from typing import NamedTuple
 
-from kdensity.core.arrays import NUMPY, Array, Namespace
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.core.components import Components
 from kdensity.core.support import SupportArrays
 from kdensity.families import Family
+from kdensity.families.base import FAR
 
 _NEVER = -1e30  # the log of 0, but finite, so that its gradient is not NaN
 # An interval that holds less than this share of the tail beyond it is a density times a width:
 # the difference of two probabilities would be rounding error. For float32, and for float64.
 _THIN_IN_GRAPH, _THIN = 0.03, 1e-4
+# A value that a guess excludes is this much less likely than the nearest possible one, and
+# less again by this power of its distance.
+_LOG_CHANCE_OF_MISS, _MISS_POWER = math.log(1e-4), 3
 
 
 class Intervals(NamedTuple):
@@ -26,6 +32,7 @@ class Intervals(NamedTuple):
         width: `high - low` without its rounding error: 0 for a point, and -1 for no value.
         log_jacobian: log(dy / du) for a point.
         hits: 1 for each atom that the observation allows, shape `(..., d, a, 1)`.
+        miss: How far the observation was moved, because a guessed support excludes it.
     """
 
     low: Array
@@ -33,6 +40,7 @@ class Intervals(NamedTuple):
     width: Array
     log_jacobian: Array
     hits: Array
+    miss: Array = None
 
     @classmethod
     def of(
@@ -41,10 +49,9 @@ class Intervals(NamedTuple):
         """For the least and the greatest recorded value, each of shape `(..., d)`."""
         low, high = xp.expand_dims(low, -1), xp.expand_dims(high, -1)
         exact, guessed = xp.equal(low, high), support.inferred > 0
-        low, high = (
-            support.snap(end, xp, xp.logical_and(guessed, xp.logical_or(exact, beyond)))
-            for end, beyond in ((low, low > support.upper), (high, high < support.lower))
-        )
+        beyond = xp.logical_or(low > support.upper, high < support.lower)
+        forgive = xp.logical_and(guessed, xp.logical_or(exact, beyond))
+        (low, low_miss), (high, high_miss) = (_moved(y, support, forgive, xp) for y in (low, high))
         hits = xp.logical_and(
             xp.expand_dims(low, -2) <= support.atoms, support.atoms <= xp.expand_dims(high, -2)
         )
@@ -60,7 +67,8 @@ class Intervals(NamedTuple):
         width = xp.where(xp.logical_and(point, width < 0), 0.0, width)
         width = xp.where(xp.logical_or(xp.isnan(low), xp.isnan(high)), math.nan, width)
         jacobian = xp.zeros_like(width) + family.log_jacobian(xp.where(closed, first, 0.0))
-        return cls(first, last, width, jacobian, xp.cast(hits, low.dtype))
+        miss = xp.minimum(low_miss, high_miss)[..., 0]
+        return cls(first, last, width, jacobian, xp.cast(hits, low.dtype), miss)
 
     def log_terms(self, components: Components, xp: Namespace) -> Array:
         """log p_i + log P_i(the observation), shape `(..., k)`."""
@@ -70,6 +78,8 @@ class Intervals(NamedTuple):
             cases = xp.concatenate([xp.expand_dims(factors, -2), atoms], axis=-2)
             factors = xp.logsumexp(cases + components.log_shares(xp), axis=-2)
         total = xp.sum(factors, axis=-2)
+        if self.miss is not None:
+            total += xp.sum(log_miss(self.miss, components, xp), axis=-1, keepdims=True)
         return components.log_weights + xp.where(total < 0.1 * _NEVER, -math.inf, total)
 
     def log_best_term(self, components: Components, xp: Namespace) -> Array:
@@ -102,6 +112,34 @@ class Intervals(NamedTuple):
         masses = xp.where(one_sided, log_near, xp.where(log_ratio <= -thin, between, sliver))
         masses = xp.where(xp.logical_and(no_low, no_high), 0.0, masses)
         return xp.where(self.width < 0, _NEVER, masses)
+
+
+def _moved(
+    values: Array, support: SupportArrays, forgive: Array, xp: Namespace
+) -> tuple[Array, Array]:
+    """The nearest possible values where `forgive`, and their distance; inf for an open end."""
+    finite, kept = xp.isfinite(values), support.snap(values, xp)
+    nearest = xp.where(forgive, support.snap(values, xp, True), kept)
+    distance = xp.abs(xp.where(finite, nearest, 0.0) - xp.where(finite, kept, 0.0))
+    return nearest, xp.where(finite, distance, xp.where(forgive, math.inf, distance))
+
+
+def log_miss(miss: Array, components: Components, xp: Namespace) -> Array:
+    """What it costs to lie `miss` from the nearest possible value, shape `(..., d)`; 0 for 0."""
+    unit = _miss_unit(components, xp)
+    cost = _LOG_CHANCE_OF_MISS - xp.log1p(unit) - _MISS_POWER * xp.log1p(miss / unit)
+    return xp.where(miss > 0, cost, 0.0)
+
+
+def miss_for(log_cost: Floats, components: Components) -> Floats:
+    """The inverse of `log_miss`."""
+    unit = _miss_unit(components, NUMPY)
+    spare = np.maximum(_LOG_CHANCE_OF_MISS - np.log1p(unit) - log_cost, 0)
+    return unit * np.expm1(spare / _MISS_POWER)
+
+
+def _miss_unit(components: Components, xp: Namespace) -> Array:
+    return xp.clip(components.typical_scale(xp), 1 / FAR, FAR)
 
 
 def to_latent(values: Array, family: Family, xp: Namespace) -> Array:

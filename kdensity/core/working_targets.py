@@ -7,6 +7,7 @@ import numpy as np
 from kdensity.core.arrays import NUMPY, Bools, Floats
 from kdensity.core.checks import refuse_rows
 from kdensity.core.components import NO_ODDS
+from kdensity.core.follow_up import FollowUp, remaining_time
 from kdensity.core.intervals import Intervals, require_independent, typical_value
 from kdensity.core.scaling import Scaling
 from kdensity.core.support import Support, SupportArrays, Supports, as_supports, is_possible
@@ -25,19 +26,27 @@ def resolve_support(support: Any, targets: Targets, family: Family, full: bool) 
         return supports
     if dim > 1 and (full or not family.independent):
         return None
-    return as_supports(list(map(_infer, targets.values.T, targets.high.T)), dim)
+    columns = zip(targets.values.T, targets.high.T, strict=True)
+    return as_supports([_infer(low, high, targets.weights) for low, high in columns], dim)
 
 
-def _infer(low: Floats, high: Floats) -> Support | None:
-    if not (low == high).any():
+def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
+    """That of the exact rows, less what the ends of the censored ones contradict."""
+    exact = low == high
+    if not exact.any():
         return None
-    guess, ends = Support.infer(low[low == high]), np.r_[low, high]
+    guess, ends = Support.infer(low[exact], weights[exact]), np.r_[low[~exact], high[~exact]]
     ends, (least, most) = ends[np.isfinite(ends)], guess.bounds
+    if not len(ends):
+        return guess
+    step = guess.step and Support.infer(np.r_[low[exact], ends]).step
+    # Times are modelled by their log, so a few of exactly zero need a place of their own.
+    zero = [0] if not step and min(low[exact].min(), ends.min()) == 0 and 0 in low[exact] else []
     return Support(
         guess.lower if ends.min() >= least else None,
         guess.upper if ends.max() <= most else None,
-        guess.step if (ends == ends.round()).all() else None,
-        guess.atoms,
+        step,
+        [*guess.atoms, *zero],
         inferred=True,
     )
 
@@ -46,18 +55,23 @@ class WorkingTargets(NamedTuple):
     """One value for each row and target.
 
     Attributes:
-        values: Shape `(n, d)`. Where not `known`, a value from another row.
+        values: Shape `(n, d)`. Where not `known`, a value from another row; after an open
+            end, a likely one.
         known: False for a target that is missing or on an atom.
         weights: Shape `(n,)`; 0 for a row with no known target.
+        on_atoms: Whether each row is on each atom, shape `(n, d·a)`.
         atom_odds: The log odds of each atom over all rows, shape `(d·a, 1)`.
         steps: The step of each target's support, shape `(d,)`; 0 for none.
+        follow_up: Where the values of right-censored targets end.
     """
 
     values: Floats
     known: Bools
     weights: Floats
+    on_atoms: Bools
     atom_odds: Floats
     steps: Floats
+    follow_up: FollowUp
 
     @classmethod
     def of(cls, targets: Targets, supports: Supports | None, family: Family) -> "WorkingTargets":
@@ -80,11 +94,24 @@ class WorkingTargets(NamedTuple):
         known = (values > family.lower_bound) & ~on_atom.any(axis=-1)
         for column, own in zip(values.T, known.T, strict=True):
             column[~own] = np.resize(column[own] if own.any() else 1.0, (~own).sum())
+        is_open = known & np.isinf(high)
+        waits = np.array([
+            remaining_time(column[own], cut[own], weights[own]) if cut.any() else 0.0
+            for column, cut, own in zip(values.T, is_open.T, known.T, strict=True)
+        ])  # fmt: skip
+        reached = np.where(known & np.isfinite(high), high, values).max(axis=0)
+        follow_up, values = FollowUp.of(reached, waits, family), values + is_open * waits
         on_each = np.einsum("n,nda->da", weights, on_atom) / weights.mean()
         odds = np.log((on_each + 0.5) / (weights @ known / weights.mean() + 0.5)[:, None])
         odds = np.where(np.isinf(arrays.atoms[..., 0]), NO_ODDS, odds).reshape(-1, 1)
         informed = known.any(axis=1) if known.any() else True
-        return cls(values, known, weights * informed, odds, steps)
+        on_atoms = on_atom.reshape(len(values), len(odds))
+        return cls(values, known, weights * informed, on_atoms, odds, steps, follow_up)
+
+    def extent(self, family: Family) -> Floats:
+        """The least and the greatest latent value, with room for any tail: shape `(2, d, 1)`."""
+        least = family.to_latent(self.values.min(axis=0), NUMPY)[:, None]
+        return np.stack([least, self.follow_up.reach])
 
     @property
     def fills_steps(self) -> Bools:

@@ -28,6 +28,7 @@ class Block(NamedTuple):
     live: Ints
     components: Components
     support: Supports | None = None
+    stand_in: tuple[float, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Batch:
         atoms: Shape `(n, k, d·a)`.
         members: In a pooled ensemble, the member of each component; -1 for none.
         stand_in: Where the family was a guess, the y to score in place of one too low for it.
+        follow_up: For one right-censored target, the latent value past which nothing was seen.
     """
 
     family: Family
@@ -52,6 +54,7 @@ class Batch:
     support: Supports | None = None
     members: tuple[int, ...] | None = None
     stand_in: tuple[float, ...] | None = None
+    follow_up: float | None = None
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
@@ -134,7 +137,8 @@ class Batch:
             for name, array in present_arrays(self).items()
         }
         fields["log_weights"] = np.log(fields.pop("weights"))
-        return Block(rows, live, Components(**as_fields(self.family, fields)), self.support)
+        components = Components(**as_fields(self.family, fields))
+        return Block(rows, live, components, self.support, self.stand_in)
 
     def map(
         self,

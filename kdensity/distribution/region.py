@@ -9,7 +9,7 @@ from kdensity.core.support import is_possible
 from kdensity.distribution import frames
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.rows import Rows
-from kdensity.distribution.solvers import densities, landscape, recorded_regions
+from kdensity.distribution.solvers import landscape, recorded_regions
 from kdensity.distribution.solvers.level_sets import highest_density
 from kdensity.distribution.solvers.univariate import Univariate
 
@@ -18,7 +18,8 @@ class Region:
     """For each row, the smallest set of y that holds a share `level` of the mass.
 
     It comes from `Mixture.hdr`, and can be in several pieces. With a `Support` it holds
-    only possible values, and at least that share.
+    only possible values, and at least that share. Only a wide margin takes it past a
+    support that was inferred.
 
     Attributes:
         level: The share of the mass inside.
@@ -41,6 +42,8 @@ class Region:
             else:
                 found = highest_density(Univariate.of(block.components), level, margin)
             height[block.rows], pieces = found
+            if margin > 0 and (block.stand_in or (block.support and block.support[0].inferred)):
+                pieces = recorded_regions.past_a_guess(block, height[block.rows], pieces)
             return dict(zip(("row", "lower", "upper", "mass"), pieces, strict=True))
 
         if batch.dim == 1:
@@ -78,7 +81,7 @@ class Region:
         found = np.zeros(values.shape[:2], bool)
         np.logical_or.at(found.T, rows, held.T)
         possible = is_possible(values, self._dist._batch.support or ())[..., 0]
-        return ((inside.reshape(found.shape) | found) & possible).reshape(np.shape(inside))[()]
+        return (inside.reshape(found.shape) | (found & possible)).reshape(np.shape(inside))[()]
 
     def shortfall(self, y: ArrayLike) -> Floats:
         """How far the log density at `y` is below that at the edge; negative inside.
@@ -94,9 +97,7 @@ class Region:
             >>> dist.hdr(0.9).shortfall(5.0) > 0
             array([ True])
         """
-        recorded = self._dist.support and self._dist.dim == 1
-        height = self._dist._at(y, recorded_regions.height if recorded else densities.log_prob)
-        return self.log_density - height
+        return self.log_density - self._dist._at(y, recorded_regions.height)
 
     @property
     def width(self) -> Floats:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.arrays import NUMPY, Bools, Floats
 from kdensity.core.support import SupportArrays
 from kdensity.distribution import Mixture, Region
 
@@ -51,13 +51,16 @@ class Calibration:
         """Central intervals, stretched by a share of their own width."""
         lower, upper, width = _interval(dist, level)
         margin = width * self._bound(_interval_scores, level, predict)
-        lower, upper = lower - margin, upper + margin
-        if dist.support is None:
-            return lower, upper
-        # Inwards to possible values, which leaves out no target.
-        support = SupportArrays.of(dist._batch.support)
+        ends = np.array([lower - margin, upper + margin])
+        # Inwards to possible values, which leaves out no target. A guessed bound that a
+        # calibration row has passed is none.
+        support, (below, above) = _support(dist), _passed_bounds(dist, self.y)
+        support = support._replace(
+            lower=np.where(below.any(), -np.inf, support.lower),
+            upper=np.where(above.any(), np.inf, support.upper),
+        )
         slack = _SLACK * width + support.step[0] * (_SLACK - 0.5)
-        lower, upper = support.record(np.array([lower - slack, upper + slack]), NUMPY)
+        lower, upper = support.record(ends + np.array([-slack, slack]), NUMPY)
         return np.minimum(lower, upper), upper
 
     def region(self, dist: Mixture, level: float, predict: "Predict") -> Region:
@@ -73,21 +76,34 @@ def _interval(dist: Mixture, level: float) -> tuple[Floats, Floats, Floats]:
     lower, upper = dist.interval(level)
     if (upper > lower).all():
         return lower, upper, upper - lower
-    log_scale = np.log(dist.scale) + dist._batch.family.log_jacobian(dist.loc)
-    return (
-        lower,
-        upper,
-        np.where(upper > lower, upper - lower, np.exp((dist.weights * log_scale).sum(axis=1))),
-    )
+    typical = dist._batch.map(lambda block: block.components.typical_scale(NUMPY)[:, 0])
+    return lower, upper, np.where(upper > lower, upper - lower, typical + _support(dist).step[0])
+
+
+def _support(dist: Mixture) -> SupportArrays:
+    """With the family's own lower bound."""
+    support = SupportArrays.of(dist._batch.support)
+    return support._replace(lower=np.maximum(support.lower, dist._batch.family.lower_bound))
+
+
+def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
+    """Whether each y is below the lower bound, and above the upper one: shape `(2, n)`."""
+    support = _support(dist)
+    return np.array([y < support.lower, y > support.upper])[..., 0]
 
 
 def _interval_scores(dist: Mixture, level: float, y: Floats) -> Floats:
-    lower, upper, width = _interval(dist, level)
-    return np.maximum(lower - y[:, 0], y[:, 0] - upper) / width
+    (lower, upper, width), support = _interval(dist, level), _support(dist)
+    # An interval ends on multiples of the step, so it must reach those on both sides of y.
+    least, greatest = support.multiples_around(y[:, 0])
+    scores = np.maximum(lower - least, greatest - upper) / width
+    # Had the only row past a bound been the new one, it would have been missed.
+    passed = _passed_bounds(dist, y)
+    return np.where(passed[passed.sum(axis=1) == 1].any(axis=0), scores.max(), scores)
 
 
 def _region_scores(dist: Mixture, level: float, y: Floats) -> Floats:
-    return dist.hdr(level).shortfall(dist._as_scored(y))
+    return dist.hdr(level).shortfall(y)
 
 
 def _order_statistic(scores: Floats, level: float) -> float:

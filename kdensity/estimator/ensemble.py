@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Array, Floats
+from kdensity.core.ceiling import under_ceiling
 from kdensity.core.components import Components, concatenate
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Process
@@ -70,6 +71,9 @@ class Ensemble:
         narrowing: The factor on all scales once they are pooled.
         effects: How much the target varies with each feature, in its own unit.
         has_tails: Whether wide, light components are added.
+        extent: As for `under_ceiling`, if the components are lognormal.
+        atom_shares: The probability that each atom has before the members share the rest,
+            shape `(d·a,)`.
     """
 
     units: Units
@@ -80,6 +84,8 @@ class Ensemble:
     narrowing: float = 1.0
     effects: Floats | None = None
     has_tails: bool = False
+    extent: Floats | None = None
+    atom_shares: Floats | None = None
 
     @functools.cached_property
     def members(self) -> tuple[int, ...]:
@@ -87,6 +93,14 @@ class Ensemble:
         sizes = [len(used) for committee in self.committees for used in committee.components]
         members = np.repeat(np.arange(len(sizes)), sizes * (self.shares > 0))
         return (*members.tolist(), *[-1] * len(_TAIL_WIDTHS) * self.has_tails)
+
+    @property
+    def follow_up(self) -> float | None:
+        """For one right-censored target, the latent value past which nothing was seen."""
+        first = self.committees[0]
+        if not first.architecture.censored or first.architecture.dim > 1:
+            return None
+        return float(first.weights["end"].item() * self.units.unit[0] + self.units.offset[0])
 
     def doubt(self, beyond: dict[int, Floats], rows: int) -> Floats:
         """The spread to add for rows outside the training range: the trend that they may be on."""
@@ -112,6 +126,10 @@ class Ensemble:
             if added.any():
                 added = np.minimum(added, _WIDEST_LOG_DOUBT) if is_log else added
                 pooled = dataclasses.replace(pooled, scale=np.hypot(pooled.scale, added))
+            if self.atom_shares is not None:
+                pooled = _with_atom_shares(pooled, self.atom_shares)
+            if self.extent is not None:
+                pooled = under_ceiling(pooled, self.extent, NUMPY)
             yield _with_tails(pooled) if self.has_tails else pooled
 
     def _trend(self, x: np.ndarray) -> Floats:
@@ -137,16 +155,26 @@ def pool(members: list[Components], shares: Array) -> Components:
     return concatenate([m.reweigh(m.log_weights + np.log(share)) for m, share in pairs], axis=-1)
 
 
+def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
+    shares = shares.reshape(pooled.dim, -1, 1)
+    rest, own = 1 - shares.sum(axis=1, keepdims=True), pooled.log_shares(NUMPY)
+    with np.errstate(divide="ignore"):
+        odds = np.logaddexp(own[:, :, 1:], np.log(shares / rest)) - own[:, :, :1]
+    return dataclasses.replace(pooled, atoms=odds.reshape(pooled.atoms.shape))
+
+
 def _with_tails(pooled: Components) -> Components:
     """Add cover for the outlier that training has not seen, which moves no quantile in use."""
     centre = pooled.average(pooled.loc, NUMPY)[..., None]
     spread = np.sqrt(pooled.average((pooled.loc - centre) ** 2 + pooled.scale**2, NUMPY))[..., None]
     scale, growth = spread * _TAIL_WIDTHS, 0.0
     if pooled.family.jacobian_slope:
-        scale = np.minimum(scale, np.maximum(_WIDEST_LOG_TAIL, spread))
+        scale = np.minimum(scale, _WIDEST_LOG_TAIL)
         growth = 2 * scale**2  # a lognormal's variance grows this much faster
-    log_weights = (np.log(_TAIL_VARIANCE * (spread / scale) ** 2) - growth).min(axis=-2)
-    log_weights = np.clip(log_weights, -200.0, np.log(_TAIL_WEIGHT))
+    log_weights = (np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth).min(
+        axis=-2
+    )
+    log_weights = np.minimum(log_weights, np.log(_TAIL_WEIGHT))
     copies = pooled.map(lambda values: np.zeros_like(values[..., :1]).repeat(len(_TAIL_WIDTHS), -1))
     atoms = (
         None

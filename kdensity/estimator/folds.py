@@ -34,6 +34,7 @@ class Folds:
         numbers: list[Floats],
         labels: list[np.ndarray],
         y: Floats,
+        weights: Floats,
         groups: Any,
         rng: np.random.Generator,
     ) -> "Folds":
@@ -58,11 +59,14 @@ class Folds:
             by_chance = _collisions(same_x) * _collisions(same_y)
             copied = continuous or _collisions(same_row) > _BEYOND_CHANCE * by_chance > 0
             many = same_row.max() >= _LEAST_SUBJECTS and same_x.max() >= same_row.max() / 2
-            groups = same_row if continuous or (copied and many) else np.arange(len(y))
+            has_copies = continuous or (copied and many)
+            groups = _without_ties(same_row, same_x) if has_copies else np.arange(len(y))
         twins = _joint([groups, same_x])
-        return cls(
-            rng.permutation(groups.max() + 1)[groups] % FOLDS, groups, np.bincount(twins)[twins]
-        )
+        # Dealt out from the heaviest, so that the first folds hold rows of the kind that counts.
+        turns = rng.permutation(groups.max() + 1)
+        heaviness = np.bincount(groups, weights) * (np.ptp(weights) > 0)
+        turns = np.argsort(np.lexsort((turns, -heaviness)))
+        return cls(turns[groups] % FOLDS, groups, np.bincount(twins)[twins])
 
     @property
     def count(self) -> int:
@@ -92,6 +96,17 @@ def _are_subjects(
     by_chance = np.prod([_collisions(codes) for codes in numeric + categorical])
     rich = sum(codes.max() >= 12 for codes in numeric) >= 2
     return bool(measured or (rich and _collisions(same_x) > _BEYOND_CHANCE * by_chance))
+
+
+def _without_ties(same_row: Ints, same_x: Ints) -> Ints:
+    """Part the equal rows that are far more than a row has copies, such as a category's zeros.
+
+    Held out together, they would leave a member with none of them.
+    """
+    sizes = np.bincount(same_row)
+    common = sizes[same_row] > _BEYOND_CHANCE * np.median(sizes)
+    tied = common & (sizes[same_row] < np.bincount(same_x)[same_x])
+    return _codes(np.where(tied, -1 - np.arange(len(same_row)), same_row))
 
 
 def _is_rating(y: Floats) -> bool:

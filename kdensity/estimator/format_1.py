@@ -13,6 +13,7 @@ import numpy as np
 from kdensity.core.arrays import Floats
 from kdensity.core.parameterization import NO_GATES, SHARED, kernel_units
 from kdensity.core.scaling import Scaling
+from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale, squash
 from kdensity.estimator.ensemble import Committee, Ensemble
@@ -44,7 +45,7 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         x, y = calibration
         calibration = Calibration(x[:, order], np.zeros(len(x)), y)
     fitted = Fitted(table, ensemble, bool(state.pop("_column_target")), calibration=calibration)
-    return state | {"_fitted": fitted}
+    return state | {"_fitted": format_2.migrate(fitted)}
 
 
 def _table(old: dict[str, Any], names: Any) -> tuple[Table, list[int]]:

@@ -25,6 +25,7 @@ class Fitted:
         column_target: Whether the training `y` had an axis for the targets.
         sample: Up to 1,000 encoded training rows, which the tracks are fitted on.
         stand_in: As for `Batch`.
+        capped_support: What predictions have in place of `support`, after `format_2.migrate`.
     """
 
     table: Table
@@ -34,6 +35,7 @@ class Fitted:
     support: tuple[Support, ...] | None = None
     stand_in: tuple[float, ...] | None = None
     calibration: Calibration | None = None
+    capped_support: tuple[Support, ...] | None = None
 
     @property
     def dim(self) -> int:
@@ -61,8 +63,7 @@ class Fitted:
         # One member's kernels ripple, and pooling smooths that better than a vote.
         kernels = self.ensemble.committees[0].architecture.method == "kmn"
         members = None if kernels else self.ensemble.members
-        parts = self.ensemble.predict(x, doubt)
-        batch = Batch.join(
-            parts, len(x), support=self.support, members=members, stand_in=self.stand_in
-        )
+        parts, support = self.ensemble.predict(x, doubt), self.capped_support or self.support
+        guesses = {"stand_in": self.stand_in, "follow_up": self.ensemble.follow_up}
+        batch = Batch.join(parts, len(x), support=support, members=members, **guesses)
         return Mixture._of(batch, (len(x),))

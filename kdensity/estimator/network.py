@@ -11,6 +11,7 @@ import numpy as np
 
 from kdensity.core.arrays import Array, Namespace
 from kdensity.core.components import Components
+from kdensity.core.follow_up import FollowUp
 from kdensity.core.output_format import Layout
 from kdensity.core.parameterization import SHARED, atom_odds, kernel_stacks
 from kdensity.core.scaling import Scaling
@@ -28,6 +29,8 @@ class Architecture:
     Attributes:
         atoms: For each target.
         intervals: Whether it trains on `Intervals`, and not on exact values.
+        censored: Whether the weights hold a `FollowUp`.
+        fits_mean: Whether it also trains on `mean_cost`.
     """
 
     members: int
@@ -41,6 +44,8 @@ class Architecture:
     covariance: str
     atoms: int = 0
     intervals: bool = False
+    censored: bool = False
+    fits_mean: bool = False
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -105,7 +110,11 @@ class Architecture:
         if self.atoms:
             atoms = atom_odds(values, weights["atom_kernel"], weights["atom_bias"], xp)
         loc = components.loc + xp.expand_dims(trend * weights["follows_trend"], -1)
-        return dataclasses.replace(components, loc=loc, atoms=atoms)
+        components = dataclasses.replace(components, loc=loc, atoms=atoms)
+        if not self.censored:
+            return components
+        follow_up = FollowUp(*(weights[name] for name in FollowUp._fields))
+        return follow_up.with_wide_tail(components, xp)
 
     def _stack(
         self, name: str, weights: Weights, xp: Namespace, activate_last: bool = False

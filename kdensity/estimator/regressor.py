@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from kdensity.core.arrays import Floats, Seed
-from kdensity.core.checks import as_level
+from kdensity.core.checks import as_level, refuse_rows
 from kdensity.core.support import Support, SupportLike, Supports, shown
-from kdensity.core.targets import EXACT, Recording
+from kdensity.core.targets import Recording
 from kdensity.distribution import Mixture, Region
 from kdensity.estimator import format_1, storage
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.model import Fitted
-from kdensity.estimator.rows import read_rows
+from kdensity.estimator.rows import Rows, read_rows
+from kdensity.estimator.scorer import log_likelihood_scorer
 from kdensity.tables.frames import TableLike, as_frame, has_names
 from kdensity.tracks import Tracks
 
@@ -46,7 +48,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         support: A `Support`, a list with one for each target, `"auto"` to infer it
             from `y`, or None for the whole line.
         censored: If true, `y` is `(n, 2)`: the least and the greatest value that the
-            target can have had, with ±inf for an open end.
+            target can have had, with ±inf for an open end. `right_censored` makes that.
         allow_missing: If true, a NaN target is unknown, and its row teaches the others.
         n_members: An even number. By default 8, or 16 below 500 independent rows.
         hidden_units: The width of each hidden layer. By default two of 64, or of 96
@@ -111,7 +113,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         Args:
             X: A pandas, Polars or Arrow table, an array or a sparse matrix, with n rows.
             y: Shape `(n,)` or `(n, d)`, with a last axis of 2 if censored.
-            sample_weight: Shape `(n,)`. Rows of weight 0 are left out.
+            sample_weight: Shape `(n,)`. Rows of weight 0 are left out. Whole numbers count as
+                that many equal rows.
             groups: Shape `(n,)`. Rows of one group, such as one patient's, are held out
                 together. Repeated rows and subjects with fixed features need none.
 
@@ -158,6 +161,33 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         """
         return self._model.predict(*self._model.encode(X))
 
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The R² of the mean, over the targets that are known. Higher is better.
+
+        A censored target has no error to square, so with `censored=True` it is the mean
+        log-likelihood, as from `log_likelihood_scorer`.
+
+        Args:
+            X: As for `predict`.
+            y: The targets, as `fit` takes them.
+            sample_weight: Shape `(n,)`.
+
+        Example:
+            >>> round(model.score(*kd.datasets.two_branches(500, seed=1))) + 0  # between branches
+            0
+        """
+        if self.censored:
+            return log_likelihood_scorer(self, X, y, sample_weight)
+        rows = self._read_targets(X, y, sample_weight)
+        means, targets = self.predict(X).reshape(len(rows.counted), -1)[rows.counted], rows.targets
+        columns = zip(targets.values.T, means.T, np.isfinite(targets.values).T, strict=True)
+        scores = [
+            r2_score(values[known], mean[known], sample_weight=targets.weights[known])
+            for values, mean, known in columns
+            if known.any()
+        ]
+        return float(np.mean(scores))
+
     def conformalize(self, X: TableLike, y: ArrayLike) -> Self:
         """Calibrate `predict_interval` and `predict_region` on rows that `fit` has not seen.
 
@@ -167,22 +197,25 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
         Args:
             X: As for `predict`. The estimator keeps these rows, encoded.
-            y: Their exact targets.
+            y: Their targets, as `fit` takes them. None may be censored or missing.
 
         Example:
             >>> model = model.conformalize(*kd.datasets.two_branches(200, seed=1))
             >>> lower, upper = model.predict_interval([[0.0]])
         """
         x, doubt = self._model.encode(X)
-        targets = read_rows(X, as_frame(X), y, None, None, EXACT).targets.values
-        if targets.shape[1] != self._model.dim:
-            raise ValueError(
-                f"y has {targets.shape[1]} target(s), which is not as many as in fit. "
-                "conformalize needs exact targets, without censoring."
-            )
-        return self._adopt(
-            dataclasses.replace(self._model, calibration=Calibration(x, doubt, targets))
+        targets = self._read_targets(X, y).targets
+        refuse_rows(
+            targets.values != targets.high,
+            "conformalize needs exact targets, but y is censored or missing",
+            "Leave those rows out only if chance alone picked them. Otherwise check the "
+            "coverage with kd.plots.calibration.",
         )
+        impossible = np.isinf(self._model.predict(x, doubt).log_prob(targets.values))
+        problem = "y holds values that the stated support or family excludes"
+        refuse_rows(impossible, problem, "Correct them, or fit with 'auto' for both.")
+        calibration = Calibration(x, doubt, targets.values)
+        return self._adopt(dataclasses.replace(self._model, calibration=calibration))
 
     def predict_interval(self, X: TableLike, level: float = 0.9) -> tuple[Floats, Floats]:
         """The central interval; conformal after `conformalize`.
@@ -327,6 +360,16 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._fitted
+
+    def _read_targets(self, X: TableLike, y: ArrayLike, sample_weight: Any = None) -> Rows:
+        """Those of new rows. A censored estimator also takes them as exact values."""
+        shape, dim = np.shape(y), self._model.dim
+        is_exact = shape[1:] == (dim,) or len(shape) == 1
+        recording = Recording(self.censored and not is_exact, self.allow_missing)
+        rows = read_rows(X, as_frame(X), y, sample_weight, None, recording)
+        if rows.targets.values.shape[1] != dim:
+            raise ValueError(f"y has shape {shape}, but this estimator has {dim} target(s).")
+        return rows
 
     def _adopt(self, fitted: Fitted) -> Self:
         names = [column.name for column in fitted.table.columns]

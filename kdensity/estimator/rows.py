@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from kdensity.core.arrays import NUMPY, Bools
-from kdensity.core.checks import as_floats, refuse_rows
-from kdensity.core.targets import Recording, Targets, read_weights
+from kdensity.core.checks import as_floats, refuse_rows, require_same_order
+from kdensity.core.targets import Recording, Targets
+from kdensity.core.weights import read_weights
 
 
 class Rows(NamedTuple):
@@ -32,7 +33,7 @@ def read_rows(
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     for name, values in ("y", y), ("sample_weight", sample_weight), ("groups", groups):
-        _require_same_order(X, values, name)
+        require_same_order(X, values, name)
     count, (low, high) = len(frame), recording.ends(as_floats(y, "y"), NUMPY)
     if low.ndim not in (1, 2) or len(low) != count or not low.size:
         raise ValueError(f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}.")
@@ -54,18 +55,9 @@ def read_rows(
             raise ValueError(f"X has {count} rows, so groups needs as many, but has {len(groups)}.")
         refuse_rows(counted & pd.isna(groups), "groups is missing", "Give those rows a group each.")
         groups = groups[counted]
-    weights = weights[counted] / weights[counted].mean()
-    targets = Targets(low[counted], high[counted], weights, (np.nan, np.nan), int(counted.sum()))
+    targets = Targets(
+        low[counted], high[counted], weights[counted], (np.nan, np.nan), int(counted.sum())
+    )
+    if recording.censored:
+        targets.refuse_event_flags()
     return Rows(frame if counted.all() else frame[counted], targets, groups, counted, column_target)
-
-
-def _require_same_order(X: Any, values: Any, name: str) -> None:
-    """Rows are paired by position, which the same labels in another order would contradict."""
-    if not (isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)):
-        return
-    ours, theirs = X.index, values.index
-    if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
-        raise ValueError(
-            f"{name} has the index of X in another order. Pass {name}.loc[X.index] to pair them "
-            f"by label, or {name}.to_numpy() to pair them by position."
-        )

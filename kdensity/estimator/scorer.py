@@ -4,9 +4,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from kdensity.estimator.rows import read_rows
 from kdensity.prediction.predict import final_estimator
-from kdensity.tables.frames import TableLike, as_frame
+from kdensity.tables.frames import TableLike
 
 
 def log_likelihood_scorer(
@@ -27,7 +26,7 @@ def log_likelihood_scorer(
         True
     """
     estimator, X = final_estimator(estimator, X)
-    rows = read_rows(X, as_frame(X), y, sample_weight, None, estimator._recording)
+    rows = estimator._read_targets(X, y, sample_weight)
     dist, targets = estimator.predict_distribution(X)[rows.counted], rows.targets
     scores = dist.log_prob(targets.ends, censored=True)
     return float(scores @ targets.weights / targets.weights.sum())

@@ -1,4 +1,4 @@
-"""Format 2: a fitted estimator as JSON and arrays, in one zip file. Loading runs no code."""
+"""Format 3: a fitted estimator as JSON and arrays, in one zip file. Loading runs no code."""
 
 import dataclasses
 import json
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kdensity.core.support import Support
+from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.ensemble import Committee, Ensemble
@@ -22,7 +23,7 @@ from kdensity.estimator.table import Column, Table
 from kdensity.estimator.units import Units
 from kdensity.tables.columns import Reader
 
-FORMAT = 2
+FORMAT = 3
 _RECORDS = {
     record.__name__: record
     for record in (
@@ -64,7 +65,8 @@ def from_state(state: State) -> Any:
         if not isinstance(value, dict):
             return value
         if "record" in value:
-            return _RECORDS[value["record"]](**decode(value["fields"]))
+            record = _RECORDS[value["record"]](**decode(value["fields"]))
+            return format_2.migrate(record) if isinstance(record, Fitted) and is_old else record
         if "dict" in value:
             return {name: decode(each) for name, each in value["dict"].items()}
         if "array" in value:
@@ -76,7 +78,8 @@ def from_state(state: State) -> Any:
         )
 
     header = json.loads(state["header"].tobytes())
-    require_format(header["kdensity_format"], FORMAT)
+    if not (is_old := header["kdensity_format"] == 2):
+        require_format(header["kdensity_format"], FORMAT)
     return decode(header["content"])
 
 

@@ -45,6 +45,10 @@ class Cells(NamedTuple):
             return cls(numbers, None)
         return cls(numbers, np.where(np.isnan(values), reader.labels(column), ""))
 
+    def take(self, rows: Ints) -> "Cells":
+        """Some of the rows."""
+        return Cells(self.numbers[rows], None if self.labels is None else self.labels[rows])
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components, lower_indices, rein_in_light
+from kdensity.core.components import Components, lower_indices
+from kdensity.core.follow_up import FollowUp
 from kdensity.core.intervals import Intervals
 from kdensity.core.scaling import Scaling
 from kdensity.families import get_family
@@ -52,14 +53,18 @@ class Units:
         floor = np.minimum(scaling.floor / unit, 1.0)
         return Scaling(start, np.ones_like(unit), floor, center, scaling.reach)
 
+    def standardise_follow_up(self, follow_up: FollowUp) -> FollowUp:
+        """The same for the end of follow-up."""
+        offset, unit = self.offset[:, None], self.unit[:, None]
+        return FollowUp((follow_up.end - offset) / unit, follow_up.tail / unit)
+
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
         unit, rows = self.unit[:, None], lower_indices(len(self.unit))[0]
-        restored = dataclasses.replace(
+        return dataclasses.replace(
             components,
             family=get_family(self.family).with_parameters(**components.family.parameters),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,
             lower=None if components.lower is None else components.lower * unit[rows],
         )
-        return rein_in_light(restored, self.offset[:, None], unit, NUMPY)

@@ -19,6 +19,7 @@ class LogNormal(Normal):
     def to_latent(self, y: Array, xp: Namespace) -> Array:
         return xp.log(y)
 
+    @np.errstate(over="ignore")  # under a cap, a component may reach beyond every float
     def from_latent(self, u: Array, xp: Namespace) -> Array:
         return xp.exp(u)
 

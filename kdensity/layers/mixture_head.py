@@ -26,6 +26,7 @@ from kdensity.layers.atoms import Atoms
 from kdensity.layers.head import Head, Prior, Shape
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.prior import CHARGES, ComponentPrior
+from kdensity.layers.reach import Reach
 from kdensity.layers.tails import with_tails
 
 
@@ -94,6 +95,8 @@ class MixtureHead(Head):
             name="projection",
         )
         self._adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
+        self._reach = Reach(self.state, self.dim, self.layout.family)
+        self.state.on_load = self._complete_state
         self._prior = ComponentPrior(self.state) if prior else None
         if prior:
             self.state.add(gate_start=SHARED.gate_start)
@@ -139,7 +142,8 @@ class MixtureHead(Head):
         It takes four things from `y`: its spread; starting locations, at its
         quantiles; a floor under the scale, which keeps components from narrowing
         to spikes on rounded or tied values; and the number of rows, which sets
-        the strength of the prior. Under `support="auto"` it also infers the support.
+        the strength of the prior. Under `support="auto"` it also infers the support, and
+        from censored targets it takes where follow-up ends.
 
         Args:
             y: An array, Series or DataFrame with the targets on its last axis; or a
@@ -170,6 +174,7 @@ class MixtureHead(Head):
         if self.atoms is not None:
             self.atoms.restart(working.atom_odds)
         self._adaptation.settle(working.scaling(family, self.k))
+        self._reach.adapt(working)
         if self._prior:
             self._prior.rows = targets.rows
         return self
@@ -222,11 +227,13 @@ class MixtureHead(Head):
     def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
         training = self._is_training(training)
         components = self.components(inputs, mask, learning=training and self.trainable)
+        components = self._reach.with_wide_tail(components, training)
         if not training:
             if self._prior:
-                components = with_tails(components, self._adaptation.read(), self.state["rows"])
+                components = with_tails(components, self.state["rows"])
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
+        components = self._reach.under_ceiling(components)
         if isinstance(self._format, Layout):
             return self._named(self._format.pack(components, ops), training)
         if self.atoms is not None:
@@ -258,6 +265,7 @@ class MixtureHead(Head):
         super().observe(y, weights, competitive)
         if self._prior:
             self._prior.observe(weights, competitive)
+        self._reach.observe(y, weights)
         return self._adaptation.observe(y, weights)
 
     def check(self) -> None:
@@ -278,6 +286,12 @@ class MixtureHead(Head):
             self.projection.convert = functools.partial(SHARED.from_separate, self.layout, own[0])
             self.state.update(gate_start=NO_GATES, rows=0.0, steps=0.0)
 
+    def _complete_state(self, loaded: set[str]) -> None:
+        """Formats 1 and 2 have no extent. Under a cap, they need none."""
+        capped = all(each.upper is not None for each in self._supports() or [Support()])
+        if "extent" not in loaded and not capped:
+            self._reach.guess_extent(self._adaptation.numpy())
+
     def get_config(self) -> dict[str, Any]:
         scaling = self._adaptation.numpy()._asdict()
         support: Any = [dataclasses.asdict(each) for each in self._supports() or ()] or None
@@ -293,6 +307,7 @@ class MixtureHead(Head):
             "scaling": {name: value.tolist() for name, value in scaling.items()},
             "adapted": self._adaptation.is_adapted,
             "rows": self._prior and self._prior.rows,
+            "censored": self._reach.censored,
         }
 
     @classmethod
@@ -302,7 +317,9 @@ class MixtureHead(Head):
         rows, adapted = config.pop("rows", None), config.pop("adapted", None)
         if isinstance(config.get("support"), list):
             config["support"] = [Support(**fields) for fields in config["support"]]
+        censored = config.pop("censored", False)
         head = super().from_config(config)
+        head._reach.censored = censored
         if adapted is None:  # format 1
             head._adaptation.settle(Scaling.without_strays(**scaling))
         elif adapted:

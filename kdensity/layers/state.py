@@ -1,5 +1,6 @@
 """The variables that a head keeps beside its trained weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,7 +17,12 @@ class State(keras.layers.Layer):
     functions see each change, and every way of saving keeps it. The variables
     are saved by name: one that a file lacks keeps the value that it has.
     Values can be read and set before `build`, too.
+
+    Attributes:
+        on_load: If set, it is given the names that a file had, once they are loaded.
     """
+
+    on_load: Callable[[set[str]], None] | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(name="state", **kwargs)
@@ -72,3 +78,5 @@ class State(keras.layers.Layer):
     def load_own_variables(self, store: Any) -> None:
         for name in self._values.keys() & set(store.keys()):
             self[name] = np.array(store[name])
+        if self.on_load:
+            self.on_load(set(store.keys()))

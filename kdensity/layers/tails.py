@@ -8,8 +8,7 @@ import dataclasses
 import math
 
 from kdensity.core.arrays import Array
-from kdensity.core.components import SAFE_THRESHOLD, Components, is_heaviest, rein_in_light
-from kdensity.core.scaling import Scaling
+from kdensity.core.components import SAFE_THRESHOLD, Components, is_heaviest
 from kdensity.families import NORMAL
 from kdensity.layers.keras_compat import ops
 
@@ -38,12 +37,11 @@ class Tails:
 _TAILS = Tails()
 
 
-def with_tails(components: Components, scaling: Scaling, rows: Array) -> Components:
+def with_tails(components: Components, rows: Array) -> Components:
     """After training on this many `rows`; with 0, the components stay as they are."""
-    trained = rows > 0
     if components.family.name != NORMAL.name:  # the others have heavy tails of their own
-        unit = ops.where(trained, scaling.unit, math.inf)
-        return rein_in_light(components, scaling.center, unit, ops)
+        return components
+    trained = rows > 0
     log_weight = ops.minimum(-ops.log(ops.maximum(rows, 1.0)), math.log(_TAILS.most_spare))
     lifted = ops.where(trained, _lifted(components), components.log_weights)
     components = _with_spare(components.reweigh(lifted), ops.where(trained, log_weight, -math.inf))

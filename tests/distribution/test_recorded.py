@@ -99,10 +99,20 @@ def test_small_counts_are_one_branch():
     assert_array_equal(dist.n_branches, 1)
 
 
-def test_an_inferred_support_scores_the_nearest_possible_value():
+def test_what_an_inferred_support_excludes_is_the_less_likely_the_further_out():
     dist = kd.Mixture([1.0], [2.0], [1.0], support=kd.Support.infer([0, 1, 2, 5]))
-    assert_allclose(dist.log_prob([-3, 2.2]), dist.log_prob([0, 2]))
+    scores = dist.log_prob([0, -0.1, -3, -9999, -1e300])
+    assert np.isfinite(scores).all()
+    assert (np.diff(scores) < -3).all()
+    assert dist.log_prob(2.4) < dist.log_prob(2.1) < dist.log_prob(2) - 9
+    assert dist.log_prob([-np.inf, -3], censored=True) == dist.log_prob(-3)
     assert not dist.mass([-3, 2.2]).any()
+    assert not dist.pdf([-3, 2.2]).any()
+
+
+@cases
+def test_the_modes_share_out_all_the_mass(family, support):
+    assert_allclose(recorded(family, support)[0].modes().groupby("row")["mass"].sum(), 1)
 
 
 def test_censoring_is_exact_far_into_a_tail():

@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
-from tests.helpers import quick
+from tests.helpers import coverage, quick
 
 pytestmark = pytest.mark.slow
 
@@ -21,11 +21,6 @@ def rng():
 
 def default(**options):
     return kd.MixtureDensityRegressor(random_state=0, **options)
-
-
-def coverage(model, x, y):
-    lower, upper = model.predict_interval(x)
-    return np.mean((lower <= y) & (y <= upper))
 
 
 def test_nine_branches_are_counted_and_agreed_on():

@@ -16,11 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kdensity as kd
 from kdensity import Mixture
-from kdensity.core.arrays import NUMPY
-from kdensity.core.components import Components
 from kdensity.estimator.training import trainer
-from kdensity.estimator.units import Units
-from kdensity.families import NORMAL
 from tests.helpers import quick
 
 X, Y = kd.datasets.two_branches(600)
@@ -137,13 +133,6 @@ def test_on_noise_it_is_close_to_the_true_density():
     lower, upper = dist.interval(0.9)
     assert np.mean(stats.norm.logpdf(y[1500:]) - dist.log_prob(y[1500:])) < 0.02
     assert 0.87 < np.mean((lower <= y[1500:]) & (y[1500:] <= upper)) < 0.93
-
-
-def test_a_weightless_lognormal_component_does_not_set_the_mean():
-    loc, scale = np.array([[0.0, 0, 90]]), np.array([[0.5, 25, 0.5]])
-    network = Components(NORMAL, np.log([1, 2e-10, 2e-10]), loc, scale)
-    restored = Units("lognormal", np.array([8.0]), np.ones(1)).restore(network)
-    assert_allclose(restored.mean(NUMPY), stats.lognorm(0.5, scale=np.exp(8)).mean(), rtol=1e-6)
 
 
 def test_members_can_do_without_hidden_layers():

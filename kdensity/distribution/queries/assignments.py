@@ -137,10 +137,7 @@ class Assignments(Probabilities):
 
     def _possible(self, y: ArrayLike) -> Floats:
         values = as_floats(y, "y")
-        if self._batch.stand_in:
-            values = self._as_scored(values if self.dim > 1 else values[..., None])
-            values = values if self.dim > 1 else values[..., 0]
-        if self._batch.support:
+        if self._batch.support or self._batch.stand_in:
             impossible = np.isinf(self.log_prob(values))
         else:
             impossible = np.isinf(values) | (values <= self._batch.family.lower_bound)

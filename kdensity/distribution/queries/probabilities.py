@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from kdensity.core.arrays import NUMPY, Array, Floats
 from kdensity.core.checks import as_floats, refuse_rows
 from kdensity.core.intervals import require_independent
-from kdensity.core.support import is_possible
 from kdensity.core.targets import Recording
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.rows import Rows
@@ -45,14 +44,10 @@ class Probabilities(Rows):
         low, shape = self._read_y(given[0])
         high = low if given[1] is given[0] else self._read_y(given[1])[0]
         if high is low or np.array_equal(low, high):
-            return self._batch.map_values(densities.log_prob, self._as_scored(low)).reshape(shape)[
-                ()
-            ]
+            return self._batch.map_values(densities.log_prob, low).reshape(shape)[()]
         require_independent(self._batch.family, self.dim, self._batch.lower is not None)
         Recording(True).check(low.swapaxes(0, 1), high.swapaxes(0, 1), True, "y")
-        ends = np.stack(
-            [np.where(low == high, self._as_scored(low), low), self._as_scored(high)], -1
-        )
+        ends = np.stack([low, high], axis=-1)
         return self._batch.map_values(densities.censored_log_prob, ends).reshape(shape)[()]
 
     def mass(self, y: ArrayLike) -> Floats:
@@ -68,7 +63,7 @@ class Probabilities(Rows):
             >>> kd.Mixture([[1.0]], [[0.0]], 1.0, support=kd.Support(lower=0)).mass(0)
             array([0.5])
         """
-        return self._at(y, _unforgiving(densities.mass))
+        return self._at(y, densities.mass)
 
     def pdf(self, y: ArrayLike) -> Floats:
         """The density Σ p_i f_i(y), or `mass` where that is positive.
@@ -84,7 +79,7 @@ class Probabilities(Rows):
             >>> dist.pdf(0.0).round(3)
             array([0.279])
         """
-        return self._at(y, _unforgiving(densities.pdf))
+        return self._at(y, densities.pdf)
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y ≤ y), for one target.
@@ -117,7 +112,7 @@ class Probabilities(Rows):
             >>> dist.pdf_grid([0.0, 5.0, 10.0]).round(2)
             array([[0.28, 0.  , 0.06]])
         """
-        return self._on_grid(grid, _unforgiving(densities.pdf))
+        return self._on_grid(grid, densities.pdf)
 
     def cdf_grid(self, grid: ArrayLike) -> Floats:
         """Every row's `cdf` at each point of a grid.
@@ -186,13 +181,3 @@ class Probabilities(Rows):
         shape = (len(points), len(self._batch), self.dim)
         values = np.broadcast_to(points.reshape(-1, 1, self.dim), shape)
         return self._shaped(self._batch.map_values(solver, values).T)
-
-
-def _unforgiving(solver: Callable[[Block, Floats], Floats]) -> Callable[[Block, Floats], Floats]:
-    """The same, but 0 for a value that even an inferred support excludes."""
-
-    def solve(block: Block, y: Floats) -> Floats:
-        found = solver(block, y)
-        return found * is_possible(y, block.support).all(axis=-1) if block.support else found
-
-    return solve

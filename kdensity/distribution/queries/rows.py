@@ -288,16 +288,6 @@ class Rows:
         result = self._batch.map_values(solver, values, **how)
         return result.reshape((*shape, *result.shape[2:]))[()]
 
-    def _as_scored(self, y: Floats) -> Floats:
-        """Where the family was a guess, replace a y that is too low for it."""
-        batch = self._batch
-        if batch.stand_in is None:
-            return y
-        support = SupportArrays.of(batch.support, self.dim)
-        has_zero = (support.step[:, 0] > 0) | (support.atoms == 0).any(axis=(1, 2))
-        low = np.where(has_zero, 0.0, batch.stand_in)
-        return np.where((y <= batch.family.lower_bound) & np.isfinite(y), low, y)
-
     def _require_one_target(self, query: str, case: str = "") -> None:
         if self.dim > 1:
             raise ValueError(

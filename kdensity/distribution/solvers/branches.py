@@ -10,6 +10,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from kdensity.core.arrays import NUMPY, Array, Bools, Floats, Ints
 from kdensity.core.support import SupportArrays, point_values
@@ -19,6 +20,7 @@ from kdensity.distribution.solvers.grouping import LEAST_MASS, numbered
 from kdensity.distribution.solvers.recorded import Recorded
 
 _BLUR = 0.5  # in steps: no valley between neighbouring multiples of a step is real
+_PAST_THE_END = 0.01  # a branch with this share of its mass past follow-up was not seen to end
 
 
 class BranchTable(NamedTuple):
@@ -58,6 +60,8 @@ class Branching:
         self.points = point_values(batch.support[0]) if batch.support and batch.dim == 1 else ()
         self._own: Array = votes.group_members(smooth) if batch.members else None
         self.labels = votes.vote(smooth, self._own) if batch.members else votes.group(smooth)
+        if batch.follow_up is not None:
+            self.labels = _without_unseen_valleys(smooth, self.labels, batch.follow_up)
         if len(self.points):
             self.labels = np.pad(self.labels, [(0, 0), (0, len(self.points))])
             for block in batch.blocks():
@@ -114,14 +118,10 @@ class Branching:
         terms, labels = densities.log_terms(block, y), self.labels[self._places(block)]
         shares = np.exp(NUMPY.log_softmax(terms))
         if len(self.points):
-            recorded = Recorded(block)
-            held = recorded.component_masses()[1].sum(axis=-1)
-            value = recorded.arrays.snap(y, NUMPY, recorded.support.inferred)
-            of_points = (
-                (value == self.points)
-                * held
-                / np.maximum(densities.pdf(block, y), 1e-300)[..., None]
-            )
+            held = Recorded(block).component_masses()[1].sum(axis=-1)
+            value = densities.nearest_possible(block, y)
+            total = np.maximum(densities.pdf(block, value), 1e-300)
+            of_points = (value == self.points) * held / total[..., None]
             shares = np.concatenate(
                 [shares * (1 - of_points.sum(-1, keepdims=True)).clip(0), of_points], -1
             )
@@ -168,6 +168,17 @@ def _smooth_part(batch: Batch) -> Batch:
         weights /= weights.sum(axis=1, keepdims=True)
     scale = np.hypot(batch.scale, blur)
     return dataclasses.replace(batch, weights=weights, scale=scale, atoms=None, support=None)
+
+
+def _without_unseen_valleys(batch: Batch, labels: Array, end: float) -> Array:
+    """Join the branches above the first one that reaches the `end` of follow-up."""
+    loc, scale, last = batch.loc[..., 0], batch.scale[..., 0], labels.max(axis=1)
+    for branch in reversed(range(labels.max(initial=0))):
+        weights = batch.weights * (labels == branch)
+        shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        reaches = (shares * special.ndtr((loc - end) / scale)).sum(axis=1) > _PAST_THE_END
+        last = np.where(reaches, branch, last)
+    return np.minimum(labels, last[:, None]).astype(labels.dtype)
 
 
 def _with_points(block: Block, labels: Array) -> Ints:

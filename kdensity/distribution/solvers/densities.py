@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.intervals import Intervals, to_latent
-from kdensity.core.support import SupportArrays
+from kdensity.core.arrays import NUMPY, Array, Floats
+from kdensity.core.intervals import Intervals, log_miss, to_latent
+from kdensity.core.support import SupportArrays, is_possible
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers.recorded import Recorded
 from kdensity.distribution.solvers.univariate import Univariate
@@ -16,31 +16,66 @@ def intervals(block: Block, low: Floats, high: Floats) -> Intervals:
     return Intervals.of(low, high, support, block.components.family, NUMPY)
 
 
+def stood_in(block: Block, y: Floats) -> Floats:
+    """Where the family was a guess, replace a y that is too low for it."""
+    if block.stand_in is None:
+        return y
+    support = SupportArrays.of(block.support, y.shape[-1])
+    has_zero = (support.step[:, 0] > 0) | (support.atoms == 0).any(axis=(1, 2))
+    too_low = (y <= block.components.family.lower_bound) & np.isfinite(y)
+    return np.where(too_low, np.where(has_zero, 0.0, block.stand_in), y)
+
+
+def nearest_possible(block: Block, y: Floats) -> Floats:
+    """What a y that a guess excludes is scored from; any other y itself."""
+    if not block.support:
+        return stood_in(block, y)
+    support = SupportArrays.of(block.support)
+    return support.snap(stood_in(block, y)[..., None], NUMPY, support.inferred > 0)[..., 0]
+
+
+def _log_stand_in(block: Block, y: Floats) -> Array:
+    """What it costs that `y` needs one."""
+    if block.stand_in is None:
+        return 0.0
+    y = np.where(np.isfinite(y), y, 1.0)
+    return log_miss(stood_in(block, y) - y, block.components, NUMPY).sum(axis=-1)
+
+
 @np.errstate(over="ignore")
 def log_terms(block: Block, y: Floats) -> Floats:
     """log p_i + log f_i(y), for each live component."""
+    y = stood_in(block, y)
     if block.support:
         return intervals(block, y, y).log_terms(block.components, NUMPY)
     return block.components.log_terms(y, NUMPY)
 
 
 def log_prob(block: Block, y: Floats) -> Floats:
-    """The log density, or log mass; -inf where no component can produce `y`."""
-    possible = np.isfinite(y) & (bool(block.support) | (y > block.components.family.lower_bound))
+    """The log density, or log mass; -inf where no component can produce `y`, but for a guess."""
+    any_value = bool(block.support or block.stand_in)
+    possible = np.isfinite(y) & (any_value | (y > block.components.family.lower_bound))
     log_prob = NUMPY.logsumexp(log_terms(block, np.where(possible, y, 1.0)), axis=-1)
-    return np.where(possible.all(axis=-1), log_prob, -np.inf)
+    return np.where(possible.all(axis=-1), log_prob + _log_stand_in(block, y), -np.inf)
 
 
 @np.errstate(over="ignore")
 def censored_log_prob(block: Block, ends: Floats) -> Floats:
     """The same for least and greatest values, shape `(m, n, d, 2)`."""
-    observed = intervals(block, ends[..., 0], ends[..., 1])
-    return NUMPY.logsumexp(observed.log_terms(block.components, NUMPY), axis=-1)
+    low, high = ends[..., 0], ends[..., 1]
+    observed = intervals(
+        block, np.where(low == high, stood_in(block, low), low), stood_in(block, high)
+    )
+    log_prob = NUMPY.logsumexp(observed.log_terms(block.components, NUMPY), axis=-1)
+    return log_prob + _log_stand_in(block, high)
 
 
 def pdf(block: Block, y: Floats) -> Floats:
-    """The density, or the mass."""
-    return np.exp(log_prob(block, y))
+    """The density, or the mass: 0 for a value that even a guess excludes."""
+    possible = stood_in(block, y) == y
+    if block.support:
+        possible &= is_possible(y, block.support)
+    return np.exp(log_prob(block, y)) * possible.all(axis=-1)
 
 
 def mass(block: Block, y: Floats) -> Floats:

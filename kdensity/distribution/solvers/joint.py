@@ -12,13 +12,14 @@ from kdensity.distribution.batch import Batch
 
 def marginal(batch: Batch, targets: list[int]) -> Batch:
     """The mixtures of these targets alone, in this order."""
+    stand_in = batch.stand_in and tuple(batch.stand_in[i] for i in targets)
     if batch.lower is None:
-        return _independent_marginal(batch, targets)
+        return dataclasses.replace(_independent_marginal(batch, targets), stand_in=stand_in)
     # QR refactors the chosen rows of L without squaring their condition number.
     upper: Any = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
     factor = upper.swapaxes(-1, -2) * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
     result = Batch.from_factor(batch.family, batch.weights, batch.loc[..., targets], factor)
-    return dataclasses.replace(result, members=batch.members)
+    return dataclasses.replace(result, members=batch.members, stand_in=stand_in)
 
 
 def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
@@ -33,7 +34,6 @@ def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
         scale=batch.scale[..., targets],
         atoms=atoms,
         support=support,
-        stand_in=batch.stand_in and tuple(batch.stand_in[i] for i in targets),
     )
 
 

@@ -7,6 +7,7 @@ density, with a point's mass counted as if it were spread over a sliver of the s
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.intervals import miss_for
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers import densities
 from kdensity.distribution.solvers.grouping import LEAST_MASS
@@ -21,18 +22,17 @@ _TIE = 1e-9  # in log mass: two ways to compute one height agree to this
 
 
 def height(block: Block, y: Floats) -> Floats:
-    """For values of shape `(m, n, 1)`."""
-    recorded, log_prob = Recorded(block), densities.log_prob(block, y)
-    if recorded.step:
+    """For values of shape `(m, n, d)`. Several targets are ranked by their `log_prob`."""
+    log_prob = densities.log_prob(block, y)
+    if not block.support or block.support[0].step or y.shape[-1] > 1:
         return log_prob
-    is_density = densities.intervals(block, y, y).width[..., 0, 0] == 0
-    return log_prob - np.where(is_density, 0.0, _log_sliver(recorded))
+    is_mass = densities.intervals(block, y, y).width[..., 0, 0] != 0
+    is_mass &= densities.nearest_possible(block, y)[..., 0] == y[..., 0]
+    return log_prob - np.where(is_mass, _log_sliver(block), 0.0)
 
 
-def _log_sliver(recorded: Recorded) -> Floats:
-    latent = recorded.latent
-    log_scale = np.log(latent.scale) + latent.family.log_jacobian(latent.loc)
-    return (latent.weights * log_scale).sum(axis=0) + np.log(_SLIVER)
+def _log_sliver(block: Block) -> Floats:
+    return np.log(_SLIVER * block.components.typical_scale(NUMPY)[:, 0] + 1e-300)
 
 
 def highest_mass(block: Block, level: float, margin: float) -> tuple[Floats, Pieces]:
@@ -48,7 +48,7 @@ def highest_mass(block: Block, level: float, margin: float) -> tuple[Floats, Pie
         edge[rows], cells = _by_cells(recorded, rows, first[rows], last[rows], level, margin)
         found.append(cells)
     if len(rows := np.flatnonzero(~few)):
-        edge[rows], stretches = _by_density(recorded, rows, level, margin)
+        edge[rows], stretches = _by_density(recorded, rows, _log_sliver(block)[rows], level, margin)
         found += stretches
     return edge - _TIE, _joined(recorded, *map(np.concatenate, zip(*found, strict=True)))
 
@@ -79,13 +79,13 @@ def _last_needed(masses: Floats, level: float) -> Floats:
 
 @np.errstate(divide="ignore")
 def _by_density(
-    recorded: Recorded, rows: Ints, level: float, margin: float
+    recorded: Recorded, rows: Ints, log_sliver: Floats, level: float, margin: float
 ) -> tuple[Floats, list[Stretches]]:
     """Take the points first, and then the highest density between the bounds."""
     masses = recorded.component_masses()[1].sum(axis=-1)[rows]
     masses[masses < _LEAST_POINT] = 0
     log_unit = np.log(recorded.step) if recorded.step else 0.0
-    log_width = np.zeros(len(rows)) if recorded.step else _log_sliver(recorded)[rows]
+    log_width = np.zeros(len(rows)) if recorded.step else log_sliver
     lightest, rest = _last_needed(masses, level), recorded.rest[rows]
     flanks = Flanks(recorded.latent.take(rows), recorded.interior)
     left = np.clip((level - masses.sum(axis=1)) / rest, 1e-9, 1 - 1e-9)
@@ -114,6 +114,22 @@ def _joined(recorded: Recorded, rows: Ints, lower: Floats, upper: Floats) -> Pie
     return Pieces(rows, lower, upper, recorded.between(lower, upper, rows, closed=True))
 
 
+def past_a_guess(block: Block, edge: Floats, pieces: Pieces) -> Pieces:
+    """Stretch each row's outer pieces over the excluded values that are as high as `edge`."""
+    rows, lower, upper, _ = pieces
+    least, most = block.support[0].bounds if block.support else (-np.inf, np.inf)
+    least = max(least, 0.0) if block.stand_in else least
+    for bound, side, ends in (least, -1, lower), (most, 1, upper):
+        if np.isinf(bound):
+            continue
+        start = densities.nearest_possible(block, np.full((1, len(edge), 1), bound))
+        spare = edge - densities.log_prob(block, start)[0]
+        reach = (start[0] + side * miss_for(spare[:, None], block.components))[rows, 0]
+        outer = rows != np.roll(np.r_[rows, -1], -side)[:-1]
+        np.copyto(ends, reach, where=outer & (side * reach > side * bound))
+    return pieces
+
+
 def find_recorded_modes(block: Block) -> tuple[Ints, Floats, Floats, Floats]:
     """The row, value, `pdf` and mass of each mode. The density of a point is infinite."""
     recorded = Recorded(block)
@@ -128,14 +144,33 @@ def find_recorded_modes(block: Block) -> tuple[Ints, Floats, Floats, Floats]:
         near = recorded.record(values + recorded.step * np.array([[0], [-1], [1]]))
         values = np.choose(np.argmax([recorded.mass(each, rows) for each in near], axis=0), near)
         keep = recorded.is_peak(values, rows) & (keep | (basin > 0))
+    # Each basin and each point is a piece. One that is no mode joins the nearest that is.
     masses = recorded.component_masses()[1].sum(axis=-1)
-    heavy, points = np.nonzero(masses >= LEAST_MASS)
-    peaked = recorded.is_peak(recorded.points[points], heavy)
-    heavy, points = heavy[peaked], points[peaked]
-    found = np.c_[np.r_[rows[keep], heavy], np.r_[values[keep], recorded.points[points]]]
-    found, first, same = np.unique(found, axis=0, return_index=True, return_inverse=True)
-    rows, values = found[:, 0].astype(np.intp), found[:, 1]
-    mass: Array = np.bincount(same.ravel(), np.r_[basin[keep], masses[heavy, points]], len(rows))
-    if recorded.step:
-        return rows, values, recorded.mass(values, rows), mass
-    return rows, values, np.r_[density[keep], np.full(len(heavy), np.inf)][first], mass
+    held, points = np.nonzero(masses)
+    heavy = (masses[held, points] >= LEAST_MASS) & recorded.is_peak(recorded.points[points], held)
+    rows, values = np.r_[rows, held], np.r_[values, recorded.points[points]]
+    density, masses = np.r_[density, np.full(len(held), np.inf)], np.r_[basin, masses[held, points]]
+    keep = np.r_[keep, heavy]
+    keep |= (np.bincount(rows, keep) == 0)[rows] & _is_greatest(masses, rows)
+    modes, first = np.unique((rows + 1j * values)[keep], return_index=True)  # by row, then value
+    mass: Array = np.bincount(_nearest(modes, rows + 1j * values), masses, len(modes))
+    rows, values = modes.real.astype(np.intp), modes.imag
+    return (
+        rows,
+        values,
+        recorded.mass(values, rows) if recorded.step else density[keep][first],
+        mass,
+    )
+
+
+def _is_greatest(values: Floats, rows: Ints) -> Array:
+    greatest = np.zeros(rows.max() + 1)
+    np.maximum.at(greatest, rows, values)
+    return values == greatest[rows]
+
+
+def _nearest(modes: Array, pieces: Array) -> Ints:
+    """The index of the nearest mode in each piece's row. Both are row + 1j × value."""
+    sides = (modes.searchsorted(pieces) - np.array([[1], [0]])).clip(0, len(modes) - 1)
+    offsets = modes[sides] - pieces
+    return np.choose(np.where(offsets.real == 0, np.abs(offsets), np.inf).argmin(axis=0), sides)

@@ -8,8 +8,11 @@ import numpy as np
 from kdensity.core.arrays import Array, Floats, Ints, Namespace
 from kdensity.core.components import Components
 from kdensity.core.intervals import Intervals
+from kdensity.estimator.network import Weights
 
 STEPS_PER_CALL = 25  # to the back end
+_MEAN_WEIGHT = 0.1  # of `mean_cost`, beside the log-likelihood
+_STEEPEST = 4.0  # the log of y over its mean, from which that cost grows no steeper
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,16 +22,19 @@ class Examples:
     Attributes:
         y: Exact values of shape `(n, d)`; or `(n, d, 4 + atoms)`, as from `pack`.
         trend: The Gaussian process's prediction from other rows, shape `(n, d)`.
+        amounts: For a lognormal, y over its median, shape `(n, d)`: 0 on an atom, and NaN
+            where it is missing.
     """
 
     x: np.ndarray
     trend: Floats
     y: Floats
     weights: Floats
+    amounts: Floats
 
     def take(self, rows: Ints) -> "Examples":
         """These rows, in the shape of their indices."""
-        return Examples(self.x[rows], self.trend[rows], self.y[rows], self.weights[rows])
+        return Examples(*(array[rows] for array in vars(self).values()))
 
 
 def pack(intervals: Intervals, atoms: int) -> Floats:
@@ -44,18 +50,41 @@ def log_likelihood(components: Components, y: Array, xp: Namespace, best: bool =
         terms = components.log_terms(y, xp)
     else:
         *ends, hits = (y[..., i : i + 1] if i < 4 else y[..., 4:, None] for i in range(5))
-        intervals = Intervals._make([*ends, hits])
+        intervals = Intervals._make([*ends, hits, None])
         if best:
             return intervals.log_best_term(components, xp)
         terms = intervals.log_terms(components, xp)
     return xp.max(terms, axis=-1) if best else xp.logsumexp(terms, axis=-1)
 
 
+def mean_cost(components: Components, amounts: Array, weights: Weights, xp: Namespace) -> Array:
+    """The gamma deviance of a lognormal mixture's mean, which is least at the true mean.
+
+    The likelihood hardly sees a light component far above a row, though it can set the mean.
+
+    Args:
+        amounts: As in `Examples`.
+        weights: With `log_unit`, the unit of the members' log y, and `least_amount`, which is
+            added to both sides so that a zero has a log. Each has shape `(d, 1)`.
+    """
+    unit, least = weights["log_unit"], weights["least_amount"][:, 0]
+    log_weights = xp.expand_dims(components.log_weights, -2) + components.log_shares(xp)[..., 0, :]
+    log_means = unit * components.loc + 0.5 * xp.square(unit) * components.latent_variances(xp)
+    log_mean = xp.logsumexp(log_weights + log_means, axis=-1) - xp.log(least)
+    missing = xp.isnan(amounts)
+    excess = xp.log1p(xp.where(missing, 0.0, amounts) / least) - xp.softplus(log_mean)
+    excess = xp.where(missing, 0.0, excess)
+    bend = xp.minimum(excess, _STEEPEST)
+    return _MEAN_WEIGHT * xp.sum(xp.exp(bend) * (1 + excess - bend) - excess - 1, axis=-1)
+
+
 def batches(
     examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
     """Inputs, targets and weights of shape `(steps, members, size, ...)`, from the rows `seen`."""
-    inputs = np.concatenate([examples.x, examples.trend], axis=1, dtype=np.float32)
+    inputs = np.concatenate(
+        [examples.x, examples.trend, examples.amounts], axis=1, dtype=np.float32
+    )
     arrays = inputs, examples.y.astype(np.float32), examples.weights.astype(np.float32)
     for orders in zip(*(_orders(rows, size, rng) for rows in seen), strict=True):
         yield [array.take(np.stack(orders, axis=1), axis=0) for array in arrays]

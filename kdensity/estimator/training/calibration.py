@@ -22,6 +22,8 @@ class Settings:
         prior_rows: As if each design had won this many, so that few rows give an even split.
         least_share: A design with less is left out.
         factor_prior: The mean and deviation of the log of the factor on the scales.
+        few_rows: With fewer, a member is picked and scaled by one to six held-out rows,
+            which it then fits by chance.
     """
 
     trust: float = 0.8
@@ -29,6 +31,7 @@ class Settings:
     draws: int = 300
     least_share: float = 0.03
     factor_prior: tuple[float, float] = (-0.03, 0.15)
+    few_rows: int = 60
 
 
 _SETTINGS = Settings()
@@ -42,6 +45,11 @@ class Pooling(NamedTuple):
     shares: Floats
     pull: float
     narrowing: float
+
+
+def few_rows_widening(rows: float) -> float:
+    """The factor on the scales for a table of this many distinct rows."""
+    return max(_SETTINGS.few_rows / rows, 1.0) ** 0.5
 
 
 def calibrate(

@@ -14,7 +14,7 @@ from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.ramps import STRAY
 from kdensity.estimator.training.batches import Examples
-from kdensity.estimator.training.calibration import calibrate
+from kdensity.estimator.training.calibration import calibrate, few_rows_widening
 from kdensity.estimator.training.designs import Design
 from kdensity.estimator.training.loop import Run, train
 from kdensity.estimator.training.start import Problem, fresh_committee
@@ -127,7 +127,7 @@ class Ensembling:
             np.concatenate(shares) / repeats,
             self.process,
             pooling.pull,
-            pooling.narrowing,
+            pooling.narrowing * few_rows_widening((1 / self.folds.copies).sum()),
             self.problem.ramps.effects,
             needs_tails(units.family),
         )

@@ -1,5 +1,6 @@
 """From a table to a fitted ensemble."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.core.ceiling import ENDLESS
+from kdensity.core.checks import as_choice
 from kdensity.core.intervals import Intervals, require_independent
 from kdensity.core.support import SupportArrays, Supports
 from kdensity.core.targets import Targets
@@ -21,8 +24,9 @@ from kdensity.estimator.training.batches import Examples, pack
 from kdensity.estimator.training.ensembling import Ensembling
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.training.start import Problem
+from kdensity.estimator.training.weighting import fold_rows, trim_weights
 from kdensity.estimator.units import Units
-from kdensity.families import NORMAL, get_family
+from kdensity.families import FAMILIES, NORMAL, Family, get_family
 from kdensity.tables.columns import Reader
 
 _LEAST_ROWS_FOR_POWER = 30
@@ -35,43 +39,74 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     if targets.rows < 2:
         raise ValueError("fit needs at least 2 rows of non-zero weight, but got 1 sample.")
     rng = np.random.default_rng(rng.integers(2**63))  # one from a RandomState cannot spawn others
-    columns = {}
-    for name, column in rows.frame.items():
-        reader = Reader.settle(column)
-        columns[as_name(name)] = reader, Cells.read(reader, column)
-    folds = _draw_folds([cells for _, cells in columns.values()], rows, rng)
-    plan = Plan.make(folds, options)
-    family = NORMAL if plan.family == "auto" else get_family(plan.family)
-    supports = resolve_support(options["support"], targets, family, plan.covariance == "full")
-    working = WorkingTargets.of(targets, supports, family)
+    readers = {as_name(name): Reader.settle(column) for name, column in rows.frame.items()}
+    cells = list(map(Cells.read, readers.values(), (column for _, column in rows.frame.items())))
+    family = _stated_family(options["family"])
+    supports = resolve_support(options["support"], targets, family, options["covariance"] == "full")
+    WorkingTargets.of(targets, supports, family)  # names bad rows while they have their numbers
+    cells, targets, folds = fold_rows(cells, targets, rows.groups, rng)
+    plan, working = Plan.make(folds, options), WorkingTargets.of(targets, supports, family)
     y = Units.fit(family.name, working.values, working.weights).standardise(working.values)
+    columns = dict(zip(readers, zip(readers.values(), cells, strict=True), strict=True))
     table, x = Table.fit(columns, named, y, working.weights, folds)
     _warn_of_unused(table, targets.rows)
+    weights, atom_shares = trim_weights(targets.weights, x, y, working.on_atoms)
+    targets = dataclasses.replace(targets, weights=weights)
 
     order = _informative_order(working.weights, folds, rng)
     power = _choose_power(plan, targets, supports, x[order], order, rng)
     # Small counts are skewed even where their square root is the better trend.
     counts = power == 0.5 and working.fills_steps.all()
     guessed_log = plan.family == "auto" and (power == 0 or counts)
-    if guessed_log:
-        family = get_family("lognormal")
-        working = WorkingTargets.of(targets, supports, family)
-    units = Units.fit(family.name, working.values, working.weights)
-    examples = Examples(
-        x, 0 * y, _training_targets(targets, supports, working, units, plan), targets.weights
+    family = get_family("lognormal") if guessed_log else family
+    problem = _pose(plan, x, targets, supports, family, order, rng)
+    ensemble = Ensembling(problem, folds, order, power == 0.5, options["verbose"]).run(rng)
+    ensemble = dataclasses.replace(
+        ensemble,
+        extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
+        atom_shares=atom_shares if atom_shares.any() else None,
     )
-    ramps = Ramps.design(x[order], units.standardise(working.values)[order], rng)
-    problem = Problem(plan, examples, working, units, ramps)
-    fitting = Ensembling(problem, folds, order, power == 0.5, options["verbose"])
-    stand_in = tuple(working.values.min(axis=0) / 2) if guessed_log else None
+    stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
-    return Fitted(table, fitting.run(rng), rows.column_target, sample, supports, stand_in)
+    return Fitted(table, ensemble, rows.column_target, sample, supports, stand_in)
 
 
-def _draw_folds(cells: list[Cells], rows: Rows, rng: np.random.Generator) -> Folds:
-    numbers = [each.numbers[:, 0] for each in cells if each.numbers.size]
-    labels = [each.labels for each in cells if each.labels is not None]
-    return Folds.draw(numbers, labels, rows.targets.values, rows.groups, rng)
+def _pose(
+    plan: Plan,
+    x: np.ndarray,
+    targets: Targets,
+    supports: Supports | None,
+    family: Family,
+    order: Ints,
+    rng: np.random.Generator,
+) -> Problem:
+    """In the members' units, once the family is known."""
+    working = WorkingTargets.of(targets, supports, family)
+    units = Units.fit(family.name, working.values, working.weights)
+    values = units.standardise(working.values)
+    observed = _training_targets(targets, supports, working, units, plan)
+    examples = Examples(x, 0 * values, observed, targets.weights, _amounts(targets, working, units))
+    return Problem(plan, examples, working, units, Ramps.design(x[order], values[order], rng))
+
+
+def _stated_family(name: Any) -> Family:
+    """The normal one stands for `"auto"`, until the rows have been compared."""
+    return NORMAL if as_choice(name, "family", ("auto", *FAMILIES)) == "auto" else get_family(name)
+
+
+def _extent(working: WorkingTargets, family: Family, supports: Supports | None) -> Floats:
+    """Without a ceiling where rows reach a cap: that bounds the mean, and they lie beyond it."""
+    extent, caps = working.extent(family), SupportArrays.of(supports, len(working.steps)).upper
+    extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
+    return extent
+
+
+def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
+    """Those of `Examples`."""
+    if units.family != "lognormal":
+        return np.zeros(working.values.shape)
+    amounts = working.values / np.exp(units.offset) * (working.known & (targets.high > 0))
+    return np.where(np.isinf(targets.high), np.nan, amounts)
 
 
 def _warn_of_unused(table: Table, rows: int) -> None:
@@ -100,15 +135,16 @@ def _choose_power(
     rng: np.random.Generator,
 ) -> float:
     """The Box-Cox power that suits the targets: 1 unless they are positive and skewed."""
-    if plan.family == "lognormal" or len(x) < _LEAST_ROWS_FOR_POWER:
+    if plan.family == "lognormal" or (np.isfinite(targets.values) & (targets.values < 0)).any():
         return 1.0
     try:
-        values = WorkingTargets.of(targets, supports, get_family("lognormal")).values[order]
+        logs = WorkingTargets.of(targets, supports, get_family("lognormal"))
     except ValueError:  # some are zero or less
         return 1.0
-    if (np.isfinite(targets.values) & (targets.values < 0)).any() or not np.ptp(
-        values, axis=0
-    ).all():
+    if plan.family == "auto" and logs.follow_up.tail.all():
+        return 0.0  # censoring hides the skew, and only log y has room for a wide tail
+    values = logs.values[order]
+    if len(x) < _LEAST_ROWS_FOR_POWER or not np.ptp(values, axis=0).all():
         return 1.0
     power = process.best_power(x[:, :400], values, rng)
     return 0.5 if power == 0 and plan.family != "auto" else power

@@ -6,10 +6,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Ints
+from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.core.components import Components
 from kdensity.estimator.ensemble import Committee
 from kdensity.estimator.ramps import pad_features
-from kdensity.estimator.training.batches import STEPS_PER_CALL, Examples, batches, log_likelihood
+from kdensity.estimator.training.batches import (
+    STEPS_PER_CALL,
+    Examples,
+    batches,
+    log_likelihood,
+    mean_cost,
+)
 from kdensity.estimator.training.trainer import borrow
 
 
@@ -127,9 +134,7 @@ class _Judge:
         components = self.best.architecture.forward(weights, rows.x, rows.trend, NUMPY)
         factors = np.clip(self.widening * _WIDENINGS[:, None], *_WIDENING_RANGE)
         trials = (self.best.widen(components, each[:, None, None, None]) for each in factors)
-        scores = np.array(
-            [np.average(log_likelihood(t, rows.y, NUMPY), 1, rows.weights) for t in trials]
-        )
+        scores = np.array([np.average(self._scores(t), 1, rows.weights) for t in trials])
         score, self.widening = scores.max(axis=0), factors[scores.argmax(axis=0), members]
         gained = bool((score > self.score + _SETTINGS.least_gain).any())
         keep = score > self.score - _SETTINGS.tie / np.sqrt(np.count_nonzero(rows.weights, axis=1))
@@ -138,3 +143,9 @@ class _Judge:
         for name, values in average.items():
             self.best.weights[name][keep] = values[keep]
         return gained
+
+    def _scores(self, components: Components) -> Floats:
+        scores = log_likelihood(components, self.held_out.y, NUMPY)
+        if self.best.architecture.fits_mean:
+            scores -= mean_cost(components, self.held_out.amounts, self.best.weights, NUMPY)
+        return scores

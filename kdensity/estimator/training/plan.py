@@ -9,7 +9,6 @@ from kdensity.core.checks import as_choice, as_count, as_widths
 from kdensity.core.limits import LIMITS
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.designs import NETWORKS, NOISY, Design
-from kdensity.families import FAMILIES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Plan:
         return cls(
             method,
             None if k is None else as_count(k, "k", 1, LIMITS.components),
-            as_choice(options["family"], "family", ("auto", *FAMILIES)),
+            options["family"],
             as_choice(options["covariance"], "covariance", ("diag", "full")),
             networks,
             members // sum(len(designs) for designs, _ in networks),

@@ -42,6 +42,8 @@ def fresh_committee(problem: Problem, designs: list[Design], rng: np.random.Gene
     if kernels:
         weights |= _kernel_weights(y, working.weights, plan.k, units.standard_family)
         k = len(weights["centers"])
+    censored = bool(working.follow_up.tail.any())
+    has_open_top = examples.y.ndim == 3 and np.isposinf(examples.y[..., 1])[working.known].any()
     architecture = Architecture(
         len(designs),
         shared_size(examples.x.shape[1]),
@@ -54,7 +56,14 @@ def fresh_committee(problem: Problem, designs: list[Design], rng: np.random.Gene
         plan.covariance,
         len(working.atom_odds) // y.shape[1],
         examples.y.ndim == 3,
+        censored,
+        units.family == "lognormal" and not has_open_top,
     )
+    if architecture.fits_mean:
+        weights["log_unit"] = units.unit[:, None]
+        weights["least_amount"] = np.exp(y.min(axis=0) * units.unit)[:, None]
+    if architecture.censored:
+        weights |= units.standardise_follow_up(working.follow_up)._asdict()
     used = [used_components(k if plan.k or kernels else design.k, k) for design in designs]
     weights |= dense_weights(architecture, rng)
     for name in "dropout", "follows_trend":

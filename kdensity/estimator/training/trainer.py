@@ -18,7 +18,7 @@ import numpy as np
 from kdensity.core.arrays import NUMPY, Array, Namespace
 from kdensity.core.components import Components, as_fields
 from kdensity.estimator.network import Architecture, Weights
-from kdensity.estimator.training.batches import log_likelihood
+from kdensity.estimator.training.batches import log_likelihood, mean_cost
 from kdensity.layers.keras_compat import ops
 
 _KINDS = ("kernel", "bias", "fixed")
@@ -32,7 +32,8 @@ _lock = threading.Lock()
 
 
 class Trainer(keras.Model):
-    """From inputs of shape `(members, rows, features + d)`, with the trend last, to the loss.
+    """From inputs of shape `(members, rows, features + 2d)` to the loss. They end with the
+    `trend` and the `amounts` of `Examples`.
 
     The weights lie end to end in three variables. A step of so small a network is
     mostly overhead, and that grows with the number of variables.
@@ -99,7 +100,8 @@ class Trainer(keras.Model):
 
     def call(self, inputs: Array) -> dict[str, Array]:
         weights = self._named([ops.convert_to_tensor(variable) for variable in self.flat], ops)
-        x, trend = ops.split(inputs, [self.architecture.features], axis=-1)
+        features, dim = self.architecture.features, self.architecture.dim
+        x, trend, amounts = ops.split(inputs, [features, features + dim], axis=-1)
         # Members share the random numbers, which would otherwise cost as much as the layer.
         rows, widths = ops.shape(inputs)[1], self.architecture.hidden_units or (1,)
         noise = keras.random.uniform((rows, sum(widths)), seed=self.seed_generator)
@@ -110,7 +112,10 @@ class Trainer(keras.Model):
                 next(masks) < weights["dropout"], 0.0, values / (1 - weights["dropout"])
             )
 
-        return self.architecture.forward(weights, x, trend, ops, dropout).arrays()
+        components = self.architecture.forward(weights, x, trend, ops, dropout)
+        if not self.architecture.fits_mean:
+            return components.arrays()
+        return components.arrays() | {"cost": mean_cost(components, amounts, weights, ops)}
 
     def compute_loss(
         self,
@@ -120,9 +125,11 @@ class Trainer(keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Array:
-        components = Components(**as_fields(self.architecture.layout.family, dict(y_pred)))
+        arrays = dict(y_pred)
+        cost = arrays.pop("cost", 0.0)
+        components = Components(**as_fields(self.architecture.layout.family, arrays))
         scores = log_likelihood(components, y, ops, best=self.architecture.method == "cec")
-        return -ops.mean(scores * sample_weight)
+        return ops.mean((cost - scores) * sample_weight)
 
 
 def _run_steps(step: Callable[[Any], Any], batches: tuple[Array, ...]) -> dict[str, Array]:

@@ -1,0 +1,45 @@
+"""The ceiling that keeps a lognormal mixture's mean near the data.
+
+A lognormal's mean is exp(loc + scale² / 2), and half of it comes from values above
+exp(loc + scale²). The likelihood hardly sees those: a component that sits on zeros, on an
+atom or on a few rows can have any scale, and so any mean. So every component, whatever
+its weight, must get at least half of its mean from values below a ceiling.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from kdensity.core.arrays import Array, Floats, Namespace
+from kdensity.core.components import Components, lower_indices
+
+ENDLESS = 1e4  # a log y beyond every float, which keeps arithmetic and gradients finite
+_LEAST_RANGE = 0.01  # of the greatest target, so that a constant one still has a scale
+
+
+def empty_extent(dim: int) -> Floats:
+    """The extent of no targets, which sets no ceiling."""
+    return np.array([ENDLESS, -ENDLESS]).repeat(dim).reshape(2, dim, 1)
+
+
+def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Components:
+    """Lower each median to one range above the greatest target, and each mean to two.
+
+    Args:
+        extent: The least and the greatest log y in training, shape `(2, d, 1)`.
+    """
+    least, greatest = extent[0], xp.where(extent[1] < extent[0], ENDLESS, extent[1])
+    span = xp.maximum(1 - xp.exp(xp.minimum(least - greatest, 0.0)), _LEAST_RANGE)
+    loc = xp.minimum(components.loc, greatest + xp.log(1 + span))
+    room = greatest + xp.log(1 + 2 * span) - loc
+    factor = xp.sqrt(room / xp.maximum(components.latent_variances(xp), room))
+    lower = components.lower
+    if lower is not None:
+        lower = lower * xp.take(factor, lower_indices(components.dim)[0], axis=-2)
+    return dataclasses.replace(components, loc=loc, scale=components.scale * factor, lower=lower)
+
+
+def guessed_extent(center: Floats, unit: Floats, start: Floats) -> Floats:
+    """For a saved model that has no extent, but only a `Scaling`. It errs on the wide side."""
+    greatest = np.maximum(start.max(axis=1, keepdims=True), center + 4 * unit) + 1
+    return np.stack([np.full_like(greatest, -ENDLESS), greatest])

@@ -1,0 +1,75 @@
+"""What lies past the last follow-up of right-censored targets: one wide tail.
+
+The rows say how much mass lies past their greatest value, and nothing of where. Left
+alone, training puts sharp modes there. So a component that lies mostly past the end
+takes the width of the tail, and goes no further than its median.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.core.components import Components
+from kdensity.families import Family
+
+_LATE_EVENTS = 0.2  # the share of the events whose hazard is taken to go on
+_LONGEST_WAIT = 3.0  # in ranges of the recorded values, where that hazard is next to none
+_WIDTH = 0.6  # the tail's scale, over the distance from the end to its median
+_FURTHEST = 4.0  # scales past the end, where next to nothing of a component is left before it
+
+
+def remaining_time(values: Floats, is_open: Array, weights: Floats) -> float:
+    """The mean wait for an event at the hazard of the last ones: exposure over events.
+
+    Args:
+        values: One target's times, shape `(n,)`.
+        is_open: Which of them were censored on the right.
+    """
+    longest = _LONGEST_WAIT * float(np.ptp(values) or abs(values[0]) or 1)
+    if is_open.all():
+        return longest
+    start = np.quantile(values[~is_open], 1 - _LATE_EVENTS)
+    exposure = weights @ np.maximum(values - start, 0)
+    return min(exposure / (weights @ (~is_open & (values >= start))), longest) or longest
+
+
+class FollowUp(NamedTuple):
+    """On the latent axis, each of shape `(d, 1)`.
+
+    Attributes:
+        end: The greatest value that any row reached.
+        tail: The distance from there to the tail's median; 0 for a target with no open end.
+    """
+
+    end: Array
+    tail: Array
+
+    @classmethod
+    def of(cls, ends: Floats, waits: Floats, family: Family) -> "FollowUp":
+        """From each target's greatest value and `remaining_time`, or 0, of shape `(d,)`."""
+        end, median = (family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits))
+        return cls(end, median - end)
+
+    @property
+    def reach(self) -> Array:
+        """The log y below which a lognormal tail has half its mean."""
+        return self.end + self.tail + (_WIDTH * self.tail) ** 2
+
+    def with_wide_tail(self, components: Components, xp: Namespace) -> Components:
+        """Give the tail's width to each component whose median is half a scale past the end.
+
+        One that is half a scale before it stays as it is. One beyond the tail's median is
+        drawn back to it, and keeps the share of its mass that lies past the end.
+        """
+        tail, offset = xp.where(self.tail > 0, self.tail, 1.0), components.loc - self.end
+        share = xp.clip(offset / components.scale + 0.5, 0.0, 1.0)
+        scale = components.scale * xp.exp(share * xp.log(_WIDTH * tail / components.scale))
+        scale = scale / xp.clip(offset / tail, 1.0, _FURTHEST * _WIDTH)
+        past = xp.logical_and(share > 0, self.tail > 0)
+        return dataclasses.replace(
+            components,
+            loc=xp.where(past, self.end + xp.minimum(offset, tail), components.loc),
+            scale=xp.where(past, scale, components.scale),
+        )

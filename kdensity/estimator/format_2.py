@@ -1,0 +1,51 @@
+"""Bounding the means of a lognormal estimator that was saved in format 2, or in format 1.
+
+Those have no ceiling, and their cdf must stay as it was.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from kdensity.core.arrays import Floats
+from kdensity.core.ceiling import guessed_extent
+from kdensity.core.support import Support
+from kdensity.estimator.model import Fitted
+
+_CAP = 5.0  # times the greatest target, which has to be estimated
+
+
+def migrate(fitted: Fitted) -> Fitted:
+    """Give it a ceiling, or else a cap.
+
+    A ceiling narrows the components that set a mean. That would move the cdf if they sit on
+    zeros or on censored rows, where they are heavy. A cap only moves the mass above it.
+    """
+    ensemble, units = fitted.ensemble, fitted.ensemble.units
+    if units.family != "lognormal":
+        return fitted
+    offset, unit = units.offset[:, None], units.unit[:, None]
+    weights = ensemble.committees[0].weights
+    start = offset + unit * np.atleast_2d(weights["start" if "start" in weights else "centers"])
+    if fitted.sample is not None and not ensemble.committees[0].architecture.layout.full:
+        dist = fitted.predict(fitted.sample, np.zeros(len(fitted.sample)))
+        medians = [dist.marginal(i).median().max() for i in range(fitted.dim)]
+        caps = _CAP * np.maximum(np.exp(start.max(axis=1)), medians)
+        if fitted.support or _has_absurd_means(dist.weights, dist.loc, dist.scale, caps):
+            return dataclasses.replace(fitted, capped_support=_capped(fitted, caps))
+    extent = guessed_extent(offset, unit, start)
+    return dataclasses.replace(fitted, ensemble=dataclasses.replace(ensemble, extent=extent))
+
+
+def _has_absurd_means(weights: Floats, loc: Floats, scale: Floats, caps: Floats) -> bool:
+    """Whether a component that holds a thousandth of a row has its mean above the cap."""
+    return bool((loc + scale**2 / 2 > np.log(caps))[weights > 1e-3].any())
+
+
+def _capped(fitted: Fitted, caps: Floats) -> tuple[Support, ...]:
+    supports = []
+    for own, cap in zip(fitted.support or [Support()] * fitted.dim, caps, strict=True):
+        cap = max([cap, *own.atoms])
+        cap = np.ceil(cap / own.step) * own.step if own.step else cap
+        supports.append(own if own.upper else dataclasses.replace(own, upper=cap, inferred=True))
+    return tuple(supports)

@@ -1,0 +1,94 @@
+"""Sample weights that held-out rows cannot judge as they come: counts, and a few heavy rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.core.targets import Targets
+from kdensity.core.weights import are_counts, effective_rows
+from kdensity.estimator.folds import Folds
+from kdensity.estimator.table import Cells
+
+_MOST_REPEATS = 30_000  # rows that counts are repeated to; the rest of a count stays a weight
+_FEW_EFFECTIVE, _UNEVEN = 500, 0.25  # weights are trimmed below this many rows, and this share
+_LEAST_CAP = 0.1  # of the mean weight, so that rows which were meant to count for nothing still do
+_BY_CHANCE = 0.005  # how often weights that are mere noise are taken to mean something
+
+
+class Folded(NamedTuple):
+    """The training rows, with weights of mean 1, and their folds."""
+
+    cells: list[Cells]
+    targets: Targets
+    folds: Folds
+
+
+def fold_rows(
+    cells: list[Cells], targets: Targets, groups: Any, rng: np.random.Generator
+) -> Folded:
+    """Holding out a row whose weight is a count would hide every row of its kind. So it is
+    repeated, unless its copies would only be held out together."""
+
+    def repeated(times: Ints) -> Folded:
+        rows = np.arange(targets.rows).repeat(times)
+        low, high, weights = (
+            targets.values[rows],
+            targets.high[rows],
+            (targets.weights / times)[rows],
+        )
+        taken = [each.take(rows) for each in cells]
+        numbers = [each.numbers[:, 0] for each in taken if each.numbers.size]
+        labels = [each.labels for each in taken if each.labels is not None]
+        own_groups = None if groups is None else groups[rows]
+        folds = Folds.draw(numbers, labels, low, weights, own_groups, rng)
+        return Folded(
+            taken, Targets(low, high, weights / weights.mean(), targets.bounds, len(rows)), folds
+        )
+
+    weights = targets.weights
+    if are_counts(weights) and weights.max() > 1:
+        share = min(_MOST_REPEATS / weights.sum(), 1)
+        folded = repeated(np.ceil(share * weights).astype(np.intp))
+        if folded.folds.independent_rows > targets.rows:
+            return folded
+    return repeated(np.ones(targets.rows, np.intp))
+
+
+def trim_weights(
+    weights: Floats, x: np.ndarray, y: Floats, on_atoms: Bools
+) -> tuple[Floats, Floats]:
+    """Where a few rows hold most of the weight, members would learn those rows by heart.
+
+    So weights are trimmed to the median, unless the heavy rows differ from the others by more
+    than chance. What rows on an atom lose goes to that atom, at every input.
+
+    Args:
+        on_atoms: Whether each row is on each atom, shape `(n, d·a)`.
+
+    Returns:
+        The weights, of mean 1, and each atom's share of the weight that no row holds.
+    """
+    if effective_rows(weights) > min(_FEW_EFFECTIVE, _UNEVEN * len(weights)):
+        return weights, np.zeros(on_atoms.shape[1])
+    excess = np.maximum(weights - max(np.median(weights), _LEAST_CAP * weights.mean()), 0)
+    on_any, cut = on_atoms.any(axis=1), np.zeros(len(weights))
+    ranks = y.argsort(axis=0).argsort(axis=0) / len(y) - 0.5
+    traits = np.c_[x, ranks, np.abs(ranks), (x - x.mean(axis=0)) * ranks[:, :1]]
+    for rows, columns in (on_any, x), (~on_any, traits):
+        if excess[rows].any() and not _stand_apart(columns[rows], excess[rows], columns):
+            cut[rows] = excess[rows]
+    # The other rows keep their sum, and so the atoms keep their shares.
+    kept = weights - cut
+    if not on_any.all():
+        kept[~on_any] *= weights[~on_any].sum() / kept[~on_any].sum()
+    return kept / kept.mean(), cut @ on_atoms / weights.sum()
+
+
+def _stand_apart(some: Floats, weights: Floats, whole: Floats) -> bool:
+    """Whether the weighted mean of `some` rows is far from that of all, in any column."""
+    difference = np.average(some, axis=0, weights=weights) - whole.mean(axis=0)
+    error = whole.std(axis=0) / effective_rows(weights) ** 0.5
+    limit = -special.ndtri(_BY_CHANCE / 2 / whole.shape[1])
+    return bool((np.abs(difference) > limit * error + 1e-6).any())

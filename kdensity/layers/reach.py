@@ -1,0 +1,68 @@
+"""How far beyond its training targets a head may put its components."""
+
+import numpy as np
+
+from kdensity.core.arrays import Array
+from kdensity.core.ceiling import empty_extent, guessed_extent, under_ceiling
+from kdensity.core.components import Components
+from kdensity.core.follow_up import FollowUp
+from kdensity.core.scaling import Scaling
+from kdensity.core.working_targets import WorkingTargets
+from kdensity.families import Family
+from kdensity.layers.keras_compat import ops
+from kdensity.layers.state import State
+
+
+class Reach:
+    """A head's `FollowUp`, and a lognormal one's extent, kept in its state.
+
+    Attributes:
+        censored: Whether `adapt` saw an open end. If not, a training step needs no code for one.
+    """
+
+    def __init__(self, state: State, dim: int, family: Family) -> None:
+        self._state, self._family, self.censored = state, family, False
+        self._has_ceiling = bool(family.jacobian_slope)
+        state.add(**dict.fromkeys(FollowUp._fields, np.zeros((dim, 1))))
+        if self._has_ceiling:
+            state.add(extent=empty_extent(dim))
+
+    def adapt(self, working: WorkingTargets) -> None:
+        """Take both from the training targets."""
+        self.censored = bool(working.follow_up.tail.any())
+        self._state.update(**working.follow_up._asdict())
+        if self._has_ceiling:
+            self._state["extent"] = working.extent(self._family)
+
+    def observe(self, y: Array, weights: Array) -> None:
+        """Stretch the extent over a batch, so that the ceiling is above all that training saw."""
+        if not self._has_ceiling:
+            return
+        latent, extent = self._family.to_latent(y, ops), self._state["extent"]
+        counted = ops.isfinite(latent)
+        if weights is not None:
+            counted = ops.logical_and(counted, ops.expand_dims(weights, -1) > 0)
+        rows = tuple(range(len(latent.shape) - 1))
+        least = ops.min(ops.where(counted, latent, extent[0, :, 0]), axis=rows)
+        greatest = ops.max(ops.where(counted, latent, extent[1, :, 0]), axis=rows)
+        ends = ops.minimum(least[:, None], extent[0]), ops.maximum(greatest[:, None], extent[1])
+        self._state["extent"] = ops.stack(ends)
+
+    def guess_extent(self, scaling: Scaling) -> None:
+        """For a file that has none. A head that never saw its targets gets no ceiling."""
+        unseen = (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6)
+        if self._has_ceiling and not unseen:
+            self._state["extent"] = guessed_extent(scaling.center, scaling.unit, scaling.start)
+
+    def with_wide_tail(self, components: Components, training: bool) -> Components:
+        """As for `FollowUp`."""
+        if training and not self.censored:
+            return components
+        follow_up = FollowUp(*(self._state[name] for name in FollowUp._fields))
+        return follow_up.with_wide_tail(components, ops)
+
+    def under_ceiling(self, components: Components) -> Components:
+        """As for the function of this name."""
+        if not self._has_ceiling:
+            return components
+        return under_ceiling(components, self._state["extent"], ops)
