@@ -37,6 +37,14 @@ def oracle_moments(dist):
     return frozen.mean()[:, 0], frozen.std()[:, 0]
 
 
+def test_the_true_model_of_censored_and_missing_targets_follows_the_diagonal():
+    rng, dist = np.random.default_rng(0), random_mixture("lognormal", n=5000)
+    time, end = dist.sample(seed=0)[0], rng.uniform(0, 2, 5000)
+    y = kd.right_censored(np.minimum(time, end), time < end)
+    y[:500] = np.nan
+    assert_allclose(*kd.plots.calibration(dist, y).lines[1].get_data(), atol=0.02)
+
+
 def test_counts_follow_the_input():
     components, branches = kd.plots.counts(TRUTH, X).lines
     assert_allclose(components.get_ydata(), kd.datasets.zigzag.n_branches(np.sort(X[:, 0])))

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats
+from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.checks import as_floats
+from kdensity.core.targets import Recording
 from kdensity.distribution import Mixture
 
 if TYPE_CHECKING:
@@ -43,6 +44,21 @@ def column(values: Any, name: str) -> Floats:
     return array.reshape(-1)
 
 
+def read_ends(y: Any, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """The least and the greatest value of one target in each row, flat; ±inf where unknown."""
+    values = as_floats(y, "y")
+    censored = values.shape == (*shape, 2)
+    if not censored and values.size != np.prod(shape):
+        raise ValueError(
+            f"y must hold one target for each of {np.prod(shape)} rows, or its two ends, but has "
+            f"shape {values.shape}."
+        )
+    recording = Recording(censored, allow_missing=True)
+    low, high = (end.ravel() for end in recording.ends(values, NUMPY))
+    recording.check(low[:, None], high[:, None], True, "y")
+    return low, high
+
+
 def require_one_target(dist: Mixture) -> None:
     """Most plots show one."""
     if dist.dim > 1:
@@ -63,11 +79,11 @@ def dot_size(count: int) -> float:
     return float(np.clip(250 / np.sqrt(max(count, 1)), 1, 14))
 
 
-def draw_dots(ax: "Axes", x: Any, y: Floats) -> None:
+def draw_dots(ax: "Axes", x: Any, y: Floats, marker: str = "o") -> None:
     """Observations."""
-    ax.scatter(
-        x, y, s=dot_size(len(y)), c=INK, alpha=0.45, linewidths=0, zorder=1.5, rasterized=True
-    )
+    style: dict[str, Any] = {"alpha": 0.45, "linewidths": 0, "zorder": 1.5, "rasterized": True}
+    size = dot_size(len(y)) * (1 if marker == "o" else 2)
+    ax.scatter(x, y, s=size, c=INK, marker=marker, **style)
 
 
 def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, float]:

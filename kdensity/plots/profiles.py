@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.core.arrays import NUMPY, Floats, Ints
 from kdensity.core.checks import as_floats
+from kdensity.core.intervals import typical_value
 from kdensity.distribution import Mixture
+from kdensity.families import NORMAL
 from kdensity.plots import canvas
 from kdensity.plots.along import draw_bands, draw_density, track_lines
 from kdensity.prediction.predict import predict_frame
@@ -51,6 +53,7 @@ def profile(
     y: ArrayLike | None = None,
     at: int | pd.Series | pd.DataFrame | Mapping[Hashable, object] | ArrayLike | None = None,
     ax: "Axes | None" = None,
+    target: int | None = None,
 ) -> "Axes":
     """The prediction along one feature, with the others held at one row.
 
@@ -62,10 +65,12 @@ def profile(
         X: Its inputs, of shape `(n, features)`.
         feature: The name or the position of a column of numbers, categories or dates.
         y: The targets. The rows that lie nearest to the slice are drawn: those whose
-            prediction changes least when their other features are set to `at`.
+            prediction changes least when their other features are set to `at`. A censored
+            one is a triangle that points to its open end.
         at: A position in `X`, a row, or some features' values by name. By default
             the row nearest to the medians and the commonest categories.
         ax: The axes to draw on.
+        target: The index of the target to show, if the model has several.
 
     Example:
         >>> X = np.random.default_rng(0).normal(size=(100, 3))
@@ -73,31 +78,39 @@ def profile(
         >>> ax = kd.plots.profile(model, X, feature=0, at={1: 0.5})
     """
     frame = as_frame(X).reset_index(drop=True)
-    name, observed = _find(frame, feature), None if y is None else as_floats(y, "y")
-    if observed is not None and observed.size != len(frame):
-        raise ValueError(
-            f"y must hold one target for each of {len(frame)} rows, not {observed.shape}."
-        )
+    name = _find(frame, feature)
     some = np.random.default_rng(0).permutation(len(frame))[:_COMPARED]
     anchor, axis = _anchor(frame.iloc[some], frame, at), _lay_out(frame[name])
+
+    def predict(rows: pd.DataFrame) -> Mixture:
+        dist = predict_frame(model, rows, X)
+        if dist.dim > 1 and target is None:
+            raise ValueError(f"This plot shows one of the {dist.dim} targets. Pass target=0.")
+        return dist.marginal(target or 0)
 
     def on_slice(cells: Any) -> Mixture:
         rows = anchor.iloc[np.zeros(len(cells), int)].reset_index(drop=True)
         rows[name] = pd.Series(cells).reset_index(drop=True)
-        return predict_frame(model, rows, X)
+        return predict(rows)
 
     dist, ax = on_slice(axis.cells), canvas.axes(ax)
-    canvas.require_one_target(dist)
-    limits, tracks = canvas.target_range(dist), getattr(model, "tracks_", None)
-    if observed is not None:
-        some = some[np.isfinite(axis.rows[some] + observed.ravel()[some])]
-    if observed is not None and len(some):
-        near = some[
-            _nearest(predict_frame(model, frame.iloc[some], X), on_slice(frame[name].iloc[some]))
-        ]
+    limits, tracks = canvas.target_range(dist), None
+    if predict_frame(model, anchor, X).dim == 1:
+        tracks = getattr(model, "tracks_", None)
+    elif y is not None and np.ndim(y) > 1:
+        y = y.iloc[:, target] if isinstance(y, pd.DataFrame) else as_floats(y, "y")[:, target or 0]
+    if y is not None:
+        least, greatest = canvas.read_ends(y, (len(frame),))
+        observed = typical_value(least, greatest, NORMAL, NUMPY)
+        some = some[np.isfinite(axis.rows[some] + observed[some])]
+    if y is not None and len(some):
+        near = some[_nearest(predict(frame.iloc[some]), on_slice(frame[name].iloc[some]))]
         jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(axis.levels)
-        canvas.draw_dots(ax, axis.rows[near] + jitter, dots := observed.ravel()[near])
-        low, high = canvas.padded(*np.quantile(dots, [0.005, 0.995]))
+        markers = np.select([np.isinf(greatest[near]), np.isinf(least[near])], ["^", "v"], "o")
+        for marker in np.unique(markers).tolist():
+            own = markers == marker
+            canvas.draw_dots(ax, (axis.rows[near] + jitter)[own], observed[near][own], marker)
+        low, high = canvas.padded(*np.quantile(observed[near], [0.005, 0.995]))
         limits = min(limits[0], low), max(limits[1], high)
     _draw(ax, dist, axis, limits, tracks)
     if isinstance(axis.cells, pd.DatetimeIndex):

@@ -116,11 +116,12 @@ def contour(
 def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes":
     """The share of `y` below each predicted quantile. A calibrated model follows the diagonal.
 
-    A value that holds mass of its own is spread evenly over the quantiles that it spans.
+    A value that holds mass of its own, or is censored, is spread evenly over the quantiles
+    that it spans. A missing one is left out.
 
     Args:
         dist: The prediction for n rows that training has not seen.
-        y: Their targets, shape `(n,)`.
+        y: Their targets, shape `(n,)`; or `(n, 2)`, the ends of censored ones.
         ax: The axes to draw on.
 
     Example:
@@ -128,8 +129,15 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
         >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
         >>> ax = kd.plots.calibration(dist, dist.sample(seed=0)[0])
     """
-    ranks, levels, ax = np.ravel(dist.cdf(y)), np.linspace(0, 1, 101), canvas.axes(ax)
-    span = np.ravel(dist.mass(y)) + 1e-12 if dist.support else 1e-12
+    if dist.dim > 1:
+        raise ValueError(
+            "This plot shows one target. Take one first: calibration(dist.marginal(0), y[:, 0])."
+        )
+    low, high = canvas.read_ends(y, dist.batch_shape)
+    known = np.isfinite(low) | np.isfinite(high)
+    dist, low, high = dist[known.reshape(dist.batch_shape)], low[known], high[known]
+    ranks, levels, ax = dist.cdf(high), np.linspace(0, 1, 101), canvas.axes(ax)
+    span = ranks - dist.cdf(low) + (dist.mass(low) if dist.support else 0) + 1e-12
     below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
     ax.fill_between(levels, levels - chance, levels + chance, color="0.85", label="chance (95%)")
