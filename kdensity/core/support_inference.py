@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Ints
+from kdensity.core.arrays import Array, Bools, Floats, Ints
 from kdensity.core.weights import are_counts
 
 SAME_VALUE = 2.4e-7  # the relative difference that two roundings to float32 can make
 _MOST_DECIMALS = 6
 _BY_CHANCE = 1e-3  # a step is real if the values would less often all be its multiples
 _ROWS_A_VALUE = 5
+_FULLEST_HEAPS = 5  # smaller ones are often those of a finer rounding
 _DECIMAL_STEPS = 16  # in a standard deviation: with more, 0.1 is only how the numbers are written
 
 
@@ -105,10 +106,7 @@ def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step:
     """
     if len(values) < PILES.least_values and (on_step or (counts <= 1).sum() < 2):
         return np.empty(0, np.intp)
-    beside = np.pad(counts, 1, constant_values=1)
-    heaps = counts > beside[:-2] + beside[2:]
-    heaps[[0, -1]] = False  # a floor or a cap is no sign of rounding
-    piles = []
+    heaps, piles = _heaps(counts), []
     for i in np.flatnonzero(counts >= max(PILES.least_rows, PILES.least_share * counts.sum())):
         rivals = heaps & (np.abs(values - values[i]) < 2 * spread)
         rivals &= (PILES.ratio * counts > sure[i]) & (values != values[i])
@@ -117,6 +115,25 @@ def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step:
         if not rounded and sure[i] >= _needed(counts, int(i)):
             piles.append(i)
     return np.array(piles, np.intp)
+
+
+def _heaps(counts: Floats) -> Bools:
+    """The values that hold more rows than the two beside them together, but for a floor or cap."""
+    heaps = np.zeros(len(counts), bool)
+    heaps[1:-1] = counts[1:-1] > counts[:-2] + counts[2:]
+    return heaps
+
+
+def heap_spacing(y: Floats) -> float:
+    """The unit that some of `y` were rounded to, if the fullest heaps lie that far apart; or 0."""
+    values, counts = np.unique(y, return_counts=True)
+    heaps = np.flatnonzero(_heaps(counts) & (counts >= PILES.least_rows))
+    gaps = np.diff(values[np.sort(heaps[np.argsort(-counts[heaps])[:_FULLEST_HEAPS]])])
+    if len(gaps) < 2:
+        return 0.0
+    multiples = gaps / gaps.min()
+    even = np.allclose(multiples, multiples.round(), 0, 1e-3) and (multiples < 1.5).sum() > 1
+    return float(gaps.min()) if even else 0.0
 
 
 def _is_rounding(value: float, rivals: Floats, heaps: Floats) -> bool:

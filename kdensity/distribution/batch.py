@@ -43,6 +43,7 @@ class Batch:
         members: In a pooled ensemble, the member of each component; -1 for none.
         stand_in: Where the family was a guess, the y to score in place of one too low for it.
         follow_up: For one right-censored target, the latent value past which nothing was seen.
+        heaping: For one target, the unit that some rows were rounded to, or 0.
     """
 
     family: Family
@@ -55,6 +56,7 @@ class Batch:
     members: tuple[int, ...] | None = None
     stand_in: tuple[float, ...] | None = None
     follow_up: float | None = None
+    heaping: float = 0.0
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}

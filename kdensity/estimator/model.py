@@ -24,7 +24,7 @@ class Fitted:
     Attributes:
         column_target: Whether the training `y` had an axis for the targets.
         sample: Up to 1,000 encoded training rows, which the tracks are fitted on.
-        stand_in: As for `Batch`.
+        stand_in: As for `Batch`, as is `heaping`.
         capped_support: What predictions have in place of `support`, after `format_2.migrate`.
     """
 
@@ -36,6 +36,7 @@ class Fitted:
     stand_in: tuple[float, ...] | None = None
     calibration: Calibration | None = None
     capped_support: tuple[Support, ...] | None = None
+    heaping: float = 0.0
 
     @property
     def dim(self) -> int:
@@ -64,6 +65,13 @@ class Fitted:
         kernels = self.ensemble.committees[0].architecture.method == "kmn"
         members = None if kernels else self.ensemble.members
         parts, support = self.ensemble.predict(x, doubt), self.capped_support or self.support
-        guesses = {"stand_in": self.stand_in, "follow_up": self.ensemble.follow_up}
-        batch = Batch.join(parts, len(x), support=support, members=members, **guesses)
+        batch = Batch.join(
+            parts,
+            len(x),
+            support=support,
+            members=members,
+            stand_in=self.stand_in,
+            follow_up=self.ensemble.follow_up,
+            heaping=self.heaping,
+        )
         return Mixture._of(batch, (len(x),))

@@ -150,18 +150,14 @@ class Branching:
         return result / np.maximum(total, 1e-300)
 
 
+@np.errstate(over="ignore")
 def _smooth_part(batch: Batch) -> Batch:
-    """The mixtures to look for valleys in: without atoms, and no sharper than the step."""
-    if not batch.support:
+    """The mixtures to look for valleys in: without atoms, and no sharper than their rounding."""
+    if not batch.support and not batch.heaping:
         return batch
-    step = SupportArrays.of(batch.support).step[:, 0]
-    blur = (
-        _BLUR
-        * step
-        / np.maximum(
-            np.exp(batch.family.log_jacobian(batch.loc)), batch.family.jacobian_slope * step
-        )
-    )
+    step = np.maximum(SupportArrays.of(batch.support, batch.dim).step[:, 0], batch.heaping)
+    stretch = np.exp(batch.family.log_jacobian(batch.loc))
+    blur = _BLUR * step / np.maximum(stretch, batch.family.jacobian_slope * step + 1e-300)
     weights = batch.weights
     if batch.atoms is not None and batch.dim == 1:
         weights = weights / (1 + np.exp(np.minimum(batch.atoms, 200)).sum(axis=-1))

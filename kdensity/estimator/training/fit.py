@@ -12,6 +12,7 @@ from kdensity.core.ceiling import ENDLESS
 from kdensity.core.checks import as_choice
 from kdensity.core.intervals import Intervals, require_independent
 from kdensity.core.support import SupportArrays, Supports
+from kdensity.core.support_inference import heap_spacing
 from kdensity.core.targets import Targets
 from kdensity.core.working_targets import WorkingTargets, resolve_support
 from kdensity.estimator import process
@@ -68,7 +69,9 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     )
     stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
-    return Fitted(table, ensemble, rows.column_target, sample, supports, stand_in)
+    exact = targets.values[targets.values == targets.high]
+    heaping = heap_spacing(exact) if y.shape[1] == 1 else 0.0
+    return Fitted(table, ensemble, rows.column_target, sample, supports, stand_in, heaping=heaping)
 
 
 def _pose(
