@@ -34,7 +34,6 @@ class Folds:
         numbers: list[Floats],
         labels: list[np.ndarray],
         y: Floats,
-        weights: Floats,
         groups: Any,
         rng: np.random.Generator,
     ) -> "Folds":
@@ -62,11 +61,9 @@ class Folds:
             has_copies = continuous or (copied and many)
             groups = _without_ties(same_row, same_x) if has_copies else np.arange(len(y))
         twins = _joint([groups, same_x])
-        # Dealt out from the heaviest, so that the first folds hold rows of the kind that counts.
-        turns = rng.permutation(groups.max() + 1)
-        heaviness = np.bincount(groups, weights) * (np.ptp(weights) > 0)
-        turns = np.argsort(np.lexsort((turns, -heaviness)))
-        return cls(turns[groups] % FOLDS, groups, np.bincount(twins)[twins])
+        return cls(
+            rng.permutation(groups.max() + 1)[groups] % FOLDS, groups, np.bincount(twins)[twins]
+        )
 
     @property
     def count(self) -> int:

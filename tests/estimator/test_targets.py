@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 
 import kdensity as kd
+from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.weighting import trim_weights
 from tests.helpers import coverage, quick
 
@@ -54,18 +55,26 @@ def test_a_small_mean_is_found_beside_large_ones(rng):
     assert_allclose(found, means, rtol=0.4, atol=0.15)
 
 
+def test_a_categorys_zeros_are_not_held_out_together_but_copies_are(rng):
+    item = np.tile(rng.integers(5, size=500), 2)
+    y = np.tile(rng.lognormal(size=500) * (rng.random(500) < 0.3), 2)
+    folds = Folds.draw([], [item], y[:, None], None, rng).labels
+    assert len(set(folds[(item == 0) & (y == 0)])) == 10
+    assert (folds[:500] == folds[500:])[y[:500] > 0].all()
+
+
 def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_values(rng):
     latitudes, station = rng.uniform(25, 50, 14), rng.integers(14, size=400)
-    x, y = station.astype(str)[:, None].astype(object) + "th", latitudes[station]
+    x, y = np.array(list("abcdefghijklmn"))[station, None], latitudes[station]
     dist = quick(max_steps=1000).fit(x, y).predict_distribution(x)
     assert dist.crps(y).mean() < 0.04 * np.median(np.diff(np.sort(latitudes)))
 
 
 def test_heaps_from_rounding_are_no_branches_but_two_groups_are(rng):
     x, tall = rng.normal(size=(1000, 1)), rng.random(1000) < 0.5
-    y = rng.normal(150 + 30 * tall, 4)
-    y = np.where(rng.random(1000) < 0.4, (y / 5).round() * 5, y.round(1))
-    model = quick(max_steps=800).fit(x, y)
+    y = rng.normal(150 + 50 * tall, 6)
+    y = np.where(rng.random(1000) < 0.6, y.round(-1), y.round(1))
+    model = quick(max_steps=1000).fit(x, y)
     assert model.support_ is None
     assert np.mean(model.predict_distribution(x).n_branches == 2) > 0.95
     assert model.tracks_.n_tracks == 2

@@ -130,6 +130,7 @@ def past_a_guess(block: Block, edge: Floats, pieces: Pieces) -> Pieces:
     return pieces
 
 
+@np.errstate(over="ignore")  # a wide lognormal can peak next to zero, at a height beyond floats
 def find_recorded_modes(block: Block) -> tuple[Ints, Floats, Floats, Floats]:
     """The row, value, `pdf` and mass of each mode. The density of a point is infinite."""
     recorded = Recorded(block)
@@ -155,12 +156,8 @@ def find_recorded_modes(block: Block) -> tuple[Ints, Floats, Floats, Floats]:
     modes, first = np.unique((rows + 1j * values)[keep], return_index=True)  # by row, then value
     mass: Array = np.bincount(_nearest(modes, rows + 1j * values), masses, len(modes))
     rows, values = modes.real.astype(np.intp), modes.imag
-    return (
-        rows,
-        values,
-        recorded.mass(values, rows) if recorded.step else density[keep][first],
-        mass,
-    )
+    density = recorded.mass(values, rows) if recorded.step else density[keep][first]
+    return rows, values, density, mass
 
 
 def _is_greatest(values: Floats, rows: Ints) -> Array:

@@ -28,21 +28,21 @@ class Folded(NamedTuple):
 def fold_rows(
     cells: list[Cells], targets: Targets, groups: Any, rng: np.random.Generator
 ) -> Folded:
-    """Holding out a row whose weight is a count would hide every row of its kind. So it is
-    repeated, unless its copies would only be held out together."""
+    """Draw the folds, with each row whose weight is a count repeated that often.
+
+    Holding out such a row would hide every row of its kind. Where its copies would only be
+    held out together, it stays one row.
+    """
 
     def repeated(times: Ints) -> Folded:
         rows = np.arange(targets.rows).repeat(times)
-        low, high, weights = (
-            targets.values[rows],
-            targets.high[rows],
-            (targets.weights / times)[rows],
-        )
+        low, high = targets.values[rows], targets.high[rows]
+        weights = (targets.weights / times)[rows]
         taken = [each.take(rows) for each in cells]
         numbers = [each.numbers[:, 0] for each in taken if each.numbers.size]
         labels = [each.labels for each in taken if each.labels is not None]
         own_groups = None if groups is None else groups[rows]
-        folds = Folds.draw(numbers, labels, low, weights, own_groups, rng)
+        folds = Folds.draw(numbers, labels, low, own_groups, rng)
         return Folded(
             taken, Targets(low, high, weights / weights.mean(), targets.bounds, len(rows)), folds
         )
@@ -59,9 +59,9 @@ def fold_rows(
 def trim_weights(
     weights: Floats, x: np.ndarray, y: Floats, on_atoms: Bools
 ) -> tuple[Floats, Floats]:
-    """Where a few rows hold most of the weight, members would learn those rows by heart.
+    """Keep members from learning by heart a few rows that hold most of the weight.
 
-    So weights are trimmed to the median, unless the heavy rows differ from the others by more
+    Weights are trimmed to the median, unless the heavy rows differ from the others by more
     than chance. What rows on an atom lose goes to that atom, at every input.
 
     Args:
@@ -75,8 +75,10 @@ def trim_weights(
     excess = np.maximum(weights - max(np.median(weights), _LEAST_CAP * weights.mean()), 0)
     on_any, cut = on_atoms.any(axis=1), np.zeros(len(weights))
     ranks = y.argsort(axis=0).argsort(axis=0) / len(y) - 0.5
-    traits = np.c_[x, ranks, np.abs(ranks), (x - x.mean(axis=0)) * ranks[:, :1]]
-    for rows, columns in (on_any, x), (~on_any, traits):
+    x = x - x.mean(axis=0)
+    inputs = np.c_[x, np.abs(x)]
+    traits = np.c_[inputs, ranks, np.abs(ranks), x * ranks[:, :1]]
+    for rows, columns in (on_any, inputs), (~on_any, traits):
         if excess[rows].any() and not _stand_apart(columns[rows], excess[rows], columns):
             cut[rows] = excess[rows]
     # The other rows keep their sum, and so the atoms keep their shares.
