@@ -87,11 +87,13 @@ def draw_dots(ax: "Axes", x: Any, y: Floats, marker: str = "o") -> None:
 
 
 def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, float]:
-    """That of the observations, if they vary, and else that of the predictions."""
+    """That of the observations, if they vary, and else that of the predictions within follow-up."""
     if observed is not None and len(observed) and np.ptp(observed):
         return padded(observed.min(), observed.max())
     lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)
-    return padded(np.quantile(lower, 0.01), np.quantile(upper, 0.99))
+    low, high, batch = np.quantile(lower, 0.01), np.quantile(upper, 0.99), dist._batch
+    end = np.inf if batch.follow_up is None else batch.family.from_latent(batch.follow_up, NUMPY)
+    return padded(low, min(high, end) if low < end else high)
 
 
 def padded(low: float, high: float) -> tuple[float, float]:

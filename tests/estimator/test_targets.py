@@ -189,7 +189,9 @@ def test_a_censored_y_is_scored_and_plotted(rng):
     expected = model.predict_distribution(x).log_prob(y, censored=True).mean()
     assert model.score(x, y) == pytest.approx(expected)
     assert np.isfinite(cross_val_score(model, x, y, cv=2, error_score="raise")).all()
-    markers = [len(each.get_offsets()) for each in kd.plots.profile(model, x, 0, y).collections[:2]]
+    ax = kd.plots.profile(model, x, 0, y)
+    markers = [len(each.get_offsets()) for each in ax.collections[:2]]
+    assert ax.get_ylim()[1] < 6  # where follow-up ends
     assert markers == pytest.approx([np.isinf(y).sum(), 300 - np.isinf(y).sum()], abs=3)
     with pytest.raises(ValueError, match=r"exact targets.*plots.calibration"):
         model.conformalize(x, y)
