@@ -21,6 +21,9 @@ _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working 
 # the most variance that each adds as a share of the mixture's, and the most weight.
 _TAIL_WIDTHS, _TAIL_VARIANCE, _TAIL_WEIGHT = np.array([5.0, 40.0, 400.0]), 0.02, 1e-3
 _WIDEST_LOG_TAIL, _WIDEST_LOG_DOUBT = 3.0, 1.0  # scales of log y; wider ones would set the mean
+_MOST_LOG_SHIFT = (
+    1.0  # a component that would move further is too wide to have a mean worth keeping
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +43,18 @@ class Committee:
     floor: Floats | float = 0.0
 
     def widen(self, components: Components, factor: Array) -> Components:
-        """Multiply the scales, but keep them from narrowing to spikes on tied values."""
+        """Multiply the scales, but keep them from narrowing to spikes on tied values.
+
+        Where the means were fitted, the locations move so that those stay.
+        """
         wider = components.widen(factor)
-        return dataclasses.replace(wider, scale=np.maximum(wider.scale, self.floor))
+        wider = dataclasses.replace(wider, scale=np.maximum(wider.scale, self.floor))
+        if not self.architecture.fits_mean:
+            return wider
+        unit = self.weights["log_unit"]
+        growth = unit**2 * (wider.latent_variances(NUMPY) - components.latent_variances(NUMPY)) / 2
+        shift = growth.clip(-_MOST_LOG_SHIFT, _MOST_LOG_SHIFT) / unit
+        return dataclasses.replace(wider, loc=wider.loc - shift)
 
     @functools.cached_property
     def _wide_weights(self) -> dict[str, Floats]:

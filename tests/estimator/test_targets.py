@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 
 import kdensity as kd
+from kdensity.core.arrays import NUMPY
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.weighting import trim_weights
 from tests.helpers import coverage, quick
@@ -46,6 +47,17 @@ def test_no_mean_lies_three_ranges_from_the_data(kind, seed, rows, family):
     assert np.isfinite([dist.std(), dist.crps(y[0])]).all()
     draws = dist.sample(4000, seed=0)  # the mean is that of the distribution
     assert (np.abs(draws.mean(axis=0) - dist.mean()) <= 0.15 * dist.std() + 1e-9).all()
+
+
+def test_rare_claims_add_up(rng):
+    x = rng.normal(size=(4000, 3))
+    y = (rng.random(4000) < 0.03 * np.exp(x[:, 0])) * rng.lognormal(9, 0.7, 4000)
+    model = quick(max_steps=1000).fit(x, y)
+    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.15)
+    committee = model._fitted.ensemble.committees[0]
+    member = committee.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    pair = member, committee.widen(member, 1.1)
+    assert_allclose(*(model._fitted.ensemble.units.restore(each).mean(NUMPY) for each in pair))
 
 
 def test_a_small_mean_is_found_beside_large_ones(rng):
