@@ -6,14 +6,17 @@ PINS ?= .ci/pins.txt
 KERAS_TESTS := tests/layers tests/callbacks tests/prediction tests/test_losses.py \
 	tests/test_metrics.py tests/test_life_cycle.py tests/estimator/test_methods.py
 
-.PHONY: demo test test-backends test-fast test-oldest lint docs figures
+.PHONY: demo test test-backends test-extra test-fast test-oldest lint docs figures
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo_app.py $(ARGS)
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not extra" $(ARGS)
+
+test-extra: $(VENV)/has-dev $(VENV)/has-backends
+	$(BIN)/pytest -n 2 -m extra
 
 test-backends: $(VENV)/has-dev $(VENV)/has-backends
 	KERAS_BACKEND=jax $(BIN)/pytest -n 2 -m "not slow" $(KERAS_TESTS)

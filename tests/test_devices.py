@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from tests.helpers import on_tensorflow, run_python, small_model
+from tests.helpers import extra, on_tensorflow, run_python, small_model
 
 pytestmark = on_tensorflow
 X, Y = kd.datasets.two_branches(128)
@@ -128,7 +128,7 @@ assert spread.device_mesh.shape == (2,)
 }
 
 
-@pytest.mark.parametrize("backend", SETUPS)
+@pytest.mark.parametrize("backend", ["tensorflow", extra("jax")])
 def test_two_devices_give_the_losses_of_one_and_learn_the_units(backend):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")

@@ -82,6 +82,7 @@ def test_the_demo_writes_predictions_for_a_table(tmp_path):
     assert (tmp_path / "table.png").exists()
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize(
     "name", ["circles", "zigzag_ellipse", "mouse", "car", "robot_arm", "forecast"]
 )

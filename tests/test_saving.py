@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from tests.helpers import ROOT, on_tensorflow, run_python
+from tests.helpers import ROOT, extra, on_tensorflow, run_python
 
 pytestmark = on_tensorflow
 SAVED = ROOT / "tests" / "saved"
@@ -67,7 +67,7 @@ assert np.isfinite(model.fit(x, [y[:, 0], y, y[:, 0]], verbose=0).history['loss'
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+@pytest.mark.parametrize("backend", ["tensorflow", *map(extra, ["jax", "torch"])])
 def test_a_saved_model_predicts_the_same_and_trains_on(model, backend, tmp_path):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")

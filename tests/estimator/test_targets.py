@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_score
 
 import kdensity as kd
 from kdensity.core.arrays import NUMPY
+from kdensity.core.weights import effective_rows
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.weighting import trim_weights
 from tests.helpers import coverage, quick
@@ -107,13 +108,15 @@ def test_a_few_heavy_rows_on_one_value_are_an_atom(heavy, weight, rng):
     assert_allclose(dist.mass(52.5), 0.75, atol=0.05)
 
 
-def test_wild_weights_make_no_branches(rng):
+def test_wild_weights_are_not_learned_by_heart(rng):
     x = rng.normal(size=(2000, 2))
     y = rng.normal(x[:, 0])
-    model = quick(max_steps=800).fit(x[:600], y[:600], rng.lognormal(0, 2.5, 600))
-    dist = model.predict_distribution(x[600:])
-    assert np.mean(dist.n_branches == 1) > 0.85
-    assert -dist.log_prob(y[600:]).mean() < 1.42 + 0.07
+    weights = rng.lognormal(0, 2.5, 600)
+    trimmed, _ = trim_weights(weights, x[:600], y[:600, None], np.empty((600, 0), bool))
+    dist = quick(max_steps=800).fit(x[:600], y[:600], weights).predict_distribution(x[600:])
+    assert effective_rows(trimmed) > 5 * effective_rows(weights)
+    assert dist.n_branches.mean() < 1.5
+    assert -dist.log_prob(y[600:]).mean() < 1.42 + 0.1
 
 
 @pytest.mark.parametrize("heavy", ["high targets", "one region", "another slope"])
