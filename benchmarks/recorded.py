@@ -78,7 +78,7 @@ def survival(folder: Path, seed: int) -> dict[str, float]:
     from lifelines import KaplanMeierFitter, LogNormalAFTFitter
 
     table = pd.read_csv(folder / "rotterdam.csv")
-    ends = np.c_[table["dtime"], np.where(table["death"], table["dtime"], np.inf)]
+    ends = kd.right_censored(table["dtime"], table["death"])
     x, _, x_test, y_test, dist = fitted(table.iloc[:, :-2], ends, seed, censored=True)
     dummies, test = pd.get_dummies(table, drop_first=True), table.loc[x_test.index]
     peer = LogNormalAFTFitter().fit(dummies.loc[x.index], "dtime", "death")
@@ -103,7 +103,7 @@ def generated(case: str, seed: int) -> dict[str, float]:
     y = truth.sample(1, rng)[0]
     if censored:
         end = rng.uniform(-2, 3, len(y))  # which cuts off about 40%
-        y = np.c_[np.minimum(y, end), np.where(y > end, np.inf, y)]
+        y = kd.right_censored(np.minimum(y, end), y <= end)
     gaps, train, test = {}, slice(4000), slice(4000, None)
     for loss in kd.mdn_nll, kd.cec_nll:
         head = kd.MixtureHead(20, support=support).adapt(y[train], censored=censored)

@@ -39,13 +39,12 @@ _ = kd.plots.calibration(dist, visits[4000:], right).set_title("1,000 new people
 # Censoring
 # ---------
 # With `censored=True`, each target is two numbers: the least and the greatest value that
-# it can have had. A patient who was still alive has an open end.
+# it can have had. A patient who was still alive has an open end, which `right_censored`
+# writes from the time and the event.
 
 patients = datasets.heart.load_pandas().data
-days, died = patients["survival"], patients["censors"] == 1
-ends = np.c_[days, np.where(died, days, np.inf)]
-model = kd.MixtureDensityRegressor(censored=True, family="lognormal", random_state=0)
-model.fit(patients[["age"]], ends)
+ends = kd.right_censored(time=patients["survival"], event=patients["censors"])
+model = kd.MixtureDensityRegressor(censored=True, random_state=0).fit(patients[["age"]], ends)
 
 grid, ages = np.linspace(1, 1800, 200), [35, 55]
 alive = 1 - model.predict_distribution(pd.DataFrame({"age": ages})).cdf_grid(grid)
