@@ -117,7 +117,7 @@ def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step:
     return np.array(piles, np.intp)
 
 
-def _heaps(counts: Floats) -> Bools:
+def _heaps(counts: Floats | Ints) -> Bools:
     """The values that hold more rows than the two beside them together, but for a floor or cap."""
     heaps = np.zeros(len(counts), bool)
     heaps[1:-1] = counts[1:-1] > counts[:-2] + counts[2:]
