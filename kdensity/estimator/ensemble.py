@@ -21,9 +21,8 @@ _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working 
 # the most variance that each adds as a share of the mixture's, and the most weight.
 _TAIL_WIDTHS, _TAIL_VARIANCE, _TAIL_WEIGHT = np.array([5.0, 40.0, 400.0]), 0.02, 1e-3
 _WIDEST_LOG_TAIL, _WIDEST_LOG_DOUBT = 3.0, 1.0  # scales of log y; wider ones would set the mean
-_MOST_LOG_SHIFT = (
-    1.0  # a component that would move further is too wide to have a mean worth keeping
-)
+# A component that would move further is too wide to have a mean worth keeping.
+_MOST_LOG_SHIFT = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -183,10 +182,8 @@ def _with_tails(pooled: Components) -> Components:
     if pooled.family.jacobian_slope:
         scale = np.minimum(scale, _WIDEST_LOG_TAIL)
         growth = 2 * scale**2  # a lognormal's variance grows this much faster
-    log_weights = (np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth).min(
-        axis=-2
-    )
-    log_weights = np.minimum(log_weights, np.log(_TAIL_WEIGHT))
+    log_weights = np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth
+    log_weights = np.minimum(log_weights.min(axis=-2), np.log(_TAIL_WEIGHT))
     copies = pooled.map(lambda values: np.zeros_like(values[..., :1]).repeat(len(_TAIL_WIDTHS), -1))
     atoms = (
         None
