@@ -118,9 +118,9 @@ def _moved(
     values: Array, support: SupportArrays, forgive: Array, xp: Namespace
 ) -> tuple[Array, Array]:
     """The nearest possible values where `forgive`, and their distance; inf for an open end."""
-    finite, kept = xp.isfinite(values), support.snap(values, xp)
-    nearest = xp.where(forgive, support.snap(values, xp, True), kept)
-    distance = xp.abs(xp.where(finite, nearest, 0.0) - xp.where(finite, kept, 0.0))
+    finite, nearest = xp.isfinite(values), support.snap(values, xp, forgive)
+    before, after = xp.where(finite, values, 0.0), xp.where(finite, nearest, 0.0)
+    distance = xp.where(support.is_same(before, after, xp), 0.0, xp.abs(after - before))
     return nearest, xp.where(finite, distance, xp.where(forgive, math.inf, distance))
 
 

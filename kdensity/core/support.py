@@ -188,11 +188,16 @@ class SupportArrays(NamedTuple):
             there = xp.isfinite(point)
             point = xp.where(there, point, 0.0)
             closer = xp.logical_or(
-                self._same(safe, point, xp), xp.abs(safe - point) < xp.abs(safe - nearest)
+                self.is_same(safe, point, xp), xp.abs(safe - point) < xp.abs(safe - nearest)
             )
             nearest = xp.where(xp.logical_and(there, closer), point, nearest)
-        moved = xp.logical_or(self._same(safe, nearest, xp), forgive)
+        moved = xp.logical_or(self.is_same(safe, nearest, xp), forgive)
         return xp.where(xp.logical_and(finite, moved), nearest, values)
+
+    def is_same(self, values: Array, point: Array, xp: Namespace) -> Array:
+        """Whether only rounding to float32 parts each of `values` from `point`."""
+        most = xp.where(self.step > 0, 0.05 * self.step, math.inf)
+        return xp.abs(values - point) <= xp.minimum(SAME_VALUE * xp.abs(point), most)
 
     def edge_above(self, values: Array, xp: Namespace) -> Array:
         """The greatest Z that is recorded as at most `values`."""
@@ -223,16 +228,12 @@ class SupportArrays(NamedTuple):
         finite = xp.isfinite(values)
         safe = side * xp.where(finite, values, 0.0)
         cell = xp.round(safe / self._unit(xp))
-        reached = xp.logical_or(cell * self.step <= safe, self._same(safe, cell * self.step, xp))
+        reached = xp.logical_or(cell * self.step <= safe, self.is_same(safe, cell * self.step, xp))
         edge = side * (cell + xp.where(reached, 0.5, xp.zeros_like(cell) - 0.5)) * self.step
         return xp.where(xp.logical_and(finite, self.step > 0), edge, values)
 
     def _unit(self, xp: Namespace) -> Array:
         return xp.where(self.step > 0, self.step, 1.0)
-
-    def _same(self, values: Array, point: Array, xp: Namespace) -> Array:
-        most = xp.where(self.step > 0, 0.05 * self.step, math.inf)
-        return xp.abs(values - point) <= xp.minimum(SAME_VALUE * xp.abs(point), most)
 
 
 def point_values(support: Support) -> Floats:
