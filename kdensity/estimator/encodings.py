@@ -12,6 +12,7 @@ from kdensity.tables.columns import MISSING
 REACH = 5.0  # every encoded value lies within ±REACH
 _CLIP = 0.005  # of the rows at each end, which do not set the scale
 _WIDEST = 3.0  # times the interquartile range: a wider spread is that of a far cluster
+_ENDS = 3.0  # spreads from the centre to an ordinary feature's ends
 _KNOTS = np.linspace(0, 1, 17)
 _RANK_SHARE = 0.5  # ranks spread a skewed feature out, and the value keeps a trend straight
 _MOST_LEVELS, _COMMON_LEVELS = 127, 32  # with more than the first, only the second get a feature
@@ -31,6 +32,8 @@ class Scale:
         knots: Quantiles, and below them their standardised ranks: shape `(2, q)`, or `(2, 0)`.
         flag: The second feature for a value that is present and one that is not, if any was.
         bounds: The least and the greatest value in training.
+        end_spreads: The unit of distance past each of those. A trend cannot have kept its
+            slope all along a long tail, so there it is more than `spread`, the default.
     """
 
     fill: float
@@ -39,6 +42,7 @@ class Scale:
     knots: Floats
     flag: tuple[float, float] | None
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    end_spreads: tuple[float, float] | None = None
 
     @classmethod
     def fit(cls, values: Floats) -> "Scale":
@@ -58,7 +62,8 @@ class Scale:
         places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
         ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
-        return cls(fill, center, spread, knots, flag, (known[0], known[-1]))
+        below, above = np.maximum(np.abs(known[[0, -1]] - center) / _ENDS, spread)
+        return cls(fill, center, spread, knots, flag, (known[0], known[-1]), (below, above))
 
     @property
     def width(self) -> int:
@@ -76,9 +81,8 @@ class Scale:
 
     def beyond(self, values: Floats) -> Floats:
         """The distance outside the training range, in spreads."""
-        return (
-            np.fmax(np.maximum(self.bounds[0] - values, values - self.bounds[1]), 0) / self.spread
-        )
+        (low, high), (below, above) = self.bounds, self.end_spreads or (self.spread, self.spread)
+        return np.fmax(low - values, 0) / below + np.fmax(values - high, 0) / above
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,6 +21,8 @@ _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working 
 # the most variance that each adds as a share of the mixture's, and the most weight.
 _TAIL_WIDTHS, _TAIL_VARIANCE, _TAIL_WEIGHT = np.array([5.0, 40.0, 400.0]), 0.02, 1e-3
 _WIDEST_LOG_TAIL, _WIDEST_LOG_DOUBT = 3.0, 1.0  # scales of log y; wider ones would set the mean
+# In the target's spreads. Beside a bound, 0.4 of the added spread goes into the mean.
+_WIDEST_DOUBT = 10.0
 # A component that would move further is too wide to have a mean worth keeping.
 _MOST_LOG_SHIFT = 1.0
 
@@ -118,8 +120,8 @@ class Ensemble:
         squares = np.zeros(rows)
         if self.effects is not None:
             for feature, distance in beyond.items():
-                squares += np.minimum(self.effects[feature] * distance, 1e6) ** 2
-        return np.sqrt(squares)
+                squares += np.minimum(self.effects[feature] * distance, _WIDEST_DOUBT) ** 2
+        return np.minimum(np.sqrt(squares), _WIDEST_DOUBT)
 
     def predict(self, x: np.ndarray, doubt: Floats) -> Iterator[Components]:
         """The pooled mixtures in the user's units, for a run of rows at a time."""

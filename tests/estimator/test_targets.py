@@ -30,6 +30,7 @@ KINDS = {
     "exports": lambda rng, x: np.round(rng.lognormal(3 * x, 2)) * 1e6,
     "a flat price": lambda rng, x: np.where(x > 0.3, 52, rng.lognormal(3 + x, 0.5)),
     "heavy tails": lambda rng, x: np.exp(x + rng.standard_t(3, len(x))),
+    "zeros or levels": lambda rng, x: np.maximum(rng.normal(1 + 2 * x), 0),
     "a cap": lambda rng, x: np.minimum(rng.lognormal(3 + x, 1), 80),
     "nearly constant": lambda rng, x: 1e6 + x + rng.normal(size=len(x)),
 }
@@ -41,13 +42,21 @@ def test_no_mean_lies_three_ranges_from_the_data(kind, seed, rows, family):
     rng = np.random.default_rng(seed)
     x, weights = rng.normal(size=(rows, 3)), rng.lognormal(0, seed, rows)
     y = KINDS[kind](rng, x[:, 0])
-    support = kd.Support(0, atoms=[0]) if seed and kind == "zeros or amounts" else "auto"
+    stated = seed and kind in ("zeros or amounts", "zeros or levels")
+    support = kd.Support(0, atoms=[0]) if stated else "auto"
     model = quick(family=family, support=support, max_steps=500).fit(x, y, weights)
-    dist = model.predict_distribution(rng.normal(0, 3, (40, 3)))
+    dist = model.predict_distribution(np.r_[rng.normal(0, 3, (38, 3)), [[1e9] * 3, [-1e9] * 3]])
     assert np.abs(dist.mean() - y.mean()).max() < 3 * np.ptp(y)
     assert np.isfinite([dist.std(), dist.crps(y[0])]).all()
     draws = dist.sample(4000, seed=0)  # the mean is that of the distribution
     assert (np.abs(draws.mean(axis=0) - dist.mean()) <= 0.15 * dist.std() + 1e-9).all()
+
+
+def test_a_record_value_of_a_skewed_feature_leaves_the_interval_of_use(rng):
+    size = rng.lognormal(0, 3, 300)
+    y = rng.normal(np.log(size))
+    model = quick(max_steps=500).fit(size[:, None], y)
+    assert np.ptp(model.predict_interval([[1.5 * size.max()]])) < 1.5 * np.ptp(y)
 
 
 def test_rare_claims_add_up(rng):
