@@ -95,7 +95,7 @@ class MixtureHead(Head):
             name="projection",
         )
         self._adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
-        self._reach = Reach(self.state, self.dim, self.layout.family)
+        self.reach = Reach(self.state, self.dim, self.layout.family)
         self.state.on_load = self._complete_state
         self._prior = ComponentPrior(self.state) if prior else None
         if prior:
@@ -174,7 +174,7 @@ class MixtureHead(Head):
         if self.atoms is not None:
             self.atoms.restart(working.atom_odds)
         self._adaptation.settle(working.scaling(family, self.k))
-        self._reach.adapt(working)
+        self.reach.adapt(working)
         if self._prior:
             self._prior.rows = targets.rows
         return self
@@ -227,13 +227,13 @@ class MixtureHead(Head):
     def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
         training = self._is_training(training)
         components = self.components(inputs, mask, learning=training and self.trainable)
-        components = self._reach.with_wide_tail(components, training)
+        components = self.reach.with_wide_tail(components, training)
         if not training:
             if self._prior:
                 components = with_tails(components, self.state["rows"])
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
-        components = self._reach.under_ceiling(components)
+        components = self.reach.under_ceiling(components)
         if isinstance(self._format, Layout):
             return self._named(self._format.pack(components, ops), training)
         if self.atoms is not None:
@@ -265,7 +265,7 @@ class MixtureHead(Head):
         super().observe(y, weights, competitive)
         if self._prior:
             self._prior.observe(weights, competitive)
-        self._reach.observe(y, weights)
+        self.reach.observe(y, weights)
         return self._adaptation.observe(y, weights)
 
     def check(self) -> None:
@@ -290,7 +290,7 @@ class MixtureHead(Head):
         """Formats 1 and 2 have no extent. Under a cap, they need none."""
         capped = all(each.upper is not None for each in self._supports() or [Support()])
         if "extent" not in loaded and not capped:
-            self._reach.guess_extent(self._adaptation.numpy())
+            self.reach.guess_extent(self._adaptation.numpy())
 
     def get_config(self) -> dict[str, Any]:
         scaling = self._adaptation.numpy()._asdict()
@@ -307,7 +307,7 @@ class MixtureHead(Head):
             "scaling": {name: value.tolist() for name, value in scaling.items()},
             "adapted": self._adaptation.is_adapted,
             "rows": self._prior and self._prior.rows,
-            "censored": self._reach.censored,
+            "censored": self.reach.censored,
         }
 
     @classmethod
@@ -319,7 +319,7 @@ class MixtureHead(Head):
             config["support"] = [Support(**fields) for fields in config["support"]]
         censored = config.pop("censored", False)
         head = super().from_config(config)
-        head._reach.censored = censored
+        head.reach.censored = censored
         if adapted is None:  # format 1
             head._adaptation.settle(Scaling.without_strays(**scaling))
         elif adapted:

@@ -27,6 +27,12 @@ class Reach:
         if self._has_ceiling:
             state.add(extent=empty_extent(dim))
 
+    @property
+    def follow_up(self) -> float | None:
+        """For one right-censored target, the latent value past which nothing was seen."""
+        end, tail = map(self._state.numpy, FollowUp._fields)
+        return end.item() if tail.size == 1 and tail.any() else None
+
     def adapt(self, working: WorkingTargets) -> None:
         """Take both from the training targets."""
         self.censored = bool(working.follow_up.tail.any())

@@ -1,6 +1,7 @@
 """Finding a model's heads, and which of its outputs are mixtures."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -94,8 +95,10 @@ def _may_be_mixture(output: np.ndarray, producer: Any, loss: Any, centers: Any) 
 
 def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone: bool) -> Any:
     fitting = [head for head in heads if output.shape[-len(head.event_shape) :] == head.event_shape]
-    if any(isinstance(head, MixtureHead) for head in fitting):
-        return Mixture.from_output(output, centers if alone else None)
+    if mixture_heads := [head for head in fitting if isinstance(head, MixtureHead)]:
+        return _with_follow_up(
+            Mixture.from_output(output, centers if alone else None), mixture_heads
+        )
     stated = {} if centers is None else {"centers argument": as_centers(centers)}
     if isinstance(loss, MixtureLoss) and loss.reader.centers is not None:
         stated["loss"] = loss.reader.centers
@@ -103,6 +106,14 @@ def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone:
     if not (own or stated):
         return output
     return Mixture.from_output(output, _agreed_centers(own, stated))
+
+
+def _with_follow_up(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
+    """Add where follow-up ends, which the output does not hold, if these heads agree on it."""
+    end, *others = {head.reach.follow_up for head in heads}
+    if end is None or others:
+        return dist
+    return Mixture._of(dataclasses.replace(dist._batch, follow_up=end), dist.batch_shape)
 
 
 def _agreed_centers(own: list[Floats], stated: dict[str, Floats]) -> Floats:

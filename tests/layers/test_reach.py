@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kdensity as kd
-from tests.helpers import lively_output, small_model, to_numpy
+from tests.helpers import lively_output, small_model, to_numpy, trained_model
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(64, 1)), RNG.lognormal(3, 1, 64)
@@ -37,6 +37,15 @@ def test_a_head_has_no_sharp_component_past_the_last_follow_up(family):
     past = dist.loc - dist.scale / 2 > end
     assert past.any()
     assert dist.scale[past].min() > least
+
+
+def test_the_tail_is_no_branch_while_events_go_on_up_to_the_end():
+    time, x = np.random.default_rng(0).exponential(100, 1000), np.zeros((1000, 1))
+    ends = kd.right_censored(np.minimum(time, 30), time < 30)
+    head = kd.MixtureHead(3).adapt(ends, censored=True)
+    model = trained_model(head, kd.cec_nll(censored=True), x, ends, steps=300)
+    assert kd.Mixture.from_output(to_numpy(model(x[:1]))).n_branches == 2
+    assert kd.predict_distribution(model, x[:1]).n_branches == 1
 
 
 def test_the_tail_is_saved_and_trains_on(tmp_path):
