@@ -57,19 +57,26 @@ class FollowUp(NamedTuple):
         """The log y below which a lognormal tail has half its mean."""
         return self.end + self.tail + (_WIDTH * self.tail) ** 2
 
-    def with_wide_tail(self, components: Components, xp: Namespace) -> Components:
-        """Give the tail's width to each component whose median is half a scale past the end.
+    def tail_shares(self, components: Components, xp: Namespace) -> Array:
+        """How far each component is the tail, shape `(..., d, k)`.
 
-        One that is half a scale before it stays as it is. One beyond the tail's median is
-        drawn back to it, and keeps the share of its mass that lies past the end.
+        That rises from 0 to 1 as its median goes from half a scale before the end to half past it.
+        """
+        shares = xp.clip((components.loc - self.end) / components.scale + 0.5, 0.0, 1.0)
+        return xp.where(self.tail > 0, shares, 0.0)
+
+    def with_wide_tail(self, components: Components, xp: Namespace) -> Components:
+        """Give each component the tail's width, by its `tail_shares`.
+
+        One beyond the tail's median is drawn back to it, and keeps the share of its mass that
+        lies past the end.
         """
         tail, offset = xp.where(self.tail > 0, self.tail, 1.0), components.loc - self.end
-        share = xp.clip(offset / components.scale + 0.5, 0.0, 1.0)
+        share = self.tail_shares(components, xp)
         scale = components.scale * xp.exp(share * xp.log(_WIDTH * tail / components.scale))
         scale = scale / xp.clip(offset / tail, 1.0, _FURTHEST * _WIDTH)
-        past = xp.logical_and(share > 0, self.tail > 0)
         return dataclasses.replace(
             components,
-            loc=xp.where(past, self.end + xp.minimum(offset, tail), components.loc),
-            scale=xp.where(past, scale, components.scale),
+            loc=xp.where(share > 0, self.end + xp.minimum(offset, tail), components.loc),
+            scale=xp.where(share > 0, scale, components.scale),
         )

@@ -46,8 +46,11 @@ class Committee:
     def widen(self, components: Components, factor: Array) -> Components:
         """Multiply the scales, but keep them from narrowing to spikes on tied values.
 
-        Where the means were fitted, the locations move so that those stay.
+        Where the means were fitted, the locations move so that those stay. The tail past the
+        last follow-up keeps its width: widened, it would spill over the times that were seen.
         """
+        if follow_up := self.architecture.follow_up(self.weights):
+            factor = factor ** (1 - follow_up.tail_shares(components, NUMPY))
         wider = components.widen(factor)
         wider = dataclasses.replace(wider, scale=np.maximum(wider.scale, self.floor))
         if not self.architecture.fits_mean:

@@ -111,10 +111,12 @@ class Architecture:
             atoms = atom_odds(values, weights["atom_kernel"], weights["atom_bias"], xp)
         loc = components.loc + xp.expand_dims(trend * weights["follows_trend"], -1)
         components = dataclasses.replace(components, loc=loc, atoms=atoms)
-        if not self.censored:
-            return components
-        follow_up = FollowUp(*(weights[name] for name in FollowUp._fields))
-        return follow_up.with_wide_tail(components, xp)
+        follow_up = self.follow_up(weights)
+        return follow_up.with_wide_tail(components, xp) if follow_up else components
+
+    def follow_up(self, weights: Weights) -> FollowUp | None:
+        """In the members' units, if any target is censored on the right."""
+        return FollowUp(*(weights[name] for name in FollowUp._fields)) if self.censored else None
 
     def _stack(
         self, name: str, weights: Weights, xp: Namespace, activate_last: bool = False

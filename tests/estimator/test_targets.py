@@ -196,6 +196,10 @@ def test_those_who_outlast_follow_up_may_last_much_longer(rng):
     dist = model.predict_distribution(x[:100])
     assert dist.probability(lower=10).mean() == pytest.approx(0.7, abs=0.06)
     assert (dist.probability(lower=20) > dist.probability(lower=10) / 2).all()
+    committee = model._fitted.ensemble.committees[0]
+    member = committee.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    factors = committee.widen(member, 2.0).scale / member.scale
+    assert_allclose(factors[..., [0, -1]], np.tile([2, 1], (9, 1, 1)))  # the events, and the tail
 
 
 @pytest.mark.parametrize("decimals", [0, 9])
