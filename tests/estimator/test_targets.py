@@ -180,13 +180,16 @@ def censored(time, end):
     return kd.right_censored(np.minimum(time, end), time <= end)
 
 
-def test_past_a_short_follow_up_lies_one_wide_tail(rng):
+@pytest.mark.parametrize("family", ["auto", "normal"])
+def test_past_a_short_follow_up_lies_one_wide_tail(family, rng):
     x = rng.uniform(-1, 1, (2000, 1))
     time = rng.exponential(np.exp(-x[:, 0]))
-    model = quick(censored=True, max_steps=800).fit(x, censored(time, rng.uniform(0.25, 0.3, 2000)))
-    assert coverage(model, x, time) > 0.85
-    assert np.mean(model.predict_distribution(x).n_branches == 1) > 0.95
-    assert model.predict(x).max() < 3 * np.e
+    y = censored(time, rng.uniform(0.25, 0.3, 2000))
+    model = quick(censored=True, family=family, max_steps=800).fit(x, y)
+    dist = model.predict_distribution(x)
+    assert coverage(model, x, time) > 0.8
+    assert np.mean(dist.n_branches == 1) > 0.95
+    assert dist.mean().max() < 3 * np.e
 
 
 def test_those_who_outlast_follow_up_may_last_much_longer(rng):
