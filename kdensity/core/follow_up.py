@@ -57,6 +57,11 @@ class FollowUp(NamedTuple):
         """The log y below which a lognormal tail has half its mean."""
         return self.end + self.tail + (_WIDTH * self.tail) ** 2
 
+    @property
+    def only_end(self) -> float | None:
+        """In NumPy, the `end` if there is one target and it is censored on the right."""
+        return self.end.item() if self.tail.size == 1 and self.tail.any() else None
+
     def tail_shares(self, components: Components, xp: Namespace) -> Array:
         """How far each component is the tail, shape `(..., d, k)`.
 

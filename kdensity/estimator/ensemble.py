@@ -114,9 +114,10 @@ class Ensemble:
     def follow_up(self) -> float | None:
         """For one right-censored target, the latent value past which nothing was seen."""
         first = self.committees[0]
-        if not first.architecture.censored or first.architecture.dim > 1:
+        follow_up = first.architecture.follow_up(first.weights)
+        if follow_up is None or (end := follow_up.only_end) is None:
             return None
-        return float(first.weights["end"].item() * self.units.unit[0] + self.units.offset[0])
+        return float(end * self.units.unit[0] + self.units.offset[0])
 
     def doubt(self, beyond: dict[int, Floats], rows: int) -> Floats:
         """The spread to add for rows outside the training range: the trend that they may be on."""

@@ -30,8 +30,7 @@ class Reach:
     @property
     def follow_up(self) -> float | None:
         """For one right-censored target, the latent value past which nothing was seen."""
-        end, tail = map(self._state.numpy, FollowUp._fields)
-        return end.item() if tail.size == 1 and tail.any() else None
+        return FollowUp(*map(self._state.numpy, FollowUp._fields)).only_end
 
     def adapt(self, working: WorkingTargets) -> None:
         """Take both from the training targets."""
