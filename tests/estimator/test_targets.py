@@ -180,14 +180,14 @@ def censored(time, end):
     return kd.right_censored(np.minimum(time, end), time <= end)
 
 
-@pytest.mark.parametrize("family", ["auto", "normal"])
-def test_past_a_short_follow_up_lies_one_wide_tail(family, rng):
+@pytest.mark.parametrize(("family", "least"), [("auto", 0.85), ("normal", 0.8)])
+def test_past_a_short_follow_up_lies_one_wide_tail(family, least, rng):
     x = rng.uniform(-1, 1, (2000, 1))
     time = rng.exponential(np.exp(-x[:, 0]))
     y = censored(time, rng.uniform(0.25, 0.3, 2000))
     model = quick(censored=True, family=family, max_steps=800).fit(x, y)
     dist = model.predict_distribution(x)
-    assert coverage(model, x, time) > 0.8
+    assert coverage(model, x, time) > least
     assert np.mean(dist.n_branches == 1) > 0.95
     assert dist.mean().max() < 3 * np.e
 
