@@ -73,7 +73,8 @@ class Reader:
                 mark = amounts.decimal_mark(default_mark)
                 amounts.values(mark)
                 return cls("number", mark, "".join(units), codes=_as_codes(words, "number"))
-            if count > 4 * _LEAST_NUMBERS and (len(units) < 4 or " " in amounts.example(units[0])):
+            are_units = len(units) < 4 or " " in amounts.example(units[0])
+            if count > 4 * _LEAST_NUMBERS and are_units and dates.settle_formats(texts) is None:
                 raise ValueError(
                     f"it mixes units, as in {amounts.example(units[0])!r} and "
                     f"{amounts.example(units[1])!r}. Convert them to one, or make it a category."

@@ -21,6 +21,7 @@ _PLAIN += [
             "%b %d %y",
             "%b-%d-%y",
             "%Y-%b-%d",
+            "%Y %b",
             "%b %Y",
             "%b-%Y",
             "%b-%y",
@@ -34,6 +35,7 @@ _CLOCK = (
     r" ?([ap]m)? ?(?:z|utc|gmt)? ?([-+]\d\d(?::?\d\d)?)?)?$"
 )
 _DECORATION = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(?:st|nd|rd|th)\b|,|(?<=[a-z])\."
+_QUARTER = r"^(\d{4})[ -]?q([1-4])$"
 _DATE_LIKE = r"\d+[-/.m]\d+(?:[-/.]\d+)?|.*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*"
 _VERSION_LIKE = r"(?!\d\d\.\d\d\.\d\d$)\d\d?\.\d\d?\.\d\d"  # a short dotted date has all its zeros
 _YEARS = (1678, 2261)  # beyond these, a date such as 9999-12-31 stands for none
@@ -114,6 +116,7 @@ def _split(texts: pd.Series) -> tuple[pd.Series, Floats]:
     days = (
         parts[0].str.replace(_DECORATION, "", regex=True).str.replace("sept ", "sep ").str.strip()
     )
+    days = days.str.replace(_QUARTER, lambda m: f"{m[1]}-{3 * int(m[2]) - 2}", regex=True)
     clock, half, zone = parts[1], parts[2], parts[3].str.replace(":", "").str.ljust(5, "0")
     clock = clock.where(clock.str.count(":") != 1, clock + ":00").replace("", "0:00:00")
     hours = pd.to_timedelta(clock, errors="coerce").dt.total_seconds().to_numpy() / 3600

@@ -105,6 +105,12 @@ def test_dates_in_a_doubtful_order_are_refused(training, new):
         encode(training, new)
 
 
+@pytest.mark.parametrize(("period", "spelling"), [("M", "%Y %b"), ("Q", "%Y Q%q"), ("Q", "%YQ%q")])
+def test_a_year_with_its_month_or_quarter_is_a_date_and_no_number_with_a_unit(period, spelling):
+    periods = pd.period_range("1981", periods=120, freq=period)
+    assert_array_equal(encode(periods.strftime(spelling)), encode(periods.to_timestamp()))
+
+
 @pytest.mark.parametrize(
     "labels", [["45-67-89", "20-00-00"], ["May", "June"], ["1.13.11", "1.2.10"]]
 )
