@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kdensity as kd
+from kdensity.estimator import format_2
 from tests.helpers import ROOT
 
 SAVED = ROOT / "tests" / "saved"
@@ -31,10 +32,9 @@ def test_a_saved_model_keeps_its_cdf_and_its_means(name, file):
     assert_allclose(dist.mean(), THEN[f"{name}_mean"], rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("name", "file"), [("absurd", "absurd.kd"), ("absurd_head", "absurd_head.keras")]
-)
-def test_absurd_means_are_mended_and_nothing_else_moves(name, file):
+@pytest.mark.parametrize("file", ["absurd.kd", "absurd_head.keras", "heavy_tail.keras"])
+def test_absurd_means_are_mended_and_nothing_else_moves(file):
+    name = file.split(".")[0]
     dist, grid, means = prediction(file), THEN[f"{name}_grid"], THEN[f"{name}_mean"]
     sane = means < grid.max() / 2
     assert means.max() > 10 * grid.max()
@@ -42,6 +42,41 @@ def test_absurd_means_are_mended_and_nothing_else_moves(name, file):
     assert_allclose(dist.mean()[sane], means[sane], rtol=0.01)
     assert_allclose(dist.cdf_grid(grid), THEN[f"{name}_cdf"], atol=0.002)
     assert np.isfinite([dist.crps(1), dist.quantile(0.9999)]).all()
+
+
+def test_wide_components_on_zeros_keep_their_cdf_under_a_cap():
+    dist, grid = prediction("zeros.keras"), THEN["zeros_grid"]
+    assert THEN["zeros_mean"].min() > 1e10
+    assert dist.mean().max() < grid.max()
+    assert_allclose(dist.cdf_grid(grid), THEN["zeros_cdf"], atol=1e-4)
+    assert np.isfinite(dist.log_prob(1e3 * grid.max())).all()
+
+
+def test_a_sane_estimator_keeps_its_cdf_far_beyond_the_data():
+    found = prediction("few_rows.kd").cdf_grid(THEN["few_rows_grid"])
+    assert_allclose(found, THEN["few_rows_cdf"], atol=0.002)
+
+
+def test_the_cap_does_not_follow_an_absurd_component():
+    dist = kd.Mixture([[0.99, 0.01]], [[0, 0]], [[1, 20]], family="lognormal")
+    assert format_2._raised(100.0, dist) == 100
+
+
+@pytest.mark.parametrize("name", ["zeros", "heavy_tail"])
+def test_a_mended_head_saves_anew(name, tmp_path):
+    keras.saving.load_model(SAVED / f"format_2_{name}.keras").save(tmp_path / "new.keras")
+    found = kd.predict_distribution(keras.saving.load_model(tmp_path / "new.keras"), X)
+    assert_allclose(found.mean(), prediction(f"{name}.keras").mean())
+
+
+def test_more_training_on_a_few_small_targets_sets_a_ceiling_above_the_old_ones():
+    model = keras.saving.load_model(SAVED / "format_2_zeros.keras")
+    model.compile(keras.optimizers.SGD(0.0), kd.mdn_nll())
+    model.fit(X, np.ones(len(X)), verbose=0)
+    dist = kd.predict_distribution(model, X)
+    assert dist.support == kd.Support(0, step=1)
+    assert dist.mean().max() < THEN["zeros_grid"].max()
+    assert_allclose(dist.cdf_grid(THEN["zeros_grid"]), THEN["zeros_cdf"], atol=0.01)
 
 
 def test_a_mended_estimator_saves_anew(tmp_path):

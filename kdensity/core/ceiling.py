@@ -37,9 +37,3 @@ def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Compo
     if lower is not None:
         lower = lower * xp.take(factor, lower_indices(components.dim)[0], axis=-2)
     return dataclasses.replace(components, loc=loc, scale=components.scale * factor, lower=lower)
-
-
-def guessed_extent(center: Floats, unit: Floats, start: Floats) -> Floats:
-    """For a saved model that has no extent, but only a `Scaling`. It errs on the wide side."""
-    greatest = np.maximum(start.max(axis=1, keepdims=True), center + 4 * unit) + 1
-    return np.stack([np.full_like(greatest, -ENDLESS), greatest])

@@ -124,7 +124,7 @@ class SupportLayout:
         return _LEAST_COLUMNS + list(FAMILIES).index(self.family.name)
 
     def pack(self, components: Components, support: SupportArrays, xp: Namespace) -> Array:
-        """The output for these components. `support` is in NumPy."""
+        """The output for these components."""
         zeros, k = xp.zeros_like(components.loc), components.loc.shape[-1]
         shared = [components.log_weights, *components.family.parameters.values()]
         log_weights, *own = (xp.expand_dims(values, -2) + zeros for values in shared)

@@ -8,11 +8,14 @@ import dataclasses
 import numpy as np
 
 from kdensity.core.arrays import Floats
-from kdensity.core.ceiling import guessed_extent
+from kdensity.core.ceiling import ENDLESS
 from kdensity.core.support import Support
+from kdensity.distribution import Mixture
 from kdensity.estimator.model import Fitted
 
 _CAP = 5.0  # times the greatest target, which has to be estimated
+_NEGLIGIBLE = 1e-3  # of a row's probability
+_DOUBLINGS, _MOST_GROWTH = 30, 1.1
 
 
 def migrate(fitted: Fitted) -> Fitted:
@@ -32,14 +35,27 @@ def migrate(fitted: Fitted) -> Fitted:
         medians = [dist.marginal(i).median().max() for i in range(fitted.dim)]
         caps = _CAP * np.maximum(np.exp(start.max(axis=1)), medians)
         if fitted.support or _has_absurd_means(dist.weights, dist.loc, dist.scale, caps):
+            caps = np.array([_raised(cap, dist.marginal(i)) for i, cap in enumerate(caps)])
             return dataclasses.replace(fitted, capped_support=_capped(fitted, caps))
-    extent = guessed_extent(offset, unit, start)
+    greatest = (
+        np.maximum(start.max(axis=1, keepdims=True), offset + 4 * unit) + 1
+    )  # on the high side
+    extent = np.stack([np.full_like(greatest, -ENDLESS), greatest])
     return dataclasses.replace(fitted, ensemble=dataclasses.replace(ensemble, extent=extent))
 
 
 def _has_absurd_means(weights: Floats, loc: Floats, scale: Floats, caps: Floats) -> bool:
     """Whether a component that holds a thousandth of a row has its mean above the cap."""
-    return bool((loc + scale**2 / 2 > np.log(caps))[weights > 1e-3].any())
+    return bool((loc + scale**2 / 2 > np.log(caps))[weights > _NEGLIGIBLE].any())
+
+
+def _raised(cap: float, dist: Mixture) -> float:
+    """Doubled until no row has mass above it, if that adds little to the average mean."""
+    ladder = cap * 2.0 ** np.arange(-_DOUBLINGS, _DOUBLINGS)
+    above = 1 - dist.cdf_grid(ladder)
+    means = np.cumsum(above.mean(axis=0) * ladder)[_DOUBLINGS - 1 :]  # from `cap` on, in proportion
+    doublings = (above[:, _DOUBLINGS:].max(axis=0) > _NEGLIGIBLE).sum()
+    return float(cap * 2.0**doublings) if means[doublings] < _MOST_GROWTH * means[0] else cap
 
 
 def _capped(fitted: Fitted, caps: Floats) -> tuple[Support, ...]:

@@ -23,6 +23,7 @@ from kdensity.core.working_targets import WorkingTargets, resolve_support
 from kdensity.families import get_family
 from kdensity.layers.adaptation import Adaptation
 from kdensity.layers.atoms import Atoms
+from kdensity.layers.format_2 import guessed_extent
 from kdensity.layers.head import Head, Prior, Shape
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.prior import CHARGES, ComponentPrior
@@ -230,15 +231,16 @@ class MixtureHead(Head):
         components = self.reach.with_wide_tail(components, training)
         if not training:
             if self._prior:
+                components = self.reach.as_saved(components, self._adaptation.read())
                 components = with_tails(components, self.state["rows"])
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
-        components = self.reach.under_ceiling(components)
+        components = self.reach.under_ceiling(components, training)
         if isinstance(self._format, Layout):
             return self._named(self._format.pack(components, ops), training)
         if self.atoms is not None:
             components = dataclasses.replace(components, atoms=self.atoms(inputs))
-        support = SupportArrays.of(self._supports())
+        support = self.reach.capped(SupportArrays.of(self._supports()), training)
         return self._named(self._format.pack(components, support, ops), training)
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
@@ -287,10 +289,11 @@ class MixtureHead(Head):
             self.state.update(gate_start=NO_GATES, rows=0.0, steps=0.0)
 
     def _complete_state(self, loaded: set[str]) -> None:
-        """Formats 1 and 2 have no extent. Under a cap, they need none."""
-        capped = all(each.upper is not None for each in self._supports() or [Support()])
-        if "extent" not in loaded and not capped:
-            self.reach.guess_extent(self._adaptation.numpy())
+        """Formats 1 and 2 have no extent."""
+        if "extent" in set(self.state.names) - loaded:
+            trained = bool(self._prior and self.state.numpy("rows"))
+            scaling = self._adaptation.numpy()
+            self.state["extent"] = guessed_extent(scaling, self._supports(), trained)
 
     def get_config(self) -> dict[str, Any]:
         scaling = self._adaptation.numpy()._asdict()

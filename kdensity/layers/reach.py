@@ -3,12 +3,14 @@
 import numpy as np
 
 from kdensity.core.arrays import Array
-from kdensity.core.ceiling import empty_extent, guessed_extent, under_ceiling
+from kdensity.core.ceiling import empty_extent, under_ceiling
 from kdensity.core.components import Components
 from kdensity.core.follow_up import FollowUp
 from kdensity.core.scaling import Scaling
+from kdensity.core.support import SupportArrays
 from kdensity.core.working_targets import WorkingTargets
 from kdensity.families import Family
+from kdensity.layers import format_2
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
 
@@ -53,12 +55,6 @@ class Reach:
         ends = ops.minimum(least[:, None], extent[0]), ops.maximum(greatest[:, None], extent[1])
         self._state["extent"] = ops.stack(ends)
 
-    def guess_extent(self, scaling: Scaling) -> None:
-        """For a file that has none. A head that never saw its targets gets no ceiling."""
-        unseen = (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6)
-        if self._has_ceiling and not unseen:
-            self._state["extent"] = guessed_extent(scaling.center, scaling.unit, scaling.start)
-
     def with_wide_tail(self, components: Components, training: bool) -> Components:
         """As for `FollowUp`."""
         if training and not self.censored:
@@ -66,8 +62,22 @@ class Reach:
         follow_up = FollowUp(*(self._state[name] for name in FollowUp._fields))
         return follow_up.with_wide_tail(components, ops)
 
-    def under_ceiling(self, components: Components) -> Components:
+    def as_saved(self, components: Components, scaling: Scaling) -> Components:
         """As for the function of this name."""
         if not self._has_ceiling:
             return components
+        return format_2.as_saved(components, scaling, self._state["rows"], self._state["extent"])
+
+    def under_ceiling(self, components: Components, training: bool) -> Components:
+        """As for the function of this name."""
+        if not self._has_ceiling:
+            return components
+        if not training:
+            components = format_2.without_absurd_means(components, self._state["extent"])
         return under_ceiling(components, self._state["extent"], ops)
+
+    def capped(self, support: SupportArrays, training: bool) -> SupportArrays:
+        """The support that the output carries, which has a cap while the extent is a guess."""
+        if training or not self._has_ceiling:
+            return support
+        return format_2.capped(support, self._state["extent"])
