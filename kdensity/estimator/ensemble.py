@@ -34,7 +34,7 @@ class Committee:
     Attributes:
         components: For each member, the indices of the components that it uses.
         widening: The factor on each member's scales.
-        floor: Below which no factor takes a scale, shape `(d, 1)`.
+        floor: Below which no factor takes a scale in a row that is in doubt, shape `(d, 1)`.
     """
 
     architecture: Architecture
@@ -52,13 +52,19 @@ class Committee:
         if follow_up := self.architecture.follow_up(self.weights):
             factor = factor ** (1 - follow_up.tail_shares(components, NUMPY))
         wider = components.widen(factor)
-        wider = dataclasses.replace(wider, scale=np.maximum(wider.scale, self.floor))
+        wider = dataclasses.replace(wider, scale=np.maximum(wider.scale, self._floor(components)))
         if not self.architecture.fits_mean:
             return wider
         unit = self.weights["log_unit"]
         growth = unit**2 * (wider.latent_variances(NUMPY) - components.latent_variances(NUMPY)) / 2
         shift = growth.clip(-_MOST_LOG_SHIFT, _MOST_LOG_SHIFT) / unit
         return dataclasses.replace(wider, loc=wider.loc - shift)
+
+    def _floor(self, components: Components) -> Floats:
+        """Lower for a row whose components agree: the features have fixed its value."""
+        centre = components.average(components.loc, NUMPY)[..., None]
+        disagreement = components.average(np.abs(components.loc - centre), NUMPY)[..., None]
+        return np.minimum(self.floor, 2 * disagreement)
 
     @functools.cached_property
     def _wide_weights(self) -> dict[str, Floats]:

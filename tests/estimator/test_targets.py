@@ -85,11 +85,19 @@ def test_a_categorys_zeros_are_not_held_out_together_but_copies_are(rng):
     assert (folds[:500] == folds[500:])[y[:500] > 0].all()
 
 
-def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_values(rng):
-    latitudes, station = rng.uniform(25, 50, 14), rng.integers(14, size=400)
-    x, y = np.array(list("abcdefghijklmn"))[station, None], latitudes[station]
+@pytest.mark.parametrize("step", [0.001, 1])
+def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_values(step, rng):
+    heights, station = np.round(rng.uniform(250, 500, 14) / step) * step, rng.integers(14, size=400)
+    x, y = np.array(list("abcdefghijklmn"))[station, None], heights[station]
     dist = quick(max_steps=1000).fit(x, y).predict_distribution(x)
-    assert dist.crps(y).mean() < 0.04 * np.median(np.diff(np.sort(latitudes)))
+    assert dist.crps(y).mean() < 0.01 * np.median(np.diff(np.sort(heights)))
+
+
+def test_a_noisy_target_with_few_values_gets_no_spikes(rng):
+    x = rng.normal(size=(1000, 1))
+    y = np.log1p(rng.poisson(np.exp(1 + x[:, 0] / 2)))
+    dist, gap = quick(max_steps=1000).fit(x, y).predict_distribution(x), np.diff(np.unique(y))
+    assert dist.scale[dist.weights > 0.01].min() > 0.25 * np.median(gap)
 
 
 def test_heaps_from_rounding_are_no_branches_but_two_groups_are(rng):

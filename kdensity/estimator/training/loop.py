@@ -42,7 +42,7 @@ class Settings:
 
 _SETTINGS = Settings()
 _WIDENINGS = np.exp(0.15 * np.arange(-2, 3))  # tried around the last choice
-_WIDENING_RANGE = (0.25, 4.0)
+_WIDENING_RANGE = (0.05, 4.0)  # so far down for a target that the features fix
 
 
 @dataclasses.dataclass(frozen=True)

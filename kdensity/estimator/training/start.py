@@ -7,7 +7,6 @@ import numpy as np
 from kdensity.core.arrays import Floats
 from kdensity.core.centers import make_centers
 from kdensity.core.parameterization import SHARED, kernel_units
-from kdensity.core.support import Support
 from kdensity.core.working_targets import WorkingTargets
 from kdensity.estimator.ensemble import Committee
 from kdensity.estimator.network import Architecture
@@ -18,9 +17,7 @@ from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
 
-# How far held-out rows may narrow the floor under the scales. On a grid, spikes would pay
-# however noisy the target is. Elsewhere its few values may be all that the features allow.
-_NARROWEST_ON_GRID, _NARROWEST = 0.75, 0.25
+_NARROWEST = 0.75  # of the floor under the scales: as far as held-out rows may narrow them
 _CENTERS = 40  # fixed centres must cover the whole range
 
 
@@ -87,9 +84,7 @@ def fresh_committee(problem: Problem, designs: list[Design], rng: np.random.Gene
             for design, own in zip(designs, used, strict=True)
         ])  # fmt: skip
     floor = np.sqrt(weights["variance_floor"].min()) if kernels else weights["floor"]
-    on_grid = [[bool(Support.infer(column).step)] for column in working.values.T]
-    floor = floor * np.where(on_grid, _NARROWEST_ON_GRID, _NARROWEST)
-    return Committee(architecture, weights, used, np.ones(len(designs)), floor)
+    return Committee(architecture, weights, used, np.ones(len(designs)), _NARROWEST * floor)
 
 
 def _kernel_weights(y: Floats, weights: Floats, k: int | None, family: str) -> dict[str, Floats]:
