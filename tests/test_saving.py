@@ -137,10 +137,11 @@ def test_a_support_travels_with_an_exported_model(kind, tmp_path):
     if not importlib.util.find_spec(module.split(".")[0]):
         pytest.skip(f"{module} is not installed")
     inputs, support = keras.Input((1,), name="x"), kd.Support(0, step=0.1, atoms=[0.3])
-    model = keras.Model(inputs, kd.MixtureHead(3, support=support, threshold=0.34)(inputs))
+    head = kd.MixtureHead(3, family="lognormal", support=support, threshold=0.34)
+    model = keras.Model(inputs, head(inputs))
     expected = kd.predict_distribution(model, X)
     model.export(str(tmp_path / name), format=kind, verbose=False)
-    script = f"import {module}\n{script}\noutputs = [np.reshape(outputs, (16, 3, 1, 3, 4, 1))]"
+    script = f"import {module}\n{script}\noutputs = [np.reshape(outputs, (16, 3, 1, 3, 5, 1))]"
     found = kd.Mixture.from_output(run_and_load(script, tmp_path)[0])
     assert found.support == support
     assert_allclose(found.mass(0.3), expected.mass(0.3), rtol=1e-4)
