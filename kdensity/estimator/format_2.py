@@ -37,9 +37,7 @@ def migrate(fitted: Fitted) -> Fitted:
         if fitted.support or _has_absurd_means(dist.weights, dist.loc, dist.scale, caps):
             caps = np.array([_raised(cap, dist.marginal(i)) for i, cap in enumerate(caps)])
             return dataclasses.replace(fitted, capped_support=_capped(fitted, caps))
-    greatest = (
-        np.maximum(start.max(axis=1, keepdims=True), offset + 4 * unit) + 1
-    )  # on the high side
+    greatest = np.maximum(start.max(axis=1, keepdims=True), offset + 4 * unit) + 1  # a high guess
     extent = np.stack([np.full_like(greatest, -ENDLESS), greatest])
     return dataclasses.replace(fitted, ensemble=dataclasses.replace(ensemble, extent=extent))
 
