@@ -20,6 +20,11 @@ def pytest_runtest_setup(item):
         pytest.skip("PyTorch runs each step eagerly")
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 @pytest.fixture(scope="session")
 def example_estimator():
     """That of the class's docstring, which the examples of its methods go on from."""

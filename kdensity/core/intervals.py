@@ -156,6 +156,11 @@ def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Arr
     return xp.where(both, xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2, math.nan)
 
 
+def is_censored(low: Floats, high: Floats) -> Array:
+    """Whether each target is neither exact nor wholly missing."""
+    return (low != high) & (np.isfinite(low) | np.isfinite(high))
+
+
 def require_independent(family: Family, dim: int, full: bool) -> None:
     """Refuse targets whose intervals have no closed form."""
     if dim > 1 and (full or not family.independent):

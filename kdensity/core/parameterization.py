@@ -125,8 +125,7 @@ class Shared:
         flat = xp.matmul(inputs, kernel * rates) + bias
         own, trend, log_spread = split_columns(flat, layout, xp)
 
-        # Minus the elu has the shape of a log sigmoid, and needs no logarithm.
-        log_weights = xp.log_softmax(shares * self.share_rate - xp.elu(own.log_weights), axis=-1)
+        log_weights = gated(shares * self.share_rate, own.log_weights, xp)
         spread = xp.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
         loc = trend + spread * own.loc + anchor
         scale = activation(own.scale + log_spread) * unit + scaling.floor
@@ -150,6 +149,11 @@ SEPARATE, SHARED = Separate(), Shared()
 # A `gate_start` from which no gate saturates, so that the weights are a plain softmax.
 # Any further, and float32 would blur them.
 NO_GATES = -200.0
+
+
+def gated(log_shares: Array, closure: Array, xp: Namespace) -> Array:
+    """Log weights along the last axis. Minus the elu has a log sigmoid's shape, but no log."""
+    return xp.log_softmax(log_shares - xp.elu(closure), axis=-1)
 
 
 def split_columns(flat: Array, layout: Layout, xp: Namespace) -> tuple[Components, Array, Array]:

@@ -1,0 +1,68 @@
+"""The features that experts are linear in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kdensity.core.arrays import Array, Floats
+
+_LINES, _CURVES = 8, 24
+# A curve's size is this power of its principal component's variance. At 0.5 the fit would be a
+# plain ridge regression; a little less lets weak components draw sharp bends.
+_DECAY = 0.4
+# Shares of the greatest variance. The first keeps a line from resting on weak components, and a
+# component below the second is float32's rounding.
+_RIDGE, _ROUNDING = 1e-6, 1e-10
+
+
+class Basis(NamedTuple):
+    """A linear map from a network's values to a 1, then a few lines, then curves.
+
+    A line is an input, along which an expert can be straight. The curves are the principal
+    components of what the lines leave of the values, from the smoothest.
+
+    Attributes:
+        matrix: For `affine`, shape `(1 + values, features)`.
+        lines: How many there are.
+    """
+
+    matrix: Floats
+    lines: int
+
+    @classmethod
+    def fit(cls, values: Floats, inputs: Array) -> "Basis":
+        """For `values` of shape `(n, m)`.
+
+        Args:
+            inputs: Shape `(n, features)`. The lines follow those that move the values most.
+                If None, the first principal component is the one line.
+        """
+        centre = values.mean(axis=0)
+        values = values - centre
+        axes, variances = principal_axes(values)
+        to_lines = axes[:, :1]
+        if inputs is not None and len(variances):
+            inputs = inputs[:, np.ptp(inputs, axis=0) > 0]
+            covariance = axes.T @ values.T @ ((inputs - inputs.mean(axis=0)) / inputs.std(axis=0))
+            chosen = np.argsort(-(covariance**2).sum(axis=0))[:_LINES]
+            to_lines = axes / (variances + _RIDGE * variances[0]) @ covariance[:, chosen]
+        to_lines = to_lines / np.maximum((values @ to_lines).std(axis=0), 1e-300)
+        explained = np.linalg.lstsq(values @ to_lines, values, 1e-6)[0]
+        to_rest = np.eye(len(centre)) - to_lines @ explained
+        axes, rest = principal_axes(values @ to_rest, variances[:1].sum())
+        sizes = (rest / rest[:1].sum()) ** _DECAY / np.sqrt(rest)
+        kernel = np.c_[0 * centre, to_lines, (to_rest @ axes * sizes)[:, :_CURVES]]
+        offset = np.eye(kernel.shape[1])[0] - centre @ kernel
+        return cls(np.vstack([offset, kernel]), len(explained))
+
+
+def affine(values: Floats, matrix: Floats) -> Floats:
+    """`values` of shape `(n, m)` times a `matrix` of shape `(1 + m, ...)`, offset first."""
+    return matrix[0] + np.tensordot(values, matrix[1:], 1)
+
+
+def principal_axes(values: Floats, greatest: float = 0.0) -> tuple[Floats, Floats]:
+    """For centred values: the axes as columns, and the variance along each, from the greatest."""
+    variances, axes = np.linalg.eigh(values.T @ values / len(values))
+    real = variances > max(_ROUNDING * max(variances[-1], greatest), 1e-24)
+    return axes[:, real][:, ::-1], variances[real][::-1]

@@ -1,0 +1,104 @@
+"""The experts' weights along the input, in the form that a `MixtureHead` has.
+
+A weight is a constant share times a gate, normalised. An open gate saturates, so a curve can
+end sharply and still keep an even weight along the rest of its length.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.parameterization import SHARED, gated
+from kdensity.experts.regression import Features, Regression, regress
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The constants of the gate.
+
+    Attributes:
+        steepest: The greatest prior variance. Groups that never overlap would raise it for ever.
+        loosening: The factor on the prior variances, for the `sharpening_steps`.
+        least_gain: The nats for which the curves' prior is loosened too. They overfit sooner.
+    """
+
+    steepest: float = 1e4
+    loosening: float = 300.0
+    sharpening_steps: int = 40
+    least_gain: float = 10.0
+
+
+SETTINGS = Settings()
+
+
+class Gate(NamedTuple):
+    """The gates of k experts at n rows.
+
+    Attributes:
+        log_shares: Shape `(k, 1)`.
+        opening: Shape `(k, n)`; a gate closes as this falls below 0.
+        regression: That of the opening.
+    """
+
+    log_shares: Floats
+    opening: Floats
+    regression: Regression
+
+    @classmethod
+    def even(cls, shares: Floats, variances: Floats) -> "Gate":
+        """The same at every row, for rows that are shared out like this."""
+        flat = Regression(np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(()))
+        return cls(np.log(shares.mean(axis=1, keepdims=True)), SHARED.gate_start + 0 * shares, flat)
+
+    @property
+    def log_weights(self) -> Floats:
+        """Shape `(k, n)`."""
+        return gated(self.log_shares.T, -self.opening.T, NUMPY).T.clip(-200)
+
+    def step(self, features: Features, counts: Floats, damping: float = 2.0) -> "Gate":
+        """A Gauss-Newton step for each gate, damped since they all move at once.
+
+        Args:
+            counts: How much of each row is each expert's, shape `(k, n)`.
+        """
+        if len(counts) == 1:
+            return self
+        rows, sizes = counts.sum(axis=0), counts.sum(axis=1) + 1e-9
+        expected, slope = np.exp(self.log_weights), np.exp(-self.opening.clip(0, 20))
+        curvature = damping * rows * (expected * (1 - expected) + 1e-9)
+        change = (counts - rows * expected) / (curvature * slope)
+        unshared = np.minimum(self.regression.variances, SETTINGS.steepest) * [[0], [1]] + 1e-12
+        targets = self.opening + change - SHARED.gate_start
+        fitted = regress(features, targets, curvature * slope**2, unshared)
+        moved = self._replace(opening=SHARED.gate_start + fitted.coefficients @ features.values)
+
+        shortfall = np.log(sizes / (np.exp(moved.log_weights) @ rows))[:, None]
+        cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))  # of the shares
+        return Gate(self.log_shares + shortfall, moved.opening, fitted._replace(cost=cost))
+
+    def sharpened(self, features: Features, counts: Floats) -> "Gate":
+        """The same gates under a far looser prior.
+
+        Under the prior of most evidence, a branch trails on well past its last row.
+        """
+        factors = np.where(features.is_curve, 1.0, SETTINGS.loosening)
+        straight = self._climb(features, counts, factors * self.regression.variances)
+        bent = straight._climb(features, counts, SETTINGS.loosening * self.regression.variances)
+        gain = bent._log_likelihood(counts) - straight._log_likelihood(counts)
+        return bent if gain > SETTINGS.least_gain else straight
+
+    def _climb(self, features: Features, counts: Floats, variances: Floats) -> "Gate":
+        """Steps under a fixed prior, each damped further until it gains."""
+        gate, prior, damping = self, self.regression._replace(variances=variances), 2.0
+        for _ in range(SETTINGS.sharpening_steps):
+            tried = gate._replace(regression=prior).step(features, counts, damping)
+            gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
+            gate, damping = (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)
+            if damping > 1e3:
+                break
+        return gate
+
+    def _log_likelihood(self, counts: Floats) -> float:
+        return float(np.vdot(counts, self.log_weights))

@@ -1,0 +1,110 @@
+"""Which experts together are one subpopulation.
+
+Evidence also gives an expert to a skewed tail, or to a stretch of a curve. So the nearest
+groups are merged in turn, for as long as they are not clearly apart.
+"""
+
+import dataclasses
+import itertools
+import math
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.experts.em import Fit, Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The constants of the grouping.
+
+    Attributes:
+        apart: The distance between two tracks, in their deviations, averaged over the inputs
+            where both have weight. Men's and women's heights are about 2.6 apart.
+        furthest: No input counts for more in that average.
+        finest: No track counts as narrower than this share of the whole mixture. Finer
+            detail within a tight curve is the experts' own misfit.
+        side_by_side: Groups with less in common than this share of the smaller one only hand
+            over to each other: the inputs say which applies, and nothing is hidden.
+        least_rows: With `least_share`, the least that a track is assigned.
+        flatness: The power in the exponent of a hump with a flat top.
+        flat_allowance: In nats a row: experts follow the sharp edges of one better than it does.
+        chance: The nats that an expert gains over one hump by chance alone.
+    """
+
+    apart: float = 2.3
+    furthest: float = 8.0
+    finest: float = 0.1
+    side_by_side: float = 0.06
+    least_rows: float = 5.0
+    least_share: float = 0.005
+    flatness: float = 10.0
+    flat_allowance: float = 0.05
+    chance: float = 1.5
+
+
+SETTINGS = Settings()
+
+
+def group(rows: Rows, fit: Fit, count: int | None = None) -> Ints:
+    """Each expert's track, numbered from 0: as many as are apart, or else `count`."""
+    groups, tracks = [[expert] for expert in range(len(fit.shares))], np.arange(len(fit.shares))
+    grouping, all_near = _Grouping(rows, fit), True
+    while len(groups) > (count or 1):
+        pairs = itertools.combinations(groups, 2)
+        distance, first, second = min((grouping.distance(*pair), *pair) for pair in pairs)
+        groups.remove(second)
+        first += second
+        all_near &= distance < SETTINGS.apart
+        if count or all_near or grouping.is_one_hump(first):
+            tracks[first] = first[0]
+    return np.unique(tracks, return_inverse=True)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Grouping:
+    rows: Rows
+    fit: Fit
+
+    def moments(self, experts: list[int] | slice) -> tuple[Floats, Floats, Floats]:
+        """A group's weight `(n,)`, and its mean and variance `(d, n)`."""
+        log_weights, loc = self.fit.gate.log_weights[experts], self.fit.loc[:, experts]
+        shares = np.exp(NUMPY.log_softmax(log_weights, axis=0))
+        mean = (shares * loc).sum(axis=1)
+        squares = np.exp(2 * self.fit.log_scale[:, experts]) + (loc - mean[:, None]) ** 2
+        return np.exp(log_weights).sum(axis=0), mean, (shares * squares).sum(axis=1)
+
+    def distance(self, first: list[int], second: list[int]) -> float:
+        """Below `apart` also if one of them could be no track, and still lower the nearer."""
+        moments = zip(self.moments(first), self.moments(second), strict=True)
+        weight, mean, variance = map(np.array, moments)
+        # A blur of half a step keeps neighbours on a grid near each other.
+        blur = 3 * self.rows.blur[:, 0] ** 2 + SETTINGS.finest**2 * self.moments(slice(None))[2]
+        gaps = np.sqrt(((mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)).sum(axis=0))
+        both = weight.prod(axis=0) / weight.sum(axis=0) * self.rows.weights
+        distance = np.average(np.minimum(gaps, SETTINGS.furthest), weights=both)
+        assigned = min((self.fit.shares[each].sum(axis=0) > 0.5).sum() for each in (first, second))
+        too_few = assigned < max(SETTINGS.least_rows, SETTINGS.least_share * len(gaps))
+        if too_few or both.sum() < SETTINGS.side_by_side * (weight @ self.rows.weights).min():
+            return float(1 / (1 / max(distance, 1e-9) + 1 / SETTINGS.apart))
+        return float(distance)
+
+    def is_one_hump(self, experts: list[int]) -> bool:
+        """Whether one hump, flat or correlated, fits their rows as well as they do.
+
+        Experts can only slice such a hump, and the slices lie apart.
+        """
+        rows, fit = self.rows, self.fit
+        counts = fit.shares[experts].sum(axis=0) * rows.weights
+        weight, mean, variance = self.moments(experts)
+        terms = rows.log_terms(fit)[experts]
+        own = NUMPY.logsumexp(terms, axis=0) - np.log(weight) + 0.5 * np.log(variance).sum(axis=0)
+
+        # Each row is moved by its blur, up and down in turn.
+        errors = rows.y[:, 0] - mean + rows.blur[:, 0] * (-1) ** np.arange(len(weight))
+        z, shares, power = errors / np.sqrt(variance), counts / counts.sum(), SETTINGS.flatness
+        normal = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * z * shares @ z.T)[1]
+        width = (power * np.e * np.abs(z) ** power @ shares) ** (1 / power)
+        flat = -np.log(2 * width * math.gamma(1 + 1 / power)).sum()
+        least = shares @ own - SETTINGS.chance * (len(experts) - 1) / counts.sum()
+        return bool(max(normal, flat + SETTINGS.flat_allowance) > least)

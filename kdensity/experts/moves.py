@@ -1,0 +1,142 @@
+"""New ways to share out the rows among experts, each of shape `(k, n)`."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from kdensity.core.arrays import Bools, Floats
+from kdensity.experts.em import Fit, Rows
+
+_MOVED = 3  # the widest experts that are split, and the nearest pairs that are merged
+_FAR = 4.0  # scales: a row this far from an expert is not its own
+_MEETING = 0.4  # two experts meet where their gap is less than this share of its mean
+_LEAST_SIDE = 0.08  # of the rows, on each side of a crossing
+_MOST_CUT = 0.004
+_GAP_FEATURES = 12  # with more, any signs of a gap could be fitted
+
+
+def clusters(rows: Rows, count: int) -> Floats:
+    """By a Gaussian mixture on the inputs and targets together."""
+    from sklearn.mixture import GaussianMixture  # slow to import, and only for fitting
+
+    points = np.r_[rows.features.values[1:], rows.y[:, 0]].T
+    mixture = GaussianMixture(min(count, len(points)), reg_covar=1e-3, random_state=0)
+    with warnings.catch_warnings(action="ignore"):
+        return mixture.fit(points).predict_proba(points).T
+
+
+def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
+    """One expert's rows in two parts."""
+    shares, sizes = fit.shares, fit.shares.sum(axis=1)
+    widths = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes + 0.25 * np.log(sizes)
+    for expert in np.argsort(-widths)[:_MOVED]:
+        for part in _parts(rows, fit, expert):
+            yield np.r_[np.delete(shares, expert, 0), shares[expert] * [part, ~part]]
+
+
+def _parts(rows: Rows, fit: Fit, expert: int) -> Iterator[Bools]:
+    """The upper half, a tail, both tails, the outliers, high targets, and one arm of a cross."""
+    share, errors = fit.shares[expert], rows.y[:, 0] - fit.loc[:, expert]
+    z = _main_axis(errors / np.exp(fit.log_scale[:, expert]), share)
+    z *= np.sign(share @ z.clip(-6, 6) ** 3) or 1  # the longer tail is now the upper
+    yield from (z > 0, z > 1.2, np.abs(z) > 1.3)
+    if share @ (z > _FAR) > 3:
+        yield z > _FAR
+    y, errors = _main_axis(rows.y[:, 0], share), _main_axis(errors, share)
+    yield y > np.average(y, weights=share)
+    for side in _sides(rows.features.values, np.abs(errors), share, 1.0)[:1]:
+        yield side == (errors > 0)
+
+
+def merges(fit: Fit) -> Iterator[Floats]:
+    """Two near experts as one; or the lightest one's rows left to the others."""
+
+    def overlap(pair: list[int]) -> float:
+        nearness = np.exp(-np.minimum(_gap(fit, pair) ** 2, 400) / 4)
+        return float(np.average(nearness, weights=fit.shares[pair].sum(axis=0)))
+
+    for pair in sorted(_pairs(fit), key=overlap)[-_MOVED:]:
+        if overlap(pair) > 0.003:
+            yield np.r_[np.delete(fit.shares, pair, 0), [fit.shares[pair].sum(axis=0)]]
+    if len(fit.shares) > 2:
+        rest = np.delete(fit.shares, fit.shares.sum(axis=1).argmin(), 0)
+        yield rest / rest.sum(axis=0)
+
+
+def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
+    """Two experts trade their rows beyond the place where they meet, or cross."""
+    for pair in _pairs(fit):
+        own, sides = fit.shares[pair], [_gap(fit, pair) > 0] * _cross(fit, pair)
+        if _meet(fit, pair):
+            distance = _main_axis(fit.loc[:, pair[0]] - fit.loc[:, pair[1]], own.sum(axis=0))
+            sides += _sides(rows.features.values, distance, own.sum(axis=0), _MOST_CUT)
+        for side in sides:
+            yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
+
+
+def crossings(fit: Fit) -> int:
+    """How many pairs of experts cross."""
+    return sum(_cross(fit, pair) for pair in _pairs(fit))
+
+
+def leaps(fit: Fit) -> int:
+    """How many pairs cross without meeting, as they can between a few distinct inputs."""
+    return sum(_cross(fit, pair) and not _meet(fit, pair) for pair in _pairs(fit))
+
+
+def _meet(fit: Fit, pair: list[int]) -> bool:
+    """Whether two experts that are mostly far apart come close at some of their rows."""
+    size = np.abs(_gap(fit, pair)[fit.shares[pair].sum(axis=0) > 0.5])
+    return len(size) > 0 and max(_FAR, np.quantile(size, 0.02) / _MEETING) < size.mean()
+
+
+def _pairs(fit: Fit) -> list[list[int]]:
+    return list(map(list, itertools.combinations(range(len(fit.shares)), 2)))
+
+
+def _gap(fit: Fit, pair: list[int]) -> Floats:
+    """From one expert to the other at each row, in their typical scale."""
+    scale = np.sqrt(np.exp(2 * fit.log_scale[:, pair]).mean(axis=1))
+    gaps = (fit.loc[:, pair[0]] - fit.loc[:, pair[1]]) / scale
+    return _main_axis(gaps, fit.shares[pair].sum(axis=0))
+
+
+def _cross(fit: Fit, pair: list[int]) -> bool:
+    """Whether each is far above the other on many of the rows where both have weight."""
+    both, gap = np.exp(fit.gate.log_weights[pair].min(axis=0)), _gap(fit, pair)
+    least = _LEAST_SIDE * fit.shares[pair].sum(axis=1).min()
+    return bool(min(both @ (gap > _FAR), both @ (gap < -_FAR)) > least)
+
+
+def _main_axis(values: Floats, weights: Floats) -> Floats:
+    """Values of shape `(d, n)`, along the direction in which they are greatest."""
+    return np.linalg.eigh(values * weights @ values.T)[1][:, -1] @ values
+
+
+def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> list[Bools]:
+    """Up to two sets of rows on which to change the sign of `gap`, so that it is smooth again.
+
+    Each feature gives first guesses: its two sides of the rows where the gap is least. Fitting
+    the signed gap and taking the signs of that fit then alternate.
+
+    Args:
+        most_cut: The share of the rows on which the fit may be under half the gap. A false
+            change of sign has to pass through zero where the two are apart.
+    """
+    features, root = features[:_GAP_FEATURES], np.sqrt(weights / weights.sum())
+    solver = np.linalg.pinv(features * root, 1e-6) * root[:, None]
+    owned = np.flatnonzero(weights > 0.5 * weights.max())
+    nearest = owned[np.argsort(np.abs(gap[owned]))[: len(owned) // 20 + 1]]
+    cuts = np.quantile(features[:, nearest], [0.15, 0.5, 0.85], axis=1)
+    flips = (features > cuts[..., None]).reshape(-1, len(gap))
+    for _ in range(10):
+        fitted = np.where(flips, -gap, gap) @ solver @ features
+        flips = fitted * gap < 0
+    errors, found = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2, [np.zeros(len(gap), bool)]
+    cut = (np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * np.sqrt(gap**2 @ root**2)) @ root**2
+    for flip in flips[[i for i in np.argsort(errors) if cut[i] <= most_cut]]:
+        if all(abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found):
+            found.append(flip)
+    return found[1:3]

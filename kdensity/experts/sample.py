@@ -1,0 +1,88 @@
+"""The rows that experts learn from."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.support import point_values
+from kdensity.core.support_inference import heap_spacing
+from kdensity.distribution import Mixture
+
+LEAST_ROWS, MOST_ROWS = 10, 6000  # more would cost time and change little
+_BLUR = 12**-0.5  # the deviation of a rounding error, in steps
+
+
+class Sample(NamedTuple):
+    """Distinct rows in random order, whose targets are known and lie on no atom or bound.
+
+    Attributes:
+        values: What a network makes of each row, shape `(n, m)`.
+        inputs: Its inputs, shape `(n, features)`, if they are at hand.
+        y: Latent values, shape `(n, d)`, as is `blur`: the deviation of their rounding.
+        guesses: The branch and the component that the network puts each row in, shape `(n, 2)`.
+        rows: Where each came from.
+    """
+
+    values: Floats
+    inputs: Array
+    y: Floats
+    blur: Floats
+    weights: Floats
+    guesses: Ints
+    rows: Ints
+
+    @classmethod
+    def of(
+        cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array
+    ) -> "Sample":
+        """From the network's prediction for n rows, and their targets `(n, d)`."""
+        usable = (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
+        y, family = y[rows], dist._batch.family
+        guesses = np.c_[dist[rows].assign_branch(y), dist[rows].assign(y)]
+        steps = np.stack([_resolution(column) for column in y.T], axis=1)
+        y = np.where(y > family.lower_bound, y, steps / 4 + 1e-300)  # a count of zero has no log
+        stretch = np.exp(family.log_jacobian(family.to_latent(np.maximum(y, steps / 2), NUMPY)))
+        sample = cls(
+            values[rows].astype(float),
+            None if inputs is None else inputs[rows].astype(float),
+            family.to_latent(y, NUMPY),
+            _BLUR * steps / np.maximum(stretch, 1e-300),
+            weights[rows],
+            guesses,
+            rows,
+        )
+        return sample._without_copies() if len(rows) else sample
+
+    def _without_copies(self) -> "Sample":
+        """Equal rows become one. A table that was repeated as a whole holds no more evidence."""
+        keys = np.c_[self.values.round(5), self.y]
+        _, firsts, places, copies = np.unique(keys, True, True, True, axis=0)
+        repeats = np.round(
+            1 / np.mean(1 / copies)
+        )  # about 1 if some rows are rare, as among counts
+        weights = np.bincount(places.ravel(), self.weights) / repeats
+        return self.take(firsts)._replace(weights=weights).take(firsts.argsort())
+
+    def take(self, rows: Array) -> "Sample":
+        """Some of the rows."""
+        return Sample._make(None if each is None else each[rows] for each in self)
+
+
+def points(dist: Mixture) -> Floats:
+    """The values of one target that no curve explains. On a grid, a bound is one more value."""
+    if not dist._batch.support or dist.dim > 1:
+        return np.empty(0)
+    (support,) = dist._batch.support
+    return np.array(support.atoms, float) if support.step else point_values(support)
+
+
+def _resolution(y: Floats) -> Floats:
+    """For each of one target's values, the gap to its neighbours, or the unit of any heaps."""
+    values, places = np.unique(y, return_inverse=True)
+    if len(values) < 2:
+        return np.zeros(len(y))
+    gaps = np.pad(ndimage.median_filter(np.diff(values), 3, mode="mirror"), 1, "edge")
+    return np.maximum(np.minimum(gaps[1:], gaps[:-1])[places], heap_spacing(y))
