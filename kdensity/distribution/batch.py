@@ -41,6 +41,7 @@ class Batch:
         lower: Shape `(n, k, d(d-1)/2)`.
         atoms: Shape `(n, k, d·a)`.
         members: In a pooled ensemble, the member of each component; -1 for none.
+        tracks: Where some components are fitted experts, the track of each; -1 for the others.
         stand_in: Where the family was a guess, the y to score in place of one too low for it.
         follow_up: For one right-censored target, the latent value past which nothing was seen.
         heaping: For one target, the unit that some rows were rounded to, or 0.
@@ -57,6 +58,7 @@ class Batch:
     stand_in: tuple[float, ...] | None = None
     follow_up: float | None = None
     heaping: float = 0.0
+    tracks: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
@@ -98,6 +100,11 @@ class Batch:
         """The number of targets."""
         return self.loc.shape[-1]
 
+    @property
+    def experts(self) -> Ints:
+        """The components that have a track."""
+        return np.flatnonzero(np.array(self.tracks or ()) >= 0)
+
     def take(self, rows: Ints | slice) -> "Batch":
         """Some of the rows."""
         arrays = {name: array[rows] for name, array in present_arrays(self).items()}
@@ -107,7 +114,9 @@ class Batch:
         """Some of the components, whose weights then sum to 1, or to 0 where all are pruned."""
         arrays = {name: array[:, components] for name, array in present_arrays(self).items()}
         arrays["weights"] /= np.maximum(arrays["weights"].sum(axis=1, keepdims=True), 1e-300)
-        return dataclasses.replace(self, **as_fields(self.family, arrays), members=None)
+        return dataclasses.replace(
+            self, **as_fields(self.family, arrays), members=None, tracks=None
+        )
 
     def factor(self) -> Floats:
         """The Cholesky factors, shape `(n, k, d, d)`."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Bools, Floats, Ints
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
 from kdensity.core.support import SupportArrays, point_values
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.solvers import densities, moments, votes
@@ -37,15 +37,6 @@ class BranchTable(NamedTuple):
     std: Floats
     point: Ints
 
-    @property
-    def is_curve(self) -> Bools:
-        """Which entries are branches, and no bound or atom."""
-        return (self.weight > 0) & (self.point < 0)
-
-    def take(self, rows: Array) -> "BranchTable":
-        """Some of the rows."""
-        return BranchTable._make(values[rows] for values in self)
-
 
 class Branching:
     """The branches of a batch.
@@ -59,14 +50,14 @@ class Branching:
         self.batch, self.k, smooth = batch, batch.weights.shape[1], _smooth_part(batch)
         self.points = point_values(batch.support[0]) if batch.support and batch.dim == 1 else ()
         self._own: Array = votes.group_members(smooth) if batch.members else None
-        self.labels = votes.vote(smooth, self._own) if batch.members else votes.group(smooth)
+        self.labels = votes.vote(smooth, self._own)
         if batch.follow_up is not None:
             self.labels = _without_unseen_valleys(smooth, self.labels, batch.follow_up)
         if len(self.points):
             self.labels = np.pad(self.labels, [(0, 0), (0, len(self.points))])
             for block in batch.blocks():
                 places = self._places(block)
-                self.labels[places] = _with_points(block, self.labels[places])
+                self.labels[places] = _with_points(block, self.labels[places], bool(batch.tracks))
         self.counts = self.labels.max(axis=1).astype(np.intp) + 1
         self.most = int(self.counts.max(initial=1))
 
@@ -86,16 +77,12 @@ class Branching:
                 self.labels[self._places(block)],
                 self._parts(block),
             )
-            for branch in range(labels.max() + 1):
-                own, at = weights * (labels == branch), (block.rows, branch)
-                table.weight[at] = own.sum(axis=1)
-                shares = (own / np.maximum(table.weight[at], 1e-300)[:, None])[:, None]
-                table.mean[at] = (shares * np.where(shares > 0, means, 0)).sum(axis=-1)
-                squares = variances + (means - table.mean[at][..., None]) ** 2
-                table.std[at] = np.sqrt((shares * np.where(shares > 0, squares, 0)).sum(axis=-1))
-                if len(self.points):
-                    held = shares[:, 0, block.live.shape[1] :]
-                    table.point[at] = np.where(held.max(axis=1) > 0.9, held.argmax(axis=1), -1)
+            found = moments.grouped_moments(labels, self.most, weights, means, variances)
+            table.weight[block.rows], table.mean[block.rows], table.std[block.rows] = found
+            for point, part in enumerate(range(block.live.shape[1], weights.shape[1])):
+                at = block.rows, labels[:, part]
+                is_pure = weights[:, part] > 0.9 * table.weight[at]
+                table.point[at] = np.where(is_pure, point, table.point[at])
         return table
 
     def _parts(self, block: Block) -> tuple[Floats, Floats, Floats]:
@@ -177,8 +164,12 @@ def _without_unseen_valleys(batch: Batch, labels: Array, end: float) -> Array:
     return np.minimum(labels, last[:, None]).astype(labels.dtype)
 
 
-def _with_points(block: Block, labels: Array) -> Ints:
-    """Make a branch of each point that weighs enough, and let light groups join the nearest."""
+def _with_points(block: Block, labels: Array, has_tracks: bool) -> Ints:
+    """Make a branch of each point that weighs enough, and let light groups join the nearest.
+
+    Args:
+        has_tracks: Whether experts have been fitted. They take in a bound on a grid.
+    """
     recorded, (n, k) = Recorded(block), block.live.shape
     (inside, on_points), points, step = recorded.component_masses(), recorded.points, recorded.step
     groups = labels[:, :k].max() + 1
@@ -195,6 +186,7 @@ def _with_points(block: Block, labels: Array) -> Ints:
         # On a grid, a bound is one more value: it must be a peak, and then takes its own slope.
         real[:, groups + i] &= recorded.is_peak(np.full(n, point), np.arange(n))
         if step and point in recorded.support.bounds:
+            real[:, groups + i] &= not has_tracks or point in recorded.support.atoms
             real[:, :groups] &= ~(
                 real[:, [groups + i]] & (distance[:, :groups, groups + i] <= step)
             )

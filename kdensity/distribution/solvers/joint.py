@@ -19,7 +19,9 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
     upper: Any = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
     factor = upper.swapaxes(-1, -2) * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
     result = Batch.from_factor(batch.family, batch.weights, batch.loc[..., targets], factor)
-    return dataclasses.replace(result, members=batch.members, stand_in=stand_in)
+    return dataclasses.replace(
+        result, members=batch.members, tracks=batch.tracks, stand_in=stand_in
+    )
 
 
 def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
@@ -54,5 +56,5 @@ def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -
     stretch, family = batch.family.given((z**2).sum(axis=(-2, -1)), count)
     rest = factor[..., count:, count:] * np.asarray(stretch)[..., None, None]
     result = Batch.from_factor(family, weights, loc, rest)
-    result = dataclasses.replace(result, members=batch.members)
+    result = dataclasses.replace(result, members=batch.members, tracks=batch.tracks)
     return dataclasses.replace(result, lower=None) if batch.lower is None else result

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.arrays import NUMPY, Floats, Ints
 from kdensity.core.recorded_moments import (
     MOST_CELLS,
     SMOOTH_STEPS,
@@ -75,3 +75,23 @@ def between_bounds(block: Block) -> Interior:
 
 def _outer(vectors: Floats) -> Floats:
     return vectors[..., :, None] * vectors[..., None, :]
+
+
+def grouped_moments(
+    labels: Ints, groups: int, weights: Floats, means: Floats, variances: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each group's weight `(n, groups)`, and its mean and deviation `(n, groups, d)`.
+
+    Args:
+        labels: Each part's group, broadcastable to `weights` of shape `(n, parts)`.
+        means: Shape `(n, d, parts)`, as is `variances`.
+    """
+    found = []
+    for group in range(groups):
+        own = weights * (labels == group)
+        shares = (own / np.maximum(own.sum(axis=1, keepdims=True), 1e-300))[:, None]
+        mean = (shares * np.where(shares > 0, means, 0)).sum(axis=-1)
+        squares = np.where(shares > 0, variances + (means - mean[..., None]) ** 2, 0)
+        found.append((own.sum(axis=1), mean, np.sqrt((shares * squares).sum(axis=-1))))
+    weight, mean, std = (np.stack(each, axis=1) for each in zip(*found, strict=True))
+    return weight, mean, std

@@ -1,8 +1,10 @@
-"""Branches in a pooled ensemble, by a vote among its members.
+"""Branches where some components speak for the rest: fitted experts, or an ensemble's members.
 
-The pooled density has a valley wherever members disagree a little, and none where
-some of them blur two branches. So each member groups its own components.
+A pooled density has a valley wherever members disagree a little, and none where some of
+them blur two branches. So each member groups its own components, and they vote.
 """
+
+import dataclasses
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from kdensity.distribution.solvers.grouping import label_branches, numbered
 # A row has as many branches as members with this share of the weight see. It is below a half,
 # since a member that stopped early misses a branch more often than another invents one.
 QUORUM = 0.4
+_LEAST_SHARE = 1e-6  # experts with less of the weight did badly on held-out rows
+_NARROWING = 0.5  # tracks are known to differ, so they stay two branches until half as far apart
 
 
 def group(batch: Batch) -> Array:
@@ -38,23 +42,44 @@ def member_columns(batch: Batch) -> list[Ints]:
 
 
 def vote(batch: Batch, own: Array) -> Array:
-    """Group all components as the heaviest member does that sees the count which wins."""
+    """Group all components as the experts do; or else as the members, or the valleys, decide.
+
+    Args:
+        own: From `group_members`, if there are any.
+    """
+    speak = batch.weights[:, batch.experts].sum(axis=1) > _LEAST_SHARE
+    if not (speak.any() or batch.members):
+        return group(batch)
+    given = _by_members(batch, own) if batch.members else np.full(batch.weights.shape, -1)
+    if len(rows := np.flatnonzero(speak)):
+        given[rows] = -1
+        given[rows[:, None], batch.experts] = _by_tracks(batch.take(rows))
+    labels = np.where(batch.weights > 0, 0, -1).astype(np.int16)
+    rows = np.flatnonzero(given.max(axis=1) > 0)
+    for block in batch.take(rows).blocks(lambda k: 4 * k):
+        places = rows[block.rows[:, None]], block.live
+        labels[places] = _nearest_branch(block, given[places])
+    return labels
+
+
+def _by_members(batch: Batch, own: Array) -> Array:
+    """The labels of the heaviest member that sees the count which wins; -1 for the others."""
     members = member_columns(batch)
     counts = np.stack([own[:, columns].max(axis=1) + 1 for columns in members], axis=1)
     shares = np.stack([batch.weights[:, columns].sum(axis=1) for columns in members], axis=1)
     needed, winner = QUORUM * shares.sum(axis=1), np.ones(len(batch), np.intp)
     for count in range(2, counts.max(initial=0) + 1):
         winner[(shares * (counts >= count)).sum(axis=1) > needed] = count
-    labels = np.where(batch.weights > 0, 0, -1).astype(np.int16)
-    rows = np.flatnonzero(winner > 1)
-    speaker = (shares * (counts == winner[:, None]))[rows].argmax(axis=1)
-    names = np.array(batch.members)
-    speaks = names == names[[columns[0] for columns in members]][speaker, None]
-    given = np.where(speaks, own[rows], -1)
-    for block in batch.take(rows).blocks(lambda k: 4 * k):
-        places = block.rows[:, None], block.live
-        labels[rows[places[0]], block.live] = _nearest_branch(block, given[places])
-    return labels
+    speaker, names = (shares * (counts == winner[:, None])).argmax(axis=1), np.array(batch.members)
+    return np.where(names == names[[columns[0] for columns in members]][speaker, None], own, -1)
+
+
+def _by_tracks(batch: Batch) -> Array:
+    """The experts' branches. Those of one track all go with its heaviest."""
+    tracks, experts = np.array(batch.tracks)[batch.experts], batch.select(batch.experts)
+    experts = dataclasses.replace(experts, scale=_NARROWING * experts.scale)
+    heaviest = np.where(tracks[:, None] == tracks, experts.weights[:, None], -1).argmax(axis=-1)
+    return np.take_along_axis(group(experts), heaviest, axis=1)
 
 
 def _nearest_branch(block: Block, given: Array) -> Ints:
