@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
@@ -55,12 +56,60 @@ def test_an_atom_is_one_track_though_a_curve_passes_it():
     assert_array_equal(curve, 1 - atom[0])
 
 
-def test_a_kernel_head_and_another_model_are_refused():
-    centers, x = np.linspace(-1, 1, 40), np.linspace(-1, 1, 100)
-    weights = kd.Mixture(*SHAPES["cross"].parameters(x)).pdf_grid(centers)
-    dist = kd.Mixture(weights / weights.sum(1, keepdims=True), np.tile(centers, (100, 1)), 0.04)
-    with pytest.raises(ValueError, match="fixed centres"):
-        kd.Tracks().fit(dist)
-    assert kd.plots.branches(dist, x).collections
+def test_fixed_kernels_get_tracks():
+    (x, y, curve), centers = SHAPES["two_branches"].labelled(600), np.linspace(-2, 2, 40)
+    weights = kd.Mixture(*SHAPES["two_branches"].parameters(x)).pdf_grid(centers)
+    dist = kd.Mixture(weights / weights.sum(1, keepdims=True), np.tile(centers, (600, 1)), 0.07)
+    tracks = kd.Tracks().fit(dist, y)
+    assert adjusted_rand_score(curve, tracks.assign(dist, y)) == 1
     with pytest.raises(ValueError, match="same model"):
-        kd.Tracks().fit(handed_on(SHAPES["cross"], x)).assign(dist, x)
+        tracks.assign(handed_on(SHAPES["cross"], x), x)
+
+
+def blurred(x, trend):
+    """One wide normal, from a network that has seen no groups."""
+    return kd.Mixture(np.tile([1, 0], (len(x), 1)), np.c_[trend, np.tanh(x)], 2.0)
+
+
+def test_y_shows_groups_that_the_prediction_blurs_with_honest_probabilities(rng):
+    x, upper = rng.uniform(-1, 1, 2000), rng.random(2000) < 0.4
+    y, dist = 2 * x + 3 * upper + rng.normal(size=2000), blurred(x, 2 * x + 1.2)
+    assert kd.Tracks().fit(dist).n_tracks == 1
+    chances = kd.Tracks().fit(dist, y).probabilities(dist, y)
+    truth = special.expit(np.log(0.4 / 0.6) + 3 * (y - 2 * x - 1.5))
+    assert np.abs(chances[:, 1] - truth).mean() < 0.02
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_the_number_can_be_asked_for_and_every_track_has_rows(count):
+    x, y = SHAPES["three_branches"](500)
+    dist = kd.Mixture(*SHAPES["three_branches"].parameters(x))
+    tracks = kd.Tracks(n_tracks=count).fit(dist, y)
+    assert tracks.n_tracks == len(np.unique(tracks.assign(dist, y))) == count
+
+
+def test_components_that_are_tracks_are_used_as_they_are():
+    x, y = SHAPES["two_branches"](500)
+    dist = kd.Mixture(*SHAPES["two_branches"].parameters(x))
+    tracks = kd.Tracks().fit(dist, y)
+    assert_allclose(tracks.probabilities(dist, y), dist.responsibilities(y)[:, ::-1])
+    assert_allclose(tracks.to_frame(dist)["mean"], dist.loc[:, ::-1].ravel())
+
+
+def test_many_targets_and_a_lone_row(rng):
+    x, upper = rng.uniform(-1, 1, 300), rng.random(300) < 0.5
+    loc = (x[:, None] + [0, 1])[..., None] * np.ones(30)
+    dist = kd.Mixture(np.full((300, 2), 0.5), loc, 0.5)
+    y = rng.normal(loc[np.arange(300), upper * 1], 0.5)
+    assert_array_equal(kd.Tracks().fit(dist, y).assign(dist, y), upper)
+    assert kd.Tracks().fit(kd.Mixture([[0.5, 0.5]], [[0, 9]], 1), [0]).n_tracks == 2
+
+
+def test_bad_input_is_named():
+    dist = kd.Mixture(*SHAPES["cross"].parameters(np.linspace(-1, 1, 50)))
+    with pytest.raises(ValueError, match="n_tracks"):
+        kd.Tracks(n_tracks=13)
+    with pytest.raises(ValueError, match="shape"):
+        kd.Tracks().fit(dist, np.zeros(49))
+    with pytest.raises(ValueError, match="not fitted"):
+        kd.Tracks(2).assign(dist, 0)

@@ -12,7 +12,7 @@ from kdensity.distribution import Mixture
 from kdensity.families import get_family
 from kdensity.plots import canvas
 from kdensity.plots.canvas import COLORS, column
-from kdensity.tracks import Tracks, TracksError
+from kdensity.tracks import Tracks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,8 +54,7 @@ def branches(
         x: Those inputs, shape `(n,)`.
         data: Observations `(x, y)` to draw as dots.
         ax: The axes to draw on.
-        tracks: Give the colours. By default they are fitted on `dist`; where
-            there are none, the branches' ranks do.
+        tracks: Give the colours. By default they are fitted on `dist`.
 
     Example:
         >>> x = np.linspace(-1, 1, 200)
@@ -63,7 +62,7 @@ def branches(
         >>> ax = kd.plots.branches(dist, x)
     """
     dist, along, ax = _along(dist, x, data, ax)
-    draw_bands(ax, along, track_lines(dist, tracks))
+    draw_bands(ax, along, (tracks or Tracks().fit(dist)).to_frame(dist))
     return ax
 
 
@@ -108,9 +107,9 @@ def assignments(
         dist: The prediction for n rows, whose other features may vary.
         x: The values to plot them along, shape `(n,)`.
         y: Their targets.
-        by: `"branch"` and `"track"` both colour by track, or by rank where there are none.
+        by: `"branch"` and `"track"` both colour by track.
         ax: The axes to draw on.
-        tracks: By default they are fitted on `dist`.
+        tracks: By default they are fitted on `dist` and `y`.
 
     Example:
         >>> x = np.linspace(-1, 1, 200)
@@ -120,8 +119,7 @@ def assignments(
     if as_choice(by, "by", ("component", "branch", "track")) == "component":
         labels = np.unique(dist.assign(y), return_inverse=True)[1]
     else:
-        tracks = tracks or _fitted_tracks(dist)
-        labels = tracks.assign(dist, y) if tracks else dist.assign_branch(y)
+        labels = (tracks or Tracks().fit(dist, y)).assign(dist, y)
     canvas.require_one_target(dist)
     along, ax = _inputs(dist, x), canvas.axes(ax)
     order = np.argsort(along, kind="stable")
@@ -204,19 +202,6 @@ def _require_curves(dist: Mixture, order: np.ndarray) -> None:
             "These rows differ in more than x, so a plot along it would be a zigzag. Hold the "
             "other features fixed with kd.plots.profile(model, X, feature)."
         )
-
-
-def _fitted_tracks(dist: Mixture) -> Tracks | None:
-    try:
-        return Tracks().fit(dist)
-    except TracksError:
-        return None
-
-
-def track_lines(dist: Mixture, tracks: Tracks | None) -> pd.DataFrame:
-    """`Tracks.to_frame`, with ranks for tracks where there are none."""
-    tracks = tracks or _fitted_tracks(dist)
-    return tracks.to_frame(dist) if tracks else dist.branches().rename(columns={"branch": "track"})
 
 
 def draw_density(ax: "Axes", dist: Mixture, x: Any, limits: tuple[float, float]) -> None:

@@ -1,142 +1,86 @@
 """The public face of tracks."""
 
-import itertools
 import math
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import spatial, special
 
 from kdensity.core.arrays import Floats, Ints
+from kdensity.core.checks import as_count
 from kdensity.distribution import Mixture, frames
-from kdensity.distribution.solvers.branches import BranchTable
+from kdensity.experts.experts import MOST_EXPERTS
+from kdensity.experts.sample import MOST_ROWS
 from kdensity.tables.frames import TableLike
-from kdensity.tracks import drivers
-from kdensity.tracks.crossings import Crossing, signed_gap
-from kdensity.tracks.fingerprints import Fingerprints
-from kdensity.tracks.linking import SETTINGS, link, nearest_branches
+from kdensity.tracks import drivers, format_2
+from kdensity.tracks.grouped import Grouped
 
 if TYPE_CHECKING:
     from keras import Model
     from sklearn.base import BaseEstimator
 
-_LANDMARKS = 1000  # rows that the tracks are learned from, at a cost of their square
-_RUN = 10_000  # rows at a time
-_MOST_UNFOLLOWED = 0.1  # of the probability
-
 
 class TracksError(ValueError, AttributeError):
-    """A model's branches cannot be followed. `hasattr(estimator, "tracks_")` is then False."""
-
-
-class _Placed(NamedTuple):
-    """Some rows' branches, shared out among the tracks.
-
-    Attributes:
-        shares: Shape `(n, branches, tracks)`.
-        offsets: Where tracks cross inside one branch, each one's distance from its mean:
-            shape `(n, tracks, d)`.
-    """
-
-    table: BranchTable
-    shares: Floats
-    offsets: Floats
+    """An estimator has no tracks. `hasattr(estimator, "tracks_")` is then False."""
 
 
 class Tracks:
-    """Follows each branch across inputs, so that one label stands for one subpopulation.
+    """Finds the subpopulations behind a prediction, with one label for each across all inputs.
 
     `Mixture.assign_branch` gives a rank at one input, which swaps where curves cross and
-    shifts where one begins. A track keeps its label. Once fitted, tracks take any later
-    prediction of the same model, and they pickle.
+    shifts where one begins. A track is a smooth curve with a spread and a weight, and keeps
+    its label. Once fitted, tracks take any later prediction of the same model, and they pickle.
+
+    Args:
+        n_tracks: How many to find, up to 12. By default the evidence decides.
 
     Attributes:
-        n_tracks: How many there are. They are numbered by their mean height.
+        n_tracks: How many there are, once fitted. They are numbered by their mean height.
 
     Example:
-        >>> shape, x = kd.datasets.cross, np.linspace(-1, 1, 200)
-        >>> tracks = kd.Tracks().fit(kd.Mixture(*shape.parameters(x)))
-        >>> ends = kd.Mixture(*shape.parameters([-0.9, 0.9]))
+        >>> x, y = kd.datasets.cross(400)
+        >>> tracks = kd.Tracks().fit(kd.Mixture(*kd.datasets.cross.parameters(x)), y)
+        >>> ends = kd.Mixture(*kd.datasets.cross.parameters([-0.9, 0.9]))
         >>> labels = tracks.assign(ends, [-0.9, 0.9])  # both lie on the rising line
         >>> tracks.n_tracks, bool(labels[0] == labels[1])
         (2, True)
     """
 
-    n_tracks: int
+    _model: Grouped | format_2.Traced
 
-    def fit(self, dist: Mixture) -> Self:
-        """Learn the tracks from a model's predictions.
+    def __init__(self, n_tracks: int | None = None) -> None:
+        self._wanted = self.n_tracks = as_track_count(n_tracks)
+
+    def fit(self, dist: Mixture, y: ArrayLike | None = None) -> Self:
+        """Fit the tracks to a model's predictions, and to what was observed.
 
         Args:
-            dist: At many inputs that cover the data, such as the training rows. Up to
-                1,000 of them are used.
+            dist: The prediction for the training rows. Up to 6,000 of them are used.
+            y: Their targets, `(n,)` or `(n, d)`. Without them, as for censored ones, the
+                tracks come from the prediction alone, and miss any group that it blurs.
 
         Raises:
-            ValueError: If the branches cannot be followed, as a kernel head's cannot.
+            ValueError: If the rows are too few or too alike for `n_tracks`.
 
         Example:
-            >>> x = np.linspace(-1, 1, 200)
+            >>> x, y = kd.datasets.steps(400)
             >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
-            >>> kd.Tracks().fit(dist).n_tracks
+            >>> kd.Tracks().fit(dist, y).n_tracks
             4
         """
-        dist = _flat(dist)
-        if not len(dist):
+        flat = _flat(dist)
+        if not len(flat):
             raise ValueError("dist has no rows. Pass the predictions for the training inputs.")
-        dist = dist[np.sort(np.random.default_rng(0).permutation(len(dist))[:_LANDMARKS])]
-        table, prints = dist._branching.table, Fingerprints(dist)
-        if not np.isfinite(table.mean).all():
-            raise TracksError("Some branches have no mean, so they cannot be followed.")
-        if prints.has_fixed_centres and _moves(table):
-            raise TracksError(
-                "These components have fixed centres, as a kernel head's do, so they cannot be "
-                "followed across inputs. Use a MixtureHead, or method='mdn' or 'cec'; or use "
-                "assign_branch for the rank at each input."
+        rows = np.random.default_rng(0).permutation(len(flat))[:MOST_ROWS]
+        model = Grouped.fit(flat[rows], None if y is None else _read(dist, y)[rows], self._wanted)
+        if self._wanted not in (None, model.count):
+            raise ValueError(
+                f"These rows are too few or too alike for n_tracks={self._wanted}; they hold "
+                f"{model.count}. Ask for fewer, or leave n_tracks out."
             )
-        if dist._batch.members:
-            sure = dist._branching.agreement() >= SETTINGS.least_agreement
-            sure |= table.weight == table.weight.max(axis=1, keepdims=True)
-            table = table._replace(
-                weight=table.weight * sure, point=np.where(sure, table.point, -1)
-            )
-        places, features = prints(dist)
-        chains = np.where(table.point >= 0, -2 - table.point, link(places, table))
-        lost = table.weight[chains == -1].sum() / len(dist)
-        if lost > _MOST_UNFOLLOWED:
-            raise TracksError(
-                f"The branches that hold {lost:.0%} of the probability cannot be followed from "
-                "one input to the next. Fit on more rows, or train the model with KeepBest."
-            )
-        kept = np.unique(chains[chains != -1])
-        heights = [
-            np.average(table.mean[chains == c, 0], weights=table.weight[chains == c]) for c in kept
-        ]
-        numbers = np.argsort(np.argsort(heights))
-        self._labels = np.where(chains == -1, -1, numbers[kept.searchsorted(chains)])
-        self._points = {-2 - int(c): int(t) for c, t in zip(kept, numbers, strict=True) if c < 0}
-        self._table = table._replace(weight=np.where(chains == -1, 0, table.weight))
-        self._prints, self._places, self.n_tracks = prints, places, len(kept)
-        self._crossings: list[Crossing] = []
-        self._find_crossings(dist, features)
+        self._model, self._kind, self.n_tracks = model, (dist.k, dist.dim, dist.family), model.count
         return self
-
-    def _find_crossings(self, dist: Mixture, features: Floats) -> None:
-        curves = [track for track in range(self.n_tracks) if track not in self._points.values()]
-        weight, mean, _ = _track_moments(self._place(dist))
-        for first, second in itertools.combinations(curves, 2):
-            seen = weight[:, [first, second]] > 0
-            rows, merged = seen[:, 0] | seen[:, 1], ~(seen[:, 0] & seen[:, 1])
-            if merged.all():
-                continue
-            gaps = np.where(merged[:, None], 0, mean[:, first] - mean[:, second])
-            direction = np.linalg.svd(gaps, full_matrices=False)[2][0]
-            gap = gaps @ direction
-            if (coefficients := signed_gap(features[rows], gap[rows], merged[rows])) is not None:
-                reach = 2 * np.quantile(np.abs(gap[~merged]), 0.02)
-                self._crossings.append(Crossing(first, second, direction, coefficients, reach))
-                weight, mean, _ = _track_moments(self._place(dist))
 
     def probabilities(self, dist: Mixture, y: ArrayLike | None = None) -> Floats:
         """The probability that each row belongs to each track.
@@ -149,27 +93,14 @@ class Tracks:
             Shape `(n, n_tracks)`; each row sums to 1.
 
         Example:
-            >>> x = np.linspace(-1, 1, 200)
+            >>> x, y = kd.datasets.steps(400)
             >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
-            >>> kd.Tracks().fit(dist).probabilities(dist[-1:]).round(2)
+            >>> kd.Tracks().fit(dist, y).probabilities(dist[[x.argmax()]]).round(2)
             array([[0.25, 0.25, 0.25, 0.25]])
         """
-        flat = _flat(dist)
-        placed = self._place(flat)
-        shares, weights = placed.shares, placed.table.weight
-        if y is not None:
-            values, shape = dist._read_y(y)
-            if shape != dist.batch_shape:
-                raise ValueError(
-                    f"y needs one value for each row, {dist.batch_shape}, not {shape}."
-                )
-            weights, table = flat.branch_probabilities(values[0]), placed.table
-            errors = (values[0][:, None] - table.mean) / np.maximum(table.std, 1e-100) ** 2
-            lean = np.einsum("nbd,ntd->nbt", errors, placed.offsets)
-            shares = special.softmax(np.where(shares > 0, lean, -1e300), axis=-1)
-        found = np.einsum("nb,nbt->nt", weights, shares)
-        found /= found.sum(axis=1, keepdims=True)
-        return found.reshape(*dist.batch_shape, self.n_tracks)
+        flat, model = self._checked(dist), self._model
+        found = model.moments(flat)[0] if y is None else model.probabilities(flat, _read(dist, y))
+        return found.reshape(*dist.batch_shape, self._model.count)
 
     def assign(self, dist: Mixture, y: ArrayLike) -> Ints:
         """The track that each observation most likely belongs to.
@@ -182,9 +113,9 @@ class Tracks:
             Shape `(n,)`, from 0 to `n_tracks` - 1.
 
         Example:
-            >>> x = np.linspace(-1, 1, 200)
+            >>> x, y = kd.datasets.steps(400)
             >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
-            >>> kd.Tracks().fit(dist).assign(dist[-2:], [0.3, 3.3])
+            >>> kd.Tracks().fit(dist, y).assign(dist[[x.argmax()] * 2], [0.3, 3.3])
             array([0, 3])
         """
         return self.probabilities(dist, y).argmax(axis=-1)
@@ -196,13 +127,13 @@ class Tracks:
             dist: A prediction of the model that the tracks were fitted for.
 
         Example:
-            >>> x = np.linspace(-1, 1, 200)
+            >>> x, y = kd.datasets.steps(400)
             >>> dist = kd.Mixture(*kd.datasets.steps.parameters(x))
-            >>> kd.Tracks().fit(dist).to_frame(dist[:1])
+            >>> kd.Tracks().fit(dist, y).to_frame(dist[[x.argmin()]]).round(2)
                row  track  weight  mean  std
             0    0      0     1.0  -0.3  0.1
         """
-        weight, mean, std = _track_moments(self._place(_flat(dist)))
+        weight, mean, std = self._moments(dist)
         rows, track = at = np.nonzero(weight)
         return frames.tidy(
             {"row": rows, "track": track, "weight": weight[at], "mean": mean[at], "std": std[at]}
@@ -226,45 +157,49 @@ class Tracks:
             >>> list(model.tracks_.drivers(model, X))
             ['probability', 'location']
         """
-        return drivers.drivers(lambda dist: _track_moments(self._place(dist))[:2], model, X)
+        return drivers.drivers(lambda dist: self._moments(dist)[:2], model, X)
 
-    def _place(self, dist: Mixture) -> _Placed:
-        if not hasattr(self, "n_tracks"):
-            raise ValueError("These Tracks are not fitted. Call kd.Tracks().fit(dist) first.")
-        (places, features), table = self._prints(dist), dist._branching.table
-        runs = np.array_split(np.arange(len(dist)), len(dist) // _RUN + 1)
-        labels = np.concatenate([self._label(places[run], table.take(run)) for run in runs])
-        shares = (labels[..., None] == np.arange(self.n_tracks)).astype(float)
-        offsets = np.zeros((len(dist), self.n_tracks, dist.dim))
-        for first, second, direction, coefficients, reach in self._crossings:
-            pair, gap = [first, second], features @ coefficients
-            weight, mean, _ = _track_moments(_Placed(table, shares, offsets))
-            seen = weight[:, pair] > 0
-            swapped = seen.all(axis=1) & ((mean[:, first] - mean[:, second]) @ direction * gap < 0)
-            as_one = (seen.sum(axis=1) == 1) & (np.abs(gap) < reach)
-            both = np.where(swapped[:, None, None], shares[..., pair[::-1]], shares[..., pair])
-            shares[..., pair] = np.where(as_one[:, None, None], both.mean(-1, keepdims=True), both)
-            offsets[:, pair] += (as_one * gap)[:, None, None] * np.outer([0.5, -0.5], direction)
-        return _Placed(table, shares, offsets)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_prints" in state:
+            old = format_2.Traced(state)
+            state = {
+                "_model": old,
+                "_kind": old.prints._kind,
+                "n_tracks": old.count,
+                "_wanted": None,
+            }
+        vars(self).update(state)
 
-    def _label(self, places: Floats, table: BranchTable) -> Ints:
-        """Each branch's track, from the nearest landmark that has at least as many branches."""
-        ours, theirs = table.is_curve.sum(axis=1), self._table.is_curve.sum(axis=1)
-        ours, landmark = np.minimum(ours, theirs.max()), np.zeros(len(places), np.intp)
-        for count in np.unique(ours):
-            rich, rows = np.flatnonzero(theirs >= count), ours == count
-            landmark[rows] = rich[spatial.KDTree(self._places[rich]).query(places[rows])[1]]
-        known = self._table.take(landmark)
-        found = nearest_branches(table, known)
-        # A branch that nothing continues, such as an atom not seen in `fit`, joins the nearest.
-        gaps = np.abs(table.mean[:, :, None, 0] - known.mean[:, None, :, 0])
-        found = np.where(
-            found >= 0, found, np.where(known.weight[:, None] > 0, gaps, np.inf).argmin(axis=-1)
-        )
-        labels = np.take_along_axis(self._labels[landmark], found, axis=1).clip(0)
-        for point, track in self._points.items():
-            labels[table.point == point] = track
-        return labels
+    def _moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
+        flat = self._checked(dist)
+        return self._model.moments(flat)
+
+    def _checked(self, dist: Mixture) -> Mixture:
+        if not hasattr(self, "_model"):
+            raise ValueError("These Tracks are not fitted. Call kd.Tracks().fit(dist, y) first.")
+        flat = _flat(dist)
+        if (dist.k, dist.dim, dist.family) != self._kind:
+            raise ValueError(
+                "These Tracks were fitted for k={}, {} target(s) and family={!r}".format(
+                    *self._kind
+                )
+                + f", but got {dist!r}. Pass a prediction of the same model, or fit them again."
+            )
+        return flat
+
+
+def as_track_count(value: Any) -> int | None:
+    """A checked `n_tracks`."""
+    return None if value is None else as_count(value, "n_tracks", most=MOST_EXPERTS)
+
+
+def _read(dist: Mixture, y: ArrayLike) -> Floats:
+    """Shape `(rows, d)`."""
+    values, shape = dist._read_y(y)
+    if shape != dist.batch_shape:
+        raise ValueError(f"y needs one value for each row, {dist.batch_shape}, not {shape}.")
+    dist._possible(y)
+    return values[0]
 
 
 def _flat(dist: Mixture) -> Mixture:
@@ -276,26 +211,4 @@ def _flat(dist: Mixture) -> Mixture:
         dist
         if len(dist.batch_shape) == 1
         else Mixture._of(dist._batch, (math.prod(dist.batch_shape),))
-    )
-
-
-def _moves(table: BranchTable) -> bool:
-    """Whether there are several branches, and the lowest does not keep to one place."""
-    return (
-        table.weight.shape[1] > 1
-        and len(np.unique(table.mean[:, 0, 0].round(9))) > table.weight.shape[1]
-    )
-
-
-def _track_moments(placed: _Placed) -> tuple[Floats, Floats, Floats]:
-    """Each track's weight `(n, t)`, and its mean and deviation `(n, t, d)`."""
-    table, parts = placed.table, placed.table.weight[..., None] * placed.shares
-    weight = parts.sum(axis=1)
-    parts = (parts / np.maximum(weight, 1e-300)[:, None])[..., None]
-    mean = (parts * table.mean[:, :, None]).sum(axis=1)
-    squares = table.std[:, :, None] ** 2 + (table.mean[:, :, None] - mean[:, None]) ** 2
-    return (
-        weight,
-        mean + placed.offsets,
-        np.sqrt((parts * np.where(parts > 0, squares, 0)).sum(axis=1)),
     )

@@ -1,0 +1,182 @@
+"""Tracks as groups of components, and as the points of a support."""
+
+import dataclasses
+
+import numpy as np
+
+from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.core.components import prune_log_weights
+from kdensity.distribution import Mixture
+from kdensity.distribution.batch import Batch
+from kdensity.distribution.solvers.grouping import LEAST_MASS
+from kdensity.distribution.solvers.moments import component_moments, grouped_moments
+from kdensity.experts import Experts, Sample
+from kdensity.experts.experts import SEARCH_ROWS, SEARCH_TARGETS
+from kdensity.experts.sample import LEAST_ROWS, points
+from kdensity.families import NORMAL, get_family
+
+_COVER_WEIGHT = 0.01  # a head's cover for outliers weighs less
+_MINOR = 0.3  # the size of a log scale and of a weight in a fingerprint, beside a location
+_SAME = 0.97  # of the probability, on which two sets of tracks agree if they are the same
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """What a prediction tells of its inputs: every parameter is a smooth function of them.
+
+    Attributes:
+        steady: The components that never jump, as the cover for outliers does.
+        unit: The spread of each target.
+        stress: The factor on the log scales. Where centres are fixed, they take their place.
+    """
+
+    steady: Ints
+    unit: Floats
+    stress: float
+
+    @classmethod
+    def fit(cls, batch: Batch) -> "Fingerprint":
+        """An estimator's own experts tell all that is needed."""
+        jumps = _is_cover(batch).any(axis=0)
+        steady = np.flatnonzero(~jumps | jumps.all())
+        centre = np.einsum("nk,nkd->d", batch.weights, batch.loc) / len(batch)
+        squares = (batch.loc - centre) ** 2 + batch.scale**2
+        unit = np.sqrt(np.einsum("nk,nkd->d", batch.weights, squares) / len(batch))
+        moves = np.ptp(batch.loc, axis=0).any()
+        stress = _MINOR if moves else 1 / max(np.log(batch.scale).std(axis=0).mean(), 1e-4)
+        return cls(batch.experts if batch.members and batch.tracks else steady, unit, stress)
+
+    def __call__(self, batch: Batch) -> Floats:
+        """Shape `(n, values)`. Weights are squared, so that pruning hardly makes them jump."""
+        steady = batch.select(self.steady)
+        loc, scale = (each[..., :SEARCH_TARGETS] for each in (steady.loc / self.unit, steady.scale))
+        fields = loc, self.stress * np.log(scale), _MINOR * steady.weights[..., None] ** 2
+        return by_row(np.concatenate(fields, axis=-1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Grouped:
+    """The curves are groups of a prediction's own components, or of `experts` fitted on it.
+
+    Attributes:
+        tracks: That of each of those, and then of each of the `points`.
+        own: Which components, if there are no experts.
+    """
+
+    tracks: Ints
+    points: Floats
+    own: Array = None
+    experts: Experts | None = None
+    fingerprint: Fingerprint | None = None
+
+    @classmethod
+    def fit(cls, dist: Mixture, y: Array, count: int | None) -> "Grouped":
+        """For a prediction with one batch axis, and targets of shape `(n, d)` or None."""
+        heavy = heavy_points(dist)[: count and count - 1]
+        curves, own = count and count - len(heavy), dist._batch.experts
+        if y is None and len(own):
+            labels = np.unique(np.array(dist._batch.tracks)[own], return_inverse=True)[1]
+            if curves in (None, labels.max() + 1):
+                return cls(labels, heavy, own)._numbered(dist)
+        is_drawn = y is None
+        dist, y = _drawn(dist) if is_drawn else (dist, y)
+        fingerprint = Fingerprint.fit(dist._batch)
+        sample = Sample.of(dist, y, np.ones(len(y)), fingerprint(dist._batch), None)
+        if len(sample.y) < LEAST_ROWS and not is_drawn:
+            return cls.fit(dist, None, count)
+        if len(sample.y) < LEAST_ROWS:  # nearly all the mass is on points
+            return cls(np.zeros(dist.k, int), heavy, np.arange(dist.k))._numbered(dist)
+        experts = Experts.search(sample, curves)
+        fitted = cls(np.array(experts.tracks), heavy, None, experts, fingerprint)._numbered(dist)
+        return fitted._as_own_components(dist[sample.rows], y[sample.rows])
+
+    @property
+    def count(self) -> int:
+        """The number of tracks."""
+        return int(self.tracks.max()) + 1
+
+    def _numbered(self, dist: Mixture) -> "Grouped":
+        """With a track for each point too, and all numbered by their mean height."""
+        tracks = np.r_[self.tracks, self.count + np.arange(len(self.points))]
+        weight, mean, _ = dataclasses.replace(self, tracks=tracks).moments(dist)
+        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300)
+        return dataclasses.replace(self, tracks=heights.argsort().argsort()[tracks])
+
+    def _as_own_components(self, dist: Mixture, y: Floats) -> "Grouped":
+        """The same tracks, if each of the prediction's components keeps to one of them.
+
+        They then agree with the density exactly.
+        """
+        fitted, curves = self.probabilities(dist, y), len(self.tracks) - len(self.points)
+        tracks = np.r_[(dist.responsibilities(y).T @ fitted).argmax(axis=1), self.tracks[curves:]]
+        own = Grouped(tracks, self.points, np.arange(dist.k))
+        if len(set(tracks)) < self.count or len(points(dist)):  # a bound cuts a component short
+            return self
+        common = np.minimum(own.probabilities(dist, y), fitted).sum(axis=0)
+        return own if (common > _SAME * fitted.sum(axis=0)).all() else self
+
+    def probabilities(self, dist: Mixture, y: Floats) -> Floats:
+        """Of each track, shape `(n, tracks)`, once `y` of shape `(n, d)` is seen."""
+        curves, on_points = self._curves(dist), y[:, :1] == self.points
+        if curves._batch.family.jacobian_slope:  # a count of zero lies below every curve
+            y = np.where(y > 0, y, np.exp(curves._batch.loc.min(axis=1).clip(-600, 600)) / 4)
+        shares = curves.responsibilities(y) * ~on_points.any(axis=1, keepdims=True)
+        return np.c_[shares, on_points] @ np.eye(self.count)[self.tracks]
+
+    def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
+        """Each track's weight `(n, tracks)`, and its mean and deviation `(n, tracks, d)`."""
+        curves, held = self._curves(dist), _masses(dist, self.points)
+        weights = np.c_[curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held]
+        means, variances = np.zeros((2, len(dist), dist.dim, len(self.tracks)))
+        means[..., curves.k :] = self.points
+        for block in curves._batch.blocks():
+            places = block.rows[:, None], slice(None), block.live
+            means[places], variances[places] = (m.swapaxes(1, 2) for m in component_moments(block))
+        weight, mean, std = grouped_moments(self.tracks, self.count, weights, means, variances)
+        with np.errstate(divide="ignore"):
+            return np.exp(prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)), mean, std
+
+    def _curves(self, dist: Mixture) -> Mixture:
+        batch = dist._batch
+        if self.experts and self.fingerprint:
+            family = get_family("lognormal") if batch.family.jacobian_slope else NORMAL
+            parts = self.experts.predict(self.fingerprint(batch))
+            batch = Batch.join([dataclasses.replace(parts, family=family)], len(batch))
+        else:
+            weights = batch.weights * ~_is_cover(batch)
+            weights[:, batch.experts] += 1e-250  # in case all of them were pruned
+            batch = dataclasses.replace(batch, weights=weights, support=None, atoms=None)
+            batch = batch.select(self.own)
+        return Mixture._of(batch, (len(batch),))
+
+
+def by_row(values: Floats) -> Floats:
+    """Shape `(n, k, j)` as `(n, k·j)`, also for no rows."""
+    return values.reshape(len(values), values.shape[1] * values.shape[2])
+
+
+def heavy_points(dist: Mixture) -> Floats:
+    """The atoms and bounds that are tracks, from the heaviest."""
+    candidates = points(dist)
+    masses = _masses(dist, candidates).mean(axis=0)
+    return candidates[np.argsort(-masses)[: (masses >= LEAST_MASS).sum()]]
+
+
+def _masses(dist: Mixture, values: Floats) -> Floats:
+    return np.array([dist.mass(value) for value in values]).reshape(len(values), len(dist)).T
+
+
+def _is_cover(batch: Batch) -> Array:
+    """Where a component is a light copy of the row's heaviest one, shape `(n, k)`."""
+    heaviest = batch.weights.argmax(axis=1)[:, None]
+    copies = (batch.loc == np.take_along_axis(batch.loc, heaviest[..., None], 1)).all(axis=-1)
+    return copies & (batch.weights < _COVER_WEIGHT) & (np.arange(copies.shape[1]) != heaviest)
+
+
+def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
+    """Enough rows, and targets drawn from their prediction; NaN past the end of follow-up."""
+    dist = dist[np.resize(np.arange(len(dist)), max(len(dist), 2 * SEARCH_ROWS))]
+    y, batch = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim), dist._batch
+    if batch.follow_up is not None:
+        y[y > batch.family.from_latent(batch.follow_up, NUMPY)] = np.nan
+    return dist, y
