@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from kdensity.core.arrays import NUMPY, Floats
+from kdensity.core.arrays import NUMPY, Array, Floats
 from kdensity.core.checks import as_floats
 from kdensity.core.targets import EXACT, Recording, iterate_batches
 from kdensity.core.weights import read_weights
@@ -34,12 +34,16 @@ class HeldOut(NamedTuple):
     Attributes:
         y: Each target's least and greatest value, shape `(n, d, 2)`.
         head: The one that made them, if that is known.
+        values: If asked for and known, that head's input, shape `(n, features)`.
+        inputs: Likewise the model's, if it is one plain matrix.
     """
 
     dist: Mixture
     y: Floats
     weights: Floats
     head: Head | None = None
+    values: Array = None
+    inputs: Array = None
 
     @classmethod
     def of(cls, dist: Mixture, y: Any, sample_weight: Any = None) -> "HeldOut":
@@ -55,9 +59,13 @@ class HeldOut(NamedTuple):
         """The same rows, with their predictions widened."""
         return self._replace(dist=self.dist.widen(factor))
 
+    def log_probs(self) -> Floats:
+        """Of each row."""
+        return self.dist.log_prob(self.y, censored=True)
+
     def nll(self) -> float:
         """The mean negative log-likelihood."""
-        return -float(np.average(self.dist.log_prob(self.y, censored=True), weights=self.weights))
+        return -float(np.average(self.log_probs(), weights=self.weights))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,12 +105,26 @@ class Validation:
             return Validation(None if hasattr(x, "shape") else x, fit.validation_steps)
         return Validation(fit.validation_data)
 
+    @classmethod
+    def training_rows(cls, most: int) -> "Validation":
+        """Those of the `fit` in progress, if they can be read again; of arrays, at most `most`."""
+        fit = keras_compat.running_fit()
+        if fit is None or isinstance(fit.x, Iterator):
+            return cls()
+        if fit.y is None:  # a dataset, or arrays for a model that makes its own targets
+            return cls(None if hasattr(keras.tree.flatten(fit.x)[0], "shape") else fit.x)
+        data = _as_arrays((fit.x, fit.y, fit.sample_weight))
+        rows = np.random.default_rng(0).permutation(keras.tree.flatten(data)[0].shape[0])
+        return cls(_take(data, rows[:most]))
+
     def check(self, model: keras.Model) -> None:
         """Fail now if `predict` would."""
         if not isinstance(self.data, Iterator):  # whose batch `fit` would miss
             self.predict(model, rows=1)
 
-    def predict(self, model: keras.Model, rows: int = _MOST_ROWS) -> list[HeldOut]:
+    def predict(
+        self, model: keras.Model, rows: int = _MOST_ROWS, with_inputs: bool = False
+    ) -> list[HeldOut]:
         """Each head's unpruned predictions for about the first `rows` rows.
 
         Calling the model is quicker here than `predict`, which compiles first, and
@@ -112,8 +134,8 @@ class Validation:
         with unpruned(model):
             for x, y, weights in self._batches():
                 outputs = model(x, training=False)
-                reader = reader or _Collector(model, outputs)
-                rows -= reader.add(outputs, y, weights)
+                reader = reader or _Collector(model, outputs, with_inputs)
+                rows -= reader.add(x, outputs, y, weights)
                 if rows <= 0:
                     break
         return reader.result() if reader else []
@@ -133,7 +155,8 @@ class Validation:
 class _Collector:
     """Gathers, batch by batch, the rows that count from each output that is a mixture."""
 
-    def __init__(self, model: keras.Model, outputs: Any) -> None:
+    def __init__(self, model: keras.Model, outputs: Any, with_inputs: bool) -> None:
+        self.with_inputs = with_inputs
         self.model, self.first = model, keras.tree.map_structure(_to_numpy, outputs)
         read = enumerate(read_outputs(model, self.first))
         self.mixtures = {i: dist for i, dist in read if isinstance(dist, Mixture)}
@@ -147,7 +170,7 @@ class _Collector:
         sources = map(keras_compat.get_source, keras.tree.flatten(outputs))
         self.heads = [source.head if source else lone for source in sources]
 
-    def add(self, outputs: Any, y: Any, sample_weight: Any) -> int:
+    def add(self, x: Any, outputs: Any, y: Any, sample_weight: Any) -> int:
         """Keep a batch, and give the number of its rows."""
         flat = keras.tree.flatten(outputs)
         targets, sample_weights = (
@@ -160,7 +183,12 @@ class _Collector:
             values, weights = _read_targets(
                 targets[i], weights, shape, dist.dim, self.recordings[i]
             )
-            self.parts[i].append((output[weights > 0], values[weights > 0], weights[weights > 0]))
+            arrays = [output, values, weights]
+            if self.with_inputs and (source := keras_compat.get_source(flat[i])):
+                arrays.append(_to_numpy(source.inputs))
+                if isinstance(x, np.ndarray) and x.shape[:-1] == shape and x.dtype.kind in "fiu":
+                    arrays.append(x)
+            self.parts[i].append(tuple(each[weights > 0] for each in arrays))
         return int(np.prod(shape))
 
     def result(self) -> list[HeldOut]:
@@ -169,7 +197,11 @@ class _Collector:
         for i, parts in self.parts.items():
             flat[i], *rest[i] = map(np.concatenate, zip(*parts, strict=True))
         dists = read_outputs(self.model, keras.tree.pack_sequence_as(self.first, flat))
-        return [HeldOut(dists[i], y, w, self.heads[i]) for i, (y, w) in rest.items() if len(y)]
+        return [
+            HeldOut(dists[i], y, w, self.heads[i], *more)
+            for i, (y, w, *more) in rest.items()
+            if len(y)
+        ]
 
 
 def _read_targets(
@@ -201,7 +233,7 @@ def _as_arrays(data: Any) -> tuple[Any, ...]:
     return tuple(keras.tree.map_structure(convert, listed_as_array(part)) for part in parts)
 
 
-def _take(data: tuple[Any, ...], rows: slice) -> tuple[Any, ...]:
+def _take(data: tuple[Any, ...], rows: Array) -> tuple[Any, ...]:
     def take(leaf: Any) -> Any:
         if leaf is None:
             return None

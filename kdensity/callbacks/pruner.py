@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut, Validation
+from kdensity.callbacks.refit import refit_heads
 from kdensity.callbacks.threshold import PruningReport, choose_threshold
 from kdensity.core.checks import as_threshold
 from kdensity.core.components import SAFE_THRESHOLD
@@ -26,6 +27,10 @@ class ComponentPruner(HeadCallback):
     copies are pruned too. The heaviest component always stays, and training is
     never pruned.
 
+    Under `"auto"` it first refits the head's last layer on the training rows, as the
+    few components that their evidence calls for. It keeps those weights unless the
+    validation rows show them to be worse.
+
     Args:
         threshold: A weight, or `"auto"`: as high as the validation rows show to be
             safe, and 0.001 without any. Later training lowers an automatic
@@ -33,9 +38,11 @@ class ComponentPruner(HeadCallback):
         validation_data: `(x, y)`, `(x, y, sample_weight)`, or a dataset of such
             batches; its first 20,000 rows are used. By default, those of `fit`.
         verbose: Whether to print the report.
+        refit: False leaves the weights as they were trained.
 
     Attributes:
         threshold_: The value used, for every head of the model.
+        refitted_: Whether the last `fit` kept a refit.
         report_: A `PruningReport`: the counts, and the cost in validation likelihood.
 
     Example:
@@ -45,6 +52,7 @@ class ComponentPruner(HeadCallback):
     """
 
     threshold_: float
+    refitted_ = False
     report_: PruningReport
 
     def __init__(
@@ -52,8 +60,10 @@ class ComponentPruner(HeadCallback):
         threshold: float | Literal["auto"] = "auto",
         validation_data: Iterable[object] | None = None,
         verbose: bool = False,
+        refit: bool = True,
     ) -> None:
         super().__init__(validation_data, verbose)
+        self.refit = refit
         if isinstance(threshold, str) and threshold != "auto":
             raise ValueError(f"threshold must be 'auto' or a weight, but got {threshold!r}.")
         self.threshold = threshold if threshold == "auto" else as_threshold(threshold)
@@ -104,6 +114,8 @@ class ComponentPruner(HeadCallback):
     def _finish(self) -> None:
         model = self.model
         if all(np.isfinite(variable.numpy()).all() for variable in model.trainable_weights):
+            if self.refit and self.threshold == "auto":
+                self.refitted_ = refit_heads(model, self._validation)
             self._prune_model(model, self._validation.predict(model))
             return
         warnings.warn(

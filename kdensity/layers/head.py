@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array
+from kdensity.core.arrays import Array, Floats
 from kdensity.core.checks import as_threshold
 from kdensity.core.components import SAFE_THRESHOLD, prune_log_weights
+from kdensity.experts import Experts
 from kdensity.layers import keras_compat
 from kdensity.layers.dense import Dense
 from kdensity.layers.keras_compat import ops
@@ -37,10 +38,11 @@ def _tanh_gelu(values: Array) -> Array:
 
 
 class Source(NamedTuple):
-    """Travels with a head's output, and names the head that made it."""
+    """Travels with a head's output, and names the head that made it, and at inference its input."""
 
     head: "Head"
     learning: bool
+    inputs: Array
 
 
 class Head(keras.layers.Layer):
@@ -125,6 +127,19 @@ class Head(keras.layers.Layer):
     def check(self) -> None:
         """Raise if training has shown that the head cannot predict these targets."""
 
+    @property
+    def most_experts(self) -> int:
+        """How many experts the head can `adopt`; 0 for one in the form of its paper."""
+        raise NotImplementedError
+
+    def last_values(self, inputs: Floats) -> Floats:
+        """What the last layer reads, for the head's inputs of shape `(n, features)`."""
+        return inputs
+
+    def adopt(self, experts: Experts, values: Floats) -> None:
+        """Set the last layer so that it predicts as `experts` do, on these `last_values`."""
+        raise NotImplementedError
+
     def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> Dense:
         """Make one of the head's inner layers."""
         return Dense(units, portable_activation(activation), dtype=self.dtype_policy, **kwargs)
@@ -139,8 +154,9 @@ class Head(keras.layers.Layer):
     def _widening(self) -> Array:
         return ops.exp(self.state["log_widening"])
 
-    def _named(self, output: Array, training: bool) -> Array:
-        keras_compat.set_source(output, Source(self, training and self.trainable))
+    def _named(self, output: Array, inputs: Array, training: bool) -> Array:
+        source = Source(self, training and self.trainable, None if training else inputs)
+        keras_compat.set_source(output, source)
         return output
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

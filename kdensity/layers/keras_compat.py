@@ -89,10 +89,13 @@ class RunningFit(NamedTuple):
     """What the `fit` in progress was given. Keras shows a callback none of it.
 
     Attributes:
+        x: With `y` and `sample_weight`, less any rows that `validation_split` took.
         validation_data: Also if it was split off by `validation_split`.
     """
 
     x: Any
+    y: Any
+    sample_weight: Any
     validation_data: Any
     validation_steps: int | None
     callbacks: keras.callbacks.CallbackList

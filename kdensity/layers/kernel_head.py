@@ -7,12 +7,13 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
+from kdensity.core.arrays import Array, Floats
 from kdensity.core.centers import as_centers
 from kdensity.core.checks import as_widths
 from kdensity.core.components import Components
 from kdensity.core.parameterization import kernel_stacks, kernel_units
 from kdensity.core.scaling import require_resolution
+from kdensity.experts import Experts
 from kdensity.layers.head import Head, Prior
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
@@ -21,6 +22,9 @@ from kdensity.layers.tails import with_wide_kernel
 _BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
 _BUMP_DF = 8.0  # of a Student's t: with normal tails, a far centre's weight would underflow
 _FREE_RATE = 0.2  # a centre's own logit moves this much slower, so the bumps explain what they can
+_BUMP_WIDTH = 0.8  # of an expert's scale: a bump's own tails and the kernels add the rest
+_FAINT = 0.002  # the variances keep slopes this small, by which tracks tell the inputs apart
+_OVERLAP = -0.5  # the raw variance at which a kernel is 0.8 gaps wide
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -116,7 +120,8 @@ class KernelMixtureHead(Head):
                 log_weights = with_wide_kernel(log_weights, relative * self.state["smooth"])
             log_weights = self._pruned(log_weights)
             variances = variances * ops.square(self._widening())
-        return self._named(ops.concatenate([ops.exp(log_weights), variances], axis=-1), training)
+        output = ops.concatenate([ops.exp(log_weights), variances], axis=-1)
+        return self._named(output, inputs, training)
 
     def _log_cell_masses(self, bumps: Components) -> Array:
         """The log of what the bumps put in each centre's cell, but for a constant: `(..., K)`."""
@@ -127,6 +132,24 @@ class KernelMixtureHead(Head):
         heights = -0.5 * (_BUMP_DF + 1) * ops.log(1 + squares / _BUMP_DF)  # ONNX has no log1p
         terms = heights + ops.expand_dims(bumps.log_weights, -2) - ops.log(bumps.scale)
         return ops.logsumexp(terms, axis=-1) + ops.array(np.log(widths), self.compute_dtype)
+
+    @property
+    def most_experts(self) -> int:
+        return self.bumps.k if self.prior else 0
+
+    def last_values(self, inputs: Floats) -> Floats:
+        for layer in self.weight_layers[:-1]:
+            inputs = layer(inputs)
+        return ops.convert_to_numpy(inputs)
+
+    def adopt(self, experts: Experts, values: Floats) -> None:
+        """The experts become the bumps, under kernels that are just wide enough to overlap."""
+        self.bumps.adopt(experts.widen(_BUMP_WIDTH), values)
+        free, variance = self.weight_layers[-1], self.variance_layers[-1]
+        free.set_weights([0 * each for each in free.get_weights()])
+        faint = np.random.default_rng(0).normal(0, _FAINT, variance.kernel.shape)
+        variance.set_weights([faint, np.full(self.k, _OVERLAP)])
+        self.state.update(smooth=1.0, log_widening=0.0)
 
     def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
         if self.prior:

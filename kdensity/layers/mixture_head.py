@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
+from kdensity.core.arrays import Array, Floats
 from kdensity.core.checks import as_choice, as_count
 from kdensity.core.components import NO_ODDS, Components
 from kdensity.core.intervals import require_independent
@@ -20,8 +20,10 @@ from kdensity.core.scaling import Scaling, require_resolution
 from kdensity.core.support import Support, SupportArrays, SupportLike, Supports, as_supports, shown
 from kdensity.core.targets import Recording, read_targets
 from kdensity.core.working_targets import WorkingTargets, resolve_support
+from kdensity.experts import Experts
 from kdensity.families import get_family
 from kdensity.layers.adaptation import Adaptation
+from kdensity.layers.adoption import as_dense
 from kdensity.layers.atoms import Atoms
 from kdensity.layers.format_2 import guessed_extent
 from kdensity.layers.head import Head, Prior, Shape
@@ -100,7 +102,9 @@ class MixtureHead(Head):
         self.state.on_load = self._complete_state
         self._prior = ComponentPrior(self.state) if prior else None
         if prior:
-            self.state.add(gate_start=SHARED.gate_start)
+            self.state.add(
+                gate_start=np.full(self.k, SHARED.gate_start), tracks=np.full(self.k, -1)
+            )
         self._infers = isinstance(support, str) and support == "auto"
         self._set_support(None if self._infers else as_supports(support, self.dim))
 
@@ -207,10 +211,34 @@ class MixtureHead(Head):
         head.projection.set_weights([kernel[:, columns], bias[columns]])
         if self.atoms is not None and head.atoms is not None:
             head.atoms.set_weights([self.atoms.kernel.numpy(), self.atoms.bias.numpy()[:, keep]])
-        head.state.update(**{name: self.state.numpy(name) for name in self.state.names} | scaling)
+        state = {name: self.state.numpy(name) for name in self.state.names} | scaling
+        head.state.update(**{n: v[keep] if v.ndim == 1 else v for n, v in state.items()})
         if not self._prior:
             head.sharpness.assign(self.sharpness.numpy())
         return head
+
+    @property
+    def tracks(self) -> tuple[int, ...] | None:
+        """After a refit and until more training, each component's track; -1 for a spare one.
+
+        Example:
+            >>> print(kd.MixtureHead().tracks)
+            None
+        """
+        tracks = self.state.numpy("tracks") if self._prior else np.array([-1])
+        return tuple(tracks.astype(int).tolist()) if tracks.max() >= 0 else None
+
+    @property
+    def most_experts(self) -> int:
+        return self.k if self._prior and self.scale_activation == "softplus" else 0
+
+    def adopt(self, experts: Experts, values: Floats) -> None:
+        kernel, bias = self.projection.get_weights()
+        dense, gate_start, tracks = as_dense(
+            experts, values, np.vstack([bias, kernel]), self.layout, self._adaptation.numpy()
+        )
+        self.projection.set_weights([dense[1:], dense[0]])
+        self.state.update(gate_start=gate_start, tracks=tracks, log_widening=0.0)
 
     def build(self, input_shape: Shape) -> None:
         if self._infers and not self._adaptation.is_adapted:
@@ -237,11 +265,11 @@ class MixtureHead(Head):
             components = components.widen(self._widening())
         components = self.reach.under_ceiling(components, training)
         if isinstance(self._format, Layout):
-            return self._named(self._format.pack(components, ops), training)
+            return self._named(self._format.pack(components, ops), inputs, training)
         if self.atoms is not None:
             components = dataclasses.replace(components, atoms=self.atoms(inputs))
         support = self.reach.capped(SupportArrays.of(self._supports()), training)
-        return self._named(self._format.pack(components, support, ops), training)
+        return self._named(self._format.pack(components, support, ops), inputs, training)
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
         """The mixtures, neither widened nor pruned. While `learning`, the prior acts."""
@@ -267,6 +295,7 @@ class MixtureHead(Head):
         super().observe(y, weights, competitive)
         if self._prior:
             self._prior.observe(weights, competitive)
+            self.state["tracks"] = -ops.ones(self.k, self.compute_dtype)
         self.reach.observe(y, weights)
         return self._adaptation.observe(y, weights)
 
@@ -286,10 +315,12 @@ class MixtureHead(Head):
             self.sharpness.assign(own[0])
         elif own:
             self.projection.convert = functools.partial(SHARED.from_separate, self.layout, own[0])
-            self.state.update(gate_start=NO_GATES, rows=0.0, steps=0.0)
+            self.state.update(gate_start=np.full(self.k, NO_GATES), rows=0.0, steps=0.0)
 
     def _complete_state(self, loaded: set[str]) -> None:
-        """Formats 1 and 2 have no extent."""
+        """Formats 1 and 2 have no tracks and no extent."""
+        if "tracks" in set(self.state.names) - loaded:
+            self.state["tracks"] = np.full(self.k, -1.0)
         if "extent" in set(self.state.names) - loaded:
             trained = bool(self._prior and self.state.numpy("rows"))
             scaling = self._adaptation.numpy()

@@ -15,7 +15,8 @@ class State(keras.layers.Layer):
 
     Whatever changes a prediction lives here and not in Python, so that compiled
     functions see each change, and every way of saving keeps it. The variables
-    are saved by name: one that a file lacks keeps the value that it has.
+    are saved by name: one that a file lacks keeps the value that it has, and a number
+    stands for a whole array.
     Values can be read and set before `build`, too.
 
     Attributes:
@@ -77,6 +78,6 @@ class State(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         for name in self._values.keys() & set(store.keys()):
-            self[name] = np.array(store[name])
+            self[name] = np.array(store[name]) + np.zeros(self._values[name].shape, np.float32)
         if self.on_load:
             self.on_load(set(store.keys()))

@@ -96,7 +96,7 @@ def _may_be_mixture(output: np.ndarray, producer: Any, loss: Any, centers: Any) 
 def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone: bool) -> Any:
     fitting = [head for head in heads if output.shape[-len(head.event_shape) :] == head.event_shape]
     if mixture_heads := [head for head in fitting if isinstance(head, MixtureHead)]:
-        return _with_follow_up(
+        return _as_heads_know(
             Mixture.from_output(output, centers if alone else None), mixture_heads
         )
     stated = {} if centers is None else {"centers argument": as_centers(centers)}
@@ -108,12 +108,13 @@ def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone:
     return Mixture.from_output(output, _agreed_centers(own, stated))
 
 
-def _with_follow_up(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
-    """Add where follow-up ends, which the output does not hold, if these heads agree on it."""
-    end, *others = {head.reach.follow_up for head in heads}
-    if end is None or others:
+def _as_heads_know(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
+    """Add the tracks and the end of follow-up, which no output holds, if these heads agree."""
+    (end, tracks), *others = {(head.reach.follow_up, head.tracks) for head in heads}
+    if others or (end, tracks) == (None, None):
         return dist
-    return Mixture._of(dataclasses.replace(dist._batch, follow_up=end), dist.batch_shape)
+    batch = dataclasses.replace(dist._batch, follow_up=end, tracks=tracks)
+    return Mixture._of(batch, dist.batch_shape)
 
 
 def _agreed_centers(own: list[Floats], stated: dict[str, Floats]) -> Floats:

@@ -11,16 +11,15 @@ from tests.helpers import after_one_step, oracle_terms, small_model, to_numpy
 Curves = kd.datasets.Curves
 
 
-def plain_recipe(x, y, epochs=100, k=20):
-    """With its epochs joined into one, which is much quicker."""
+def plain_recipe(x, y, epochs=100, k=20, refit=False):
+    """With its epochs joined into one, which is much quicker; and by default the prior alone."""
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
     model = keras.Sequential([keras.Input(x.shape[1:]), *hidden, kd.MixtureHead(k).adapt(y)])
     model.compile("adam", kd.cec_nll(), jit_compile=True, steps_per_execution=250)
     rng, mean, std = np.random.default_rng(0), x.mean(axis=0), x.std(axis=0)
     rows = np.concatenate([rng.permutation(len(y)) for _ in range(epochs)])
-    model.fit(
-        (x[rows] - mean) / std, y[rows], shuffle=False, verbose=0, callbacks=[kd.ComponentPruner()]
-    )
+    pruner = kd.ComponentPruner(refit=refit)
+    model.fit((x[rows] - mean) / std, y[rows], shuffle=False, verbose=0, callbacks=[pruner])
     return lambda x: kd.predict_distribution(model, (x - mean) / std)
 
 

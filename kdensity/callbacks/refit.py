@@ -1,0 +1,76 @@
+"""Refitting a head's last layer as a few experts."""
+
+from collections import Counter
+
+import keras
+import numpy as np
+
+from kdensity.callbacks.held_out import HeldOut, Validation
+from kdensity.core.arrays import Array, Floats
+from kdensity.core.intervals import is_censored
+from kdensity.experts import Experts, Sample
+from kdensity.experts.experts import MOST_EXPERTS, SEARCH_TARGETS
+from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS, points
+from kdensity.layers import Head
+
+_MOST_FEATURES = 1024  # of the head's input; their principal components cost the cube
+# A refit is kept unless it is worse by this many nats a row, and this many standard errors more.
+_HARM, _ERRORS = 0.01, 2.0
+_SPARE_ONE_IN = 6  # of the training rows judge the refit, where there are no validation rows
+
+
+def refit_heads(model: keras.Model, validation: Validation) -> bool:
+    """Refit each head that can be, and keep what is no worse. Tell whether any was kept."""
+    training = Validation.training_rows(MOST_ROWS)
+    trained = training.predict(model, MOST_ROWS, with_inputs=True)
+    uses, kept = Counter(rows.head for rows in trained), False
+    for rows in trained:
+        if (head := rows.head) is None or uses[head] > 1 or not _can_refit(head, rows):
+            continue
+        y, weights = rows.y[..., 0], rows.weights / rows.weights.mean()
+        sample = Sample.of(rows.dist, y, weights, head.last_values(rows.values), rows.inputs)
+        judge = validation
+        judged: Array = slice(None)
+        if validation.data is None:  # the head has seen these rows, so they favour it as it is
+            spare = len(sample.y) // _SPARE_ONE_IN
+            judge, judged, sample = training, sample.rows[:spare], sample.take(slice(spare, None))
+        if len(sample.y) >= LEAST_ROWS:
+            kept |= _try(model, head, sample, judge, judged)
+    return kept
+
+
+def _try(model: keras.Model, head: Head, sample: Sample, judge: Validation, rows: Array) -> bool:
+    """Give the head experts, and take them back if these `rows` of `judge` show harm."""
+    saved, before = head.get_weights(), judge.predict(model)
+    head.adopt(Experts.search(sample, most=min(head.most_experts, MOST_EXPERTS)), sample.values)
+    for old, new in zip(before, judge.predict(model), strict=True):
+        if old.head is head and _is_harmless(
+            (old.log_probs() - new.log_probs())[rows], old.weights[rows]
+        ):
+            return True
+    head.set_weights(saved)
+    return False
+
+
+def _can_refit(head: Head, rows: HeldOut) -> bool:
+    """Experts learn from exact values alone, so censored rows or a bound would bias them."""
+    (low, high), dist = np.moveaxis(rows.y, -1, 0), rows.dist
+    atoms = dist._batch.support[0].atoms if dist._batch.support else ()
+    return (
+        rows.values is not None
+        and head.trainable
+        and head.most_experts > 0
+        and rows.values.shape[1] <= _MOST_FEATURES
+        and dist.dim <= SEARCH_TARGETS
+        and not is_censored(low, high).any()
+        and np.isin(low, np.setdiff1d(points(dist), atoms)).mean() < 0.01
+    )
+
+
+def _is_harmless(losses: Floats, weights: Floats) -> bool:
+    """From each row's loss in log-likelihood. A few great losses must not pass for noise."""
+    if not np.isfinite(losses).all():
+        return False
+    shares, clipped = weights / weights.sum(), losses.clip(-1, 1)
+    error = np.sqrt(shares**2 @ (clipped - shares @ clipped) ** 2)
+    return bool(shares @ losses < _HARM + _ERRORS * error)

@@ -1,0 +1,94 @@
+"""The pruner's refit. One epoch leaves a network nearly random, so the refit does the work."""
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kdensity as kd
+from kdensity.callbacks import refit
+from tests.helpers import on_tensorflow
+
+SHAPE = kd.datasets.cross
+(X, Y), (X_TEST, Y_TEST) = SHAPE(500), SHAPE(500, seed=1)
+
+
+def fitted(pruner, head=None, loss=None, data=(X, Y), **options):
+    hidden = keras.layers.Dense(32, "gelu", bias_initializer="random_normal")
+    model = keras.Sequential([keras.Input((1,)), hidden, head or kd.MixtureHead(k=8).adapt(Y)])
+    model.compile("adam", loss or kd.cec_nll())
+    model.fit(*data, verbose=0, shuffle=False, callbacks=[pruner], **options)
+    return model
+
+
+def gap(model):
+    dist = kd.predict_distribution(model, X_TEST)
+    return np.mean(SHAPE.log_prob(X_TEST, Y_TEST) - dist.log_prob(Y_TEST))
+
+
+def test_the_refit_keeps_few_components_that_are_saved_shrunk_and_trained_on(tmp_path):
+    model = fitted(pruner := kd.ComponentPruner(), validation_split=0.15)
+    dist = kd.predict_distribution(model, X_TEST)
+    assert pruner.refitted_
+    assert gap(model) < 0.05
+    assert dist.n_components.max() == 3  # two lines, and the cover for outliers
+    assert model.layers[-1].tracks == (0, 1, *[-1] * 6)
+
+    model.save(tmp_path / "model.keras")
+    for copy in keras.saving.load_model(tmp_path / "model.keras"), kd.shrink(model, X_TEST):
+        again = kd.predict_distribution(copy, X_TEST)
+        assert_allclose(again.log_prob(Y_TEST), dist.log_prob(Y_TEST), atol=1e-4)
+        assert_array_equal(again.n_branches, dist.n_branches)
+
+    model.fit(X, Y, verbose=0)
+    assert model.layers[-1].tracks is None
+    assert gap(model) < 0.5
+
+
+def test_tracks_that_overlap_are_two_branches_all_along(rng):
+    x = rng.uniform(-1, 1, (1500, 1))
+    y = x[:, 0] + 3 * (rng.random(1500) < 0.5 + 0.3 * x[:, 0]) + rng.normal(size=1500)
+    model = fitted(kd.ComponentPruner(), kd.MixtureHead(8).adapt(y), data=(x, y))
+    assert_array_equal(kd.predict_distribution(model, x).n_branches, 2)
+
+
+def test_a_kernel_head_is_refitted():
+    centers = kd.make_centers(Y, 40)
+    head, loss = kd.KernelMixtureHead(centers, [32], [8]), kd.kmn_nll(centers)
+    assert gap(fitted(kd.ComponentPruner(), head, loss, validation_split=0.15)) < 0.15
+
+
+@on_tensorflow
+def test_an_endless_dataset_gives_the_training_rows():
+    import tensorflow as tf
+
+    rows = tf.data.Dataset.from_tensor_slices((X, Y)).batch(250).repeat()
+    assert gap(fitted(kd.ComponentPruner(), data=[rows], steps_per_epoch=2)) < 0.05
+
+
+@pytest.mark.parametrize("case", ["fixed", "off", "paper", "censored", "worse"])
+def test_the_weights_stay_as_they_were_trained(case):
+    options = {
+        "paper": {"head": lambda: kd.MixtureHead(8, prior=None)},
+        "censored": {
+            "loss": lambda: kd.cec_nll(censored=True),
+            "data": lambda: (X, kd.right_censored(np.minimum(Y, 0.8), Y < 0.8)),
+        },
+        "worse": {"validation_data": lambda: (X_TEST, np.zeros(500))},
+    }.get(case, {})
+    pruner = kd.ComponentPruner(0.01 if case == "fixed" else "auto", refit=case != "off")
+
+    def trained(callback):
+        keras.utils.set_random_seed(0)
+        return fitted(callback, **{name: make() for name, make in options.items()})
+
+    pruned, plain = trained(pruner), trained(keras.callbacks.Callback())
+    assert not pruner.refitted_
+    for ours, theirs in zip(pruned.trainable_weights, plain.trainable_weights, strict=True):
+        assert_array_equal(ours.numpy(), theirs.numpy())
+
+
+def test_one_great_loss_does_not_pass_for_noise(rng):
+    losses = rng.normal(0.03, 0.3, 50)
+    assert refit._is_harmless(losses - losses.mean() + 0.03, np.ones(50))
+    assert not refit._is_harmless(np.r_[losses, 100], np.ones(51))
