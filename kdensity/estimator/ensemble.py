@@ -14,6 +14,7 @@ from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Process
 from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.units import Units
+from kdensity.experts import Experts
 from kdensity.families import NORMAL, get_family
 
 _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working memory
@@ -71,6 +72,13 @@ class Committee:
         """In float64, so that a row's answer does not depend on its batch."""
         return {name: values.astype(np.float64) for name, values in self.weights.items()}
 
+    def hidden(self, x: np.ndarray, member: int) -> Floats:
+        """One member's last hidden layer, for inputs of shape `(n, features)`."""
+        names = [name for name in self.weights if name.startswith(("ramp", "hidden"))]
+        own = {name: self._wide_weights[name][[member]] for name in names}
+        x = pad_features(x[None], self.architecture.features).astype(np.float64)
+        return self.architecture.hidden(own, x, NUMPY, lambda values: values)[0]
+
     def predict(self, x: np.ndarray, trend: Floats) -> list[Components]:
         """Each member's mixtures, for inputs of shape `(1, n, ...)` or `(members, n, ...)`."""
         x = pad_features(x, self.architecture.features).astype(np.float64)
@@ -96,6 +104,8 @@ class Ensemble:
         extent: As for `under_ceiling`, if the components are lognormal.
         atom_shares: The probability that each atom has before the members share the rest,
             shape `(d·a,)`.
+        experts: On the first member's last hidden layer. They come first among the components,
+            and take `expert_share` of the weight from the members.
     """
 
     units: Units
@@ -108,13 +118,23 @@ class Ensemble:
     has_tails: bool = False
     extent: Floats | None = None
     atom_shares: Floats | None = None
+    experts: Experts | None = None
+    expert_share: float = 0.0
 
     @functools.cached_property
     def members(self) -> tuple[int, ...]:
-        """The member of each pooled component; -1 for the tails."""
+        """The member of each pooled component; -1 for the experts and the tails."""
         sizes = [len(used) for committee in self.committees for used in committee.components]
         members = np.repeat(np.arange(len(sizes)), sizes * (self.shares > 0))
-        return (*members.tolist(), *[-1] * len(_TAIL_WIDTHS) * self.has_tails)
+        experts = [-1] * len(self.experts.tracks) if self.experts else []
+        return (*experts, *members.tolist(), *[-1] * len(_TAIL_WIDTHS) * self.has_tails)
+
+    @property
+    def tracks(self) -> tuple[int, ...] | None:
+        """The track of each pooled component; -1 for all but the experts."""
+        if self.experts is None:
+            return None
+        return (*self.experts.tracks, *[-1] * (len(self.members) - len(self.experts.tracks)))
 
     @property
     def follow_up(self) -> float | None:
@@ -145,6 +165,9 @@ class Ensemble:
             shares = self.shares[self.shares > 0]
             pooled = pool(pulled(kept, shares, self.pull), shares)
             pooled = self.units.restore(self.committees[0].widen(pooled, self.narrowing))
+            if self.experts:
+                experts = like(pooled, self.experts.predict(self.committees[0].hidden(rows, 0)))
+                pooled = pool([experts, pooled], [self.expert_share, 1 - self.expert_share])
             added = doubt[start : start + size, None, None] * self.units.unit[:, None]
             if added.any():
                 added = np.minimum(added, _WIDEST_LOG_DOUBT) if is_log else added
@@ -178,6 +201,15 @@ def pool(members: list[Components], shares: Array) -> Components:
     return concatenate([m.reweigh(m.log_weights + np.log(share)) for m, share in pairs], axis=-1)
 
 
+def like(pooled: Components, normals: Components) -> Components:
+    """Uncorrelated components that can join `pooled`: its family, and its average atoms and df."""
+    weights, count = np.exp(pooled.log_weights), normals.log_weights.shape[-1]
+    average = pooled.map(lambda values: np.einsum("nk,n...k->n...", weights, values)[..., None])
+    average = average.map(lambda values: values.repeat(count, axis=-1))
+    lower = None if pooled.lower is None else 0 * average.lower
+    return dataclasses.replace(average, **normals.arrays(), lower=lower)
+
+
 def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
     shares = shares.reshape(pooled.dim, -1, 1)
     rest, own = 1 - shares.sum(axis=1, keepdims=True), pooled.log_shares(NUMPY)
@@ -196,16 +228,8 @@ def _with_tails(pooled: Components) -> Components:
         growth = 2 * scale**2  # a lognormal's variance grows this much faster
     log_weights = np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth
     log_weights = np.minimum(log_weights.min(axis=-2), np.log(_TAIL_WEIGHT))
-    copies = pooled.map(lambda values: np.zeros_like(values[..., :1]).repeat(len(_TAIL_WIDTHS), -1))
-    atoms = (
-        None
-        if pooled.atoms is None
-        else copies.atoms + pooled.average(pooled.atoms, NUMPY)[..., None]
-    )
-    tails = dataclasses.replace(
-        copies, log_weights=log_weights, loc=centre + 0 * scale, scale=scale, atoms=atoms
-    )
-    return concatenate([pooled, tails], axis=-1)
+    tails = Components(NORMAL, log_weights, centre + 0 * scale, scale)
+    return concatenate([pooled, like(pooled, tails)], axis=-1)
 
 
 def needs_tails(family: str) -> bool:

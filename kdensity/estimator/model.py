@@ -37,6 +37,7 @@ class Fitted:
     calibration: Calibration | None = None
     capped_support: tuple[Support, ...] | None = None
     heaping: float = 0.0
+    n_tracks: int | None = None
 
     @property
     def dim(self) -> int:
@@ -45,13 +46,13 @@ class Fitted:
 
     @functools.cached_property
     def tracks(self) -> Tracks:
-        """Fitted on first use, so that a model without any still trains."""
+        """The groups of the ensemble's experts. Without any, they are fitted on first use."""
         if self.sample is None:
             raise TracksError(
                 "This estimator was saved without the rows that tracks_ needs. Fit it again, or "
-                "use kd.Tracks().fit(model.predict_distribution(X))."
+                "use kd.Tracks().fit(model.predict_distribution(X), y)."
             )
-        return Tracks().fit(self.predict(self.sample, np.zeros(len(self.sample))))
+        return Tracks(self.n_tracks).fit(self.predict(self.sample, np.zeros(len(self.sample))))
 
     def encode(self, X: TableLike) -> tuple[np.ndarray, Floats]:
         """The members' inputs, and the spread to add to each row."""
@@ -73,5 +74,6 @@ class Fitted:
             stand_in=self.stand_in,
             follow_up=self.ensemble.follow_up,
             heaping=self.heaping,
+            tracks=self.ensemble.tracks,
         )
         return Mixture._of(batch, (len(x),))

@@ -85,9 +85,7 @@ class Architecture:
             x: Shape `(members, rows, features)`; in NumPy, the first can be 1.
             trend: Likewise with d values, which the members that follow it add to their own.
         """
-        values = _ramps(weights, x, xp)
-        for layer in self._stack("hidden", weights, xp, activate_last=True):
-            values = dropout(layer(values))
+        values = self.hidden(weights, x, xp, dropout)
         if self.method == "kmn":
             first, second = (self._stack(name, weights, xp) for name in ("weight", "variance"))
             _, logits, relative = kernel_stacks(values, first, second, xp)
@@ -113,6 +111,15 @@ class Architecture:
         components = dataclasses.replace(components, loc=loc, atoms=atoms)
         follow_up = self.follow_up(weights)
         return follow_up.with_wide_tail(components, xp) if follow_up else components
+
+    def hidden(
+        self, weights: Weights, x: Array, xp: Namespace, dropout: Callable[[Array], Array]
+    ) -> Array:
+        """The last hidden layer, shape `(members, rows, units)`."""
+        values = _ramps(weights, x, xp)
+        for layer in self._stack("hidden", weights, xp, activate_last=True):
+            values = dropout(layer(values))
+        return values
 
     def follow_up(self, weights: Weights) -> FollowUp | None:
         """In the members' units, if any target is censored on the right."""

@@ -50,6 +50,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         censored: If true, `y` is `(n, 2)`: the least and the greatest value that the
             target can have had, with ±inf for an open end. `right_censored` makes that.
         allow_missing: If true, a NaN target is unknown, and its row teaches the others.
+        n_tracks: How many subpopulations `tracks_` has. By default the evidence decides.
         n_members: An even number. By default 8, or 16 below 500 independent rows.
         hidden_units: The width of each hidden layer. By default two of 64, or of 96
             from 6,000 rows.
@@ -71,6 +72,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
     """
 
     _fitted: Fitted
+    n_tracks: int | None = None  # which an older pickle lacks
 
     def __init__(
         self,
@@ -83,6 +85,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         support: SupportLike = "auto",
         censored: bool = False,
         allow_missing: bool = False,
+        n_tracks: int | None = None,
         n_members: int | None = None,
         hidden_units: Sequence[int] | None = None,
         max_steps: int | None = None,
@@ -96,6 +99,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         self.support = support
         self.censored = censored
         self.allow_missing = allow_missing
+        self.n_tracks = n_tracks
         self.n_members = n_members
         self.hidden_units = hidden_units
         self.max_steps = max_steps
@@ -286,7 +290,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def tracks_(self) -> Tracks:
-        """The `Tracks` of the training rows, fitted when they are first read.
+        """The `Tracks` of the training rows.
 
         Example:
             >>> model.tracks_.n_tracks

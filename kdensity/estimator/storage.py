@@ -21,14 +21,15 @@ from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Kernel, Process
 from kdensity.estimator.table import Column, Table
 from kdensity.estimator.units import Units
+from kdensity.experts import Experts
 from kdensity.tables.columns import Reader
 
 FORMAT = 3
 _RECORDS = {
     record.__name__: record
     for record in (
-        Architecture, Calibration, Column, Committee, Ensemble, Fitted, Kernel, Levels, Process,
-        Reader, Scale, Support, Table, Units,
+        Architecture, Calibration, Column, Committee, Ensemble, Experts, Fitted, Kernel, Levels,
+        Process, Reader, Scale, Support, Table, Units,
     )
 }  # fmt: skip
 

@@ -17,11 +17,6 @@ from tests.helpers import coverage, quick
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 KINDS = {
     "counts": lambda rng, x: rng.poisson(np.exp(0.5 + x)),
     "rare counts": lambda rng, x: rng.poisson(np.exp(2 * x - 2)),

@@ -8,9 +8,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from kdensity.core.arrays import Ints
-from kdensity.core.components import concatenate
+from kdensity.core.components import Components, concatenate
 from kdensity.estimator import process
-from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails
+from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails, pool, pulled
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.ramps import STRAY
 from kdensity.estimator.training.batches import Examples
@@ -29,7 +29,12 @@ class Ensembling:
     Args:
         order: The rows for the Gaussian process, as `Process.fit` takes them.
         root: Whether that models the square root of y.
+
+    Attributes:
+        held_pool: After `run`, the members' pooled mixtures for the rows that they `held_out`.
     """
+
+    held_pool: Components
 
     def __init__(
         self, problem: Problem, folds: Folds, order: Ints, root: bool, verbose: bool
@@ -58,9 +63,9 @@ class Ensembling:
             delay=_PROGRESS_DELAY,
             disable=not self.verbose,
         )
-        with bar, ThreadPoolExecutor(len(networks)) as pool:
+        with bar, ThreadPoolExecutor(len(networks)) as threads:
             jobs = [
-                pool.submit(self._train, *network, bar, own)
+                threads.submit(self._train, *network, bar, own)
                 for network, own in zip(networks, rng.spawn(len(networks)), strict=True)
             ]
             try:
@@ -119,6 +124,10 @@ class Ensembling:
         held = np.concatenate(self.held_out)
         weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
         pooling = calibrate(designs, self.examples.y[held], weights, committees[0].widen, rng)
+        kept = [each for each, share in zip(designs, pooling.shares, strict=True) if share]
+        own = pooling.shares[pooling.shares > 0]
+        pooled = pool(pulled(kept, own, pooling.pull), own)
+        self.held_pool = committees[0].widen(pooled, pooling.narrowing)
         shares = [np.tile(each, repeats) for each in np.split(pooling.shares, len(committees))]
         units = self.problem.units
         return Ensemble(

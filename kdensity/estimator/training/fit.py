@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from kdensity.core.arrays import NUMPY, Floats, Ints
 from kdensity.core.ceiling import ENDLESS
 from kdensity.core.checks import as_choice
-from kdensity.core.intervals import Intervals, require_independent
+from kdensity.core.intervals import Intervals, is_censored, require_independent
 from kdensity.core.support import SupportArrays, Supports
 from kdensity.core.support_inference import heap_spacing
 from kdensity.core.targets import Targets
@@ -23,10 +23,12 @@ from kdensity.estimator.rows import Rows
 from kdensity.estimator.table import Cells, Table, as_name
 from kdensity.estimator.training.batches import Examples, pack
 from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.estimator.training.experts import with_experts
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.training.start import Problem
 from kdensity.estimator.training.weighting import fold_rows, trim_weights
 from kdensity.estimator.units import Units
+from kdensity.experts.experts import SEARCH_TARGETS
 from kdensity.families import FAMILIES, NORMAL, Family, get_family
 from kdensity.tables.columns import Reader
 
@@ -61,7 +63,10 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     guessed_log = plan.family == "auto" and (power == 0 or counts)
     family = get_family("lognormal") if guessed_log else family
     problem = _pose(plan, x, targets, supports, family, order, rng)
-    ensemble = Ensembling(problem, folds, order, power == 0.5, options["verbose"]).run(rng)
+    ensembling = Ensembling(problem, folds, order, power == 0.5, options["verbose"])
+    ensemble = ensembling.run(rng)
+    if y.shape[1] <= SEARCH_TARGETS and not is_censored(targets.values, targets.high).any():
+        ensemble = with_experts(ensemble, ensembling, targets.values, supports)
     ensemble = dataclasses.replace(
         ensemble,
         extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
@@ -71,7 +76,16 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     exact = targets.values[targets.values == targets.high]
     heaping = heap_spacing(exact) if y.shape[1] == 1 else 0.0
-    return Fitted(table, ensemble, rows.column_target, sample, supports, stand_in, heaping=heaping)
+    return Fitted(
+        table,
+        ensemble,
+        rows.column_target,
+        sample,
+        supports,
+        stand_in,
+        heaping=heaping,
+        n_tracks=plan.n_tracks,
+    )
 
 
 def _pose(

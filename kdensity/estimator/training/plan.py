@@ -9,6 +9,7 @@ from kdensity.core.checks import as_choice, as_count, as_widths
 from kdensity.core.limits import LIMITS
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.designs import NETWORKS, NOISY, Design
+from kdensity.tracks.tracks import as_track_count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Plan:
     hidden_units: tuple[int, ...]
     steps: int
     batch_size: int
+    n_tracks: int | None
 
     @classmethod
     def make(cls, folds: Folds, options: dict[str, Any]) -> "Plan":
@@ -54,6 +56,7 @@ class Plan:
             tuple(as_widths(np.ravel(hidden), "hidden_units")),
             as_count(_given(options["max_steps"], default_steps(rows)), "max_steps"),
             64 if rows < 6000 else 128 if rows < 20_000 else 256,
+            as_track_count(options["n_tracks"]),
         )
 
 

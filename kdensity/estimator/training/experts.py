@@ -1,0 +1,89 @@
+"""One more member: a few smooth experts, on the last hidden layer of the first one."""
+
+import dataclasses
+
+import numpy as np
+from scipy import special
+
+from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.core.components import Components, concatenate
+from kdensity.core.support import Supports
+from kdensity.distribution import Mixture
+from kdensity.distribution.batch import Batch
+from kdensity.estimator.ensemble import Ensemble, like
+from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.experts import Experts, Sample
+from kdensity.experts.experts import MOST_EXPERTS
+from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS
+from kdensity.tracks.grouped import heavy_points
+
+_SHARES = np.linspace(0.005, 0.8, 160)
+_LEAST_SHARE = 0.03  # experts that earn less are left only what `_TRACE` gives
+_TRACE = 1e-9  # changes no answer, but keeps the experts in every prediction for the tracks
+
+
+def with_experts(
+    ensemble: Ensemble, trained: Ensembling, y: Floats, supports: Supports | None
+) -> Ensemble:
+    """Fit the experts, and give them the share that held-out rows call for.
+
+    Args:
+        y: The exact targets, shape `(n, d)`; not finite where they are missing.
+    """
+    plan, x, first = trained.problem.plan, trained.examples.x, ensemble.committees[0]
+
+    def as_mixture(parts: Components) -> Mixture:
+        return Mixture._of(Batch.join([parts], len(parts.loc), support=supports), (len(parts.loc),))
+
+    rows, weights = trained.order[:MOST_ROWS], trained.examples.weights
+    member = first.predict(x[None, rows], np.zeros((1, 1, y.shape[1])))[0]
+    dist = as_mixture(member := ensemble.units.restore(member))
+    sample = Sample.of(dist, y[rows], weights[rows], first.hidden(x[rows], 0), x[rows])
+    if len(sample.y) < LEAST_ROWS:
+        return ensemble
+    errors = sample.y - member.average(member.loc, NUMPY)[sample.rows]
+    copies = _design_effect(trained.folds.groups[rows[sample.rows]], errors[:, 0])
+    sample = sample._replace(weights=sample.weights / copies)
+    curves = plan.n_tracks and max(plan.n_tracks - len(heavy_points(dist)), 1)
+    experts = Experts.search(sample, curves, min(plan.k or MOST_EXPERTS, MOST_EXPERTS))
+    if plan.method == "kmn":
+        return dataclasses.replace(ensemble, experts=experts, expert_share=_TRACE)
+
+    def without(repeat: int, held: Ints) -> Components:
+        """For held-out rows: the experts, refitted on a member that has not seen them either."""
+        member = repeat * first.architecture.members // plan.repeats
+        seen = sample.take(~np.isin(rows[sample.rows], held))
+        again = experts.refit(seen, seen._replace(values=first.hidden(seen.inputs, member)))
+        return like(pooled.take(places == repeat), again.predict(first.hidden(x[held], member)))
+
+    held, pooled = np.concatenate(trained.held_out), ensemble.units.restore(trained.held_pool)
+    places = np.repeat(np.arange(plan.repeats), list(map(len, trained.held_out)))
+    own = concatenate([without(*each) for each in enumerate(trained.held_out)], axis=0)
+    known = np.isfinite(y[held]).all(axis=1)
+    scores = [as_mixture(each.take(known)).log_prob(y[held][known]) for each in (own, pooled)]
+    share = _share(scores[0] - scores[1], weights[held][known])
+    if dist.family == "lognormal" and not y[rows[sample.rows]].all():
+        share = min(share, _SHARES[0])  # counts of zero widen them, which inflates the variance
+    return dataclasses.replace(ensemble, experts=experts, expert_share=share)
+
+
+def _design_effect(groups: Ints, errors: Floats) -> Floats:
+    """How many rows of each one's group are worth one independent row, after Kish."""
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    deviations = errors - (np.bincount(places, errors) / sizes)[places]
+    within = deviations @ deviations / max(len(errors) - len(sizes), 1)
+    correlation = np.clip(1 - within / max(errors.var(), 1e-300), 0, 1)
+    return 1 + (sizes[places] - 1) * correlation
+
+
+def _share(gains: Floats, weights: Floats) -> float:
+    """From the experts' gain in log-likelihood on each held-out row.
+
+    It lies a deviation below its posterior mean, since the search has seen those rows.
+    """
+    ratios = np.exp(np.nan_to_num(gains).clip(-12, 12))  # one outlier must not decide
+    evidence = np.log1p(_SHARES[:, None] * (ratios - 1)) @ weights
+    posterior = special.softmax(evidence)
+    mean = posterior @ _SHARES
+    cautious = max(mean - np.sqrt(posterior @ (_SHARES - mean) ** 2), _SHARES[0])
+    return float(cautious) if mean >= _LEAST_SHARE else _TRACE
