@@ -133,3 +133,30 @@ def test_a_profile_holds_the_other_features_and_shows_the_rows_near_them():
     ax.figure.canvas.draw()
     assert [label.get_text() for label in ax.get_xticklabels()] == [name, "b"]
     assert kd.plots.profile(model, table, "day", y, at=3).get_xlim()[0] > 19_600  # days since 1970
+
+
+class Shop:
+    """Sells 10 less at weekends."""
+
+    def get_params(self):
+        return {}
+
+    def predict_distribution(self, X):
+        weekend = np.asarray(pd.DatetimeIndex(pd.to_datetime(X["day"], utc=True)).weekday > 4)
+        return kd.Mixture(np.ones((len(X), 1)), 20 - 10 * weekend[:, None], 1.0)
+
+
+@pytest.mark.parametrize(
+    ("at", "level", "held"),
+    [(None, 20, "town = $a$"), ("2024-01-03", 20, "Wednesdays"), ("2024-01-07", 10, "Sundays")],
+)
+def test_a_profile_along_dates_keeps_one_weekday_and_says_what_is_held(at, level, held):
+    X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=363), "town": "$a$"})
+    y = Shop().predict_distribution(X).sample(seed=0)[0]
+    ax = kd.plots.profile(Shop(), X, "day", y, at=at and {"day": pd.Timestamp(at)})
+    dots, *_, line = ax.collections
+    assert_allclose(np.concatenate(line.get_segments())[:, 1], level)
+    assert np.abs(dots.get_offsets()[:, 1] - level).max() < 4
+    (note,) = ax.texts
+    assert held in note.get_text()
+    assert not note.get_parse_math()

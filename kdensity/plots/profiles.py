@@ -1,6 +1,7 @@
 """The prediction along one feature of a table, with the others held fixed."""
 
-from collections.abc import Hashable, Mapping
+import textwrap
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from kdensity.core.intervals import typical_value
 from kdensity.distribution import Mixture
 from kdensity.families import NORMAL
 from kdensity.plots import canvas
-from kdensity.plots.along import draw_bands, draw_density, track_lines
+from kdensity.plots.along import draw_bands, draw_density
 from kdensity.prediction.predict import predict_frame
 from kdensity.tables import text
 from kdensity.tables.columns import Reader
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 _POINTS, _MOST_LEVELS = 200, 20
 _COMPARED, _SHOWN_SHARE, _SHOWN = 5000, 0.15, (60, 600)  # rows
+_WEEKLY_FROM = 60  # days
+_MOST_HELD = 12  # values that are written out
 _DAY = pd.Timedelta(days=1)
 
 
@@ -37,13 +40,17 @@ class _Axis(NamedTuple):
         cells: The values to predict at.
         places: Where those lie.
         rows: Where each row lies; NaN if it is off the axis.
+        moved: Each row's value once it is on the slice.
         levels: The names of the places, for a category.
+        weekday: The one that all the dates fall on, if they do.
     """
 
     cells: Any
     places: Floats
     rows: Floats
+    moved: pd.Series
     levels: list[str] | None = None
+    weekday: str | None = None
 
 
 def profile(
@@ -58,7 +65,8 @@ def profile(
     """The prediction along one feature, with the others held at one row.
 
     It shows the density, and a line for each track. A category gets a column for each
-    of its 20 commonest levels.
+    of its 20 commonest levels. Dates that span months are all taken on one weekday: that of
+    `at`, or else a typical one. The held values are written below the axis.
 
     Args:
         model: A Keras model or an estimator.
@@ -80,7 +88,7 @@ def profile(
     frame = as_frame(X).reset_index(drop=True)
     name = _find(frame, feature)
     some = np.random.default_rng(0).permutation(len(frame))[:_COMPARED]
-    anchor, axis = _anchor(frame.iloc[some], frame, at), _lay_out(frame[name])
+    anchor, given = _anchor(frame.iloc[some], frame, at)
 
     def predict(rows: pd.DataFrame) -> Mixture:
         dist = predict_frame(model, rows, X)
@@ -93,6 +101,7 @@ def profile(
         rows[name] = pd.Series(cells).reset_index(drop=True)
         return predict(rows)
 
+    axis = _lay_out(frame[name], anchor[name], None if name in given else on_slice)
     dist, ax = on_slice(axis.cells), canvas.axes(ax)
     limits, tracks = canvas.target_range(dist), None
     if predict_frame(model, anchor, X).dim == 1:
@@ -104,7 +113,7 @@ def profile(
         observed = typical_value(least, greatest, NORMAL, NUMPY)
         some = some[np.isfinite(axis.rows[some] + observed[some])]
     if y is not None and len(some):
-        near = some[_nearest(predict(frame.iloc[some]), on_slice(frame[name].iloc[some]))]
+        near = some[_nearest(predict(frame.iloc[some]), on_slice(axis.moved.iloc[some]))]
         jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(axis.levels)
         markers = np.select([np.isinf(greatest[near]), np.isinf(least[near])], ["^", "v"], "o")
         for marker in np.unique(markers).tolist():
@@ -116,6 +125,7 @@ def profile(
     if isinstance(axis.cells, pd.DatetimeIndex):
         _show_dates(ax)
     canvas.label(ax, frame[name].rename(name if isinstance(name, str) else f"feature {name}"), y)
+    _write_held(ax, anchor.drop(columns=[name]), axis.weekday)
     return ax
 
 
@@ -127,10 +137,10 @@ def _find(frame: pd.DataFrame, feature: Any) -> Any:
     raise ValueError(f"X has no feature {feature!r}. Its columns are {list(frame.columns)[:30]}.")
 
 
-def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> pd.DataFrame:
-    """The row that the other features are held at."""
+def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> tuple[pd.DataFrame, list[Any]]:
+    """The row that the other features are held at, and the names of those that `at` gave."""
     if isinstance(at, int | np.integer):
-        return frame.iloc[[at]]
+        return frame.iloc[[at]], list(frame.columns)
     distance = np.zeros(len(sample))
     for _, cells in sample.items():
         if (reader := Reader.settle(cells)).kind == "label":
@@ -149,12 +159,14 @@ def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> pd.DataFrame:
         if np.size(at) != frame.shape[1]:
             raise ValueError(f"at must be one row of {frame.shape[1]} values, or some by name.")
         at = dict(zip(frame.columns, np.ravel(np.array(at, object)), strict=True))
-    for name, value in () if at is None else at.items():
-        row[_find(frame, name)] = [value]
-    return row
+    given = {} if at is None else {_find(frame, name): value for name, value in at.items()}
+    for name, value in given.items():
+        row[name] = [value]
+    return row, list(given)
 
 
-def _lay_out(cells: pd.Series) -> _Axis:
+def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture] | None) -> _Axis:
+    """Without `predict`, dates keep the weekday of the `held` one."""
     reader = Reader.settle(cells)
     values = None if reader.kind == "label" else reader.values(cells)
     if values is None or (reader.kind == "number" and pd.Series(values).nunique() <= 2):
@@ -164,29 +176,37 @@ def _lay_out(cells: pd.Series) -> _Axis:
         rows = common.get_indexer(labels)
         names = [text.spelled(value) for value in firsts]
         return _Axis(
-            firsts, np.arange(len(common), dtype=float), np.where(rows < 0, np.nan, rows), names
+            firsts,
+            np.arange(len(common), dtype=float),
+            np.where(rows < 0, np.nan, rows),
+            cells,
+            names,
         )
     low, high = np.nanquantile(values, [0.002, 0.998], method="nearest")
     places, distinct = (
         np.linspace(low, high, _POINTS),
         np.unique(values[(values >= low) & (values <= high)]),
     )
-    if len(distinct) <= _POINTS and (distinct % 1 == 0).all():
-        places = distinct
-    elif (
-        reader.kind == "date" and high - low > 60
-    ):  # one time of the week, or its cycles would alias
-        places = np.arange(
-            np.nanquantile(values, 0.5, method="nearest") % 7 + low // 7 * 7 + 7,
-            high,
-            7 * np.ceil((high - low) / 7 / _POINTS),
-        )
     rows = np.where((values >= low) & (values <= high), values, np.nan)
-    if reader.kind == "date":
-        return _Axis(
-            pd.to_datetime(places * _DAY.total_seconds(), unit="s", utc=True), places, rows
-        )
-    return _Axis(places, places, rows)
+    is_whole = len(distinct) <= _POINTS and (distinct % 1 == 0).all()
+    places = distinct if is_whole else places
+    if reader.kind != "date":
+        return _Axis(places, places, rows, cells)
+    if high - low <= _WEEKLY_FROM or (is_whole and np.diff(distinct).min() >= 7):
+        return _Axis(_as_dates(places), places, rows, cells)
+
+    # One time of the week, or its cycles would alias.
+    day = reader.values(held)[0] if predict is None else np.nan
+    if np.isnan(day):
+        week = np.nanquantile(values, 0.5, method="nearest") + np.arange(7)
+        day = week[np.argsort(predict(_as_dates(week)).median())[3]] if predict else week[0]
+    places = np.arange(low + (day - low) % 7, high, 7 * np.ceil((high - low) / 7 / _POINTS))
+    moved = pd.Series(_as_dates(day + 7 * np.round((values - day) / 7)))
+    return _Axis(_as_dates(places), places, rows, moved, weekday=_as_dates(places).day_name()[0])
+
+
+def _as_dates(days: Floats) -> pd.DatetimeIndex:
+    return pd.to_datetime(days * _DAY.total_seconds(), unit="s", utc=True)
 
 
 def _nearest(own: Mixture, moved: Mixture) -> Ints:
@@ -200,7 +220,7 @@ def _nearest(own: Mixture, moved: Mixture) -> Ints:
 def _draw(
     ax: "Axes", dist: Mixture, axis: _Axis, limits: tuple[float, float], tracks: Tracks | None
 ) -> None:
-    lines = track_lines(dist, tracks)
+    lines = (tracks or Tracks().fit(dist)).to_frame(dist)
     if axis.levels is None:
         draw_density(ax, dist, axis.places, limits)
         draw_bands(ax, axis.places, lines, alpha=0.0)
@@ -223,3 +243,20 @@ def _show_dates(ax: "Axes") -> None:
 
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _write_held(ax: "Axes", row: pd.DataFrame, weekday: str | None) -> None:
+    """Below the axis's label, where the layout makes room for it."""
+    held = [f"{weekday}s"] * bool(weekday)
+    for name, cells in row.iloc[:, :_MOST_HELD].items():
+        value = cells.iloc[0]
+        is_small = isinstance(value, float | np.floating) and abs(float(value)) < 1e4
+        shown = f"{value:.4g}" if is_small else str(value).removesuffix(" 00:00:00")
+        held.append(f"{name if isinstance(name, str) else f'feature {name}'} = {shown[:24]}")
+    held += [f"{row.shape[1] - _MOST_HELD} more"] * (row.shape[1] > _MOST_HELD)
+    if held:
+        ax.annotate(
+            textwrap.fill("Held at: " + ", ".join(held), 60),
+            (0.5, 0), (0, -4), ax.xaxis.label, "offset points",
+            ha="center", va="top", fontsize="small", color="0.35", parse_math=False,
+        )  # fmt: skip
