@@ -46,7 +46,7 @@ class Results:
         text = json.dumps(key | measure(*args, **key), default=float)
         with self.path.open("a") as file:
             file.write(text + "\n")
-        print(text, flush=True)
+        print(text[:300], flush=True)
         return json.loads(text)
 
     def summarise(self, *by: str) -> None:

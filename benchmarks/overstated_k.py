@@ -2,7 +2,8 @@
 
 Every fit has standardised inputs, two Dense layers of 64 gelu, Adam and batches of 32.
 The plain recipe is 100 epochs with the pruner alone. The validated one is up to 300
-epochs with `KeepBest` and the pruner, on the last 15% of the rows.
+epochs with `KeepBest` and the pruner, on the last 15% of the rows. The pruner does not
+refit here, so that this measures the prior alone.
 """
 
 from pathlib import Path
@@ -35,8 +36,8 @@ MODELS = {"plain": ["k=20", "k=1"], "validated": ["k=20", "k=1", "k=3", "k=5", "
 PARTS = ["shapes", "tables", "kernel", "counts"]
 
 
-def fit(model: str, x: np.ndarray, y: np.ndarray, recipe: str, epochs: int, seed: int):
-    """A function from inputs to a `Mixture`."""
+def fit(model: str, x: np.ndarray, y: np.ndarray, recipe: str, epochs: int, seed: int, pruner=None):
+    """A function from inputs to a `Mixture`. By default the pruner does not refit."""
     keras.utils.set_random_seed(seed)
     if model == "kernel":
         centers = kd.make_centers(y, 20)
@@ -47,9 +48,9 @@ def fit(model: str, x: np.ndarray, y: np.ndarray, recipe: str, epochs: int, seed
     network = keras.Sequential([keras.Input(x.shape[1:]), *hidden, head])
     tensorflow = keras.backend.backend() == "tensorflow"
     network.compile("adam", loss, steps_per_execution=32 if tensorflow else 1)
-    options = {"callbacks": [kd.ComponentPruner()]}
+    options = {"callbacks": [pruner or kd.ComponentPruner(refit=False)]}
     if recipe == "validated":
-        options = {"callbacks": [kd.KeepBest(), kd.ComponentPruner()], "validation_split": 0.15}
+        options = {"callbacks": [kd.KeepBest(), *options["callbacks"]], "validation_split": 0.15}
     network.fit(scaler.transform(x), y, epochs=epochs, verbose=0, **options)
     return lambda rows: kd.predict_distribution(network, scaler.transform(rows))
 

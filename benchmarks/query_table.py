@@ -23,7 +23,7 @@ QUERIES = {
     "n_branches": lambda dist, y: dist.n_branches,
     "branches": lambda dist, y: dist.branches(),
     "assign_branch": lambda dist, y: dist.assign_branch(y),
-    "Tracks.fit": lambda dist, y: kd.Tracks().fit(dist),
+    "Tracks.fit": lambda dist, y: kd.Tracks().fit(dist, y),
     "plots.density": lambda dist, y: kd.plots.density(dist, np.arange(len(dist))),
     "plots.branches": lambda dist, y: kd.plots.branches(dist, np.arange(len(dist))),
     "plots.calibration": lambda dist, y: kd.plots.calibration(dist, y),

@@ -8,15 +8,19 @@ from scipy import special, stats
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
+from benchmarks import overstated_k
 from benchmarks.common import Results, parser, timed
-from benchmarks.overstated_k import SHAPES, fit, shape_scores
+from benchmarks.overstated_k import fit, shape_scores
+
+THREE_LINES = kd.datasets.Curves(lambda x: [(1, 2 * x, 0.06), (1, -2 * x, 0.06), (1, 0.9, 0.06)])
+SHAPES = overstated_k.SHAPES | {"three_lines": THREE_LINES}
 
 
 def fit_tracks(model: str, x: np.ndarray, y: np.ndarray, seed: int):
     """A function from inputs to a `Mixture`, and its tracks."""
     if model == "head":
-        predict = fit("k=20", x, y, "validated", 300, seed)
-        return predict, kd.Tracks().fit(predict(x))
+        predict = fit("k=20", x, y, "validated", 300, seed, kd.ComponentPruner())
+        return predict, kd.Tracks().fit(predict(x), y)
     estimator = kd.MixtureDensityRegressor(random_state=seed, verbose=False).fit(x, y)
     return estimator.predict_distribution, estimator.tracks_
 
@@ -27,8 +31,9 @@ def on_shape(model: str, noise: int, shape: str, seed: int) -> dict[str, float]:
     x, inputs = (np.c_[each, rng.uniform(-1, 1, (4000, noise))] for each in (x, x_test))
     predict, tracks = fit_tracks(model, x, y, seed)
     scored = truth.is_clear(x_test) & ((truth.n_branches(x_test) > 1) | (shape == "one_branch"))
-    labels = tracks.assign(predict(inputs), y_test)
-    return {"rand": adjusted_rand_score(curve[scored], labels[scored]), "tracks": tracks.n_tracks}
+    dist = predict(inputs)
+    rand = adjusted_rand_score(curve[scored], tracks.assign(dist, y_test)[scored])
+    return {"rand": rand, "tracks": tracks.n_tracks, **shape_scores(dist, truth, x_test, y_test)}
 
 
 def two_lines(x: np.ndarray, y: np.ndarray) -> np.ndarray:
