@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--features", nargs="+", metavar="COLUMN", help="by default, all others")
     parser.add_argument("--out", type=Path, default=Path("output"), help="default: %(default)s")
     parser.add_argument("--steps", type=int, help="train for this many steps, for a quick look")
+    parser.add_argument("--seed", type=int, default=0, help="of the training; default: %(default)s")
     args = parser.parse_args()
     if bool(args.csv) != bool(args.target) or (args.features and not args.csv):
         parser.error("--csv and --target go together, and --features needs both")
@@ -37,7 +38,7 @@ def compare_methods(args: argparse.Namespace) -> None:
     train, test = split(len(y))
     inputs, grid = x.to_numpy()[:, None], np.linspace(x.min(), x.max(), 300)[:, None]
     centers = kd.make_centers(y[train], 40 if args.dataset else 20)
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(args.seed)
     recipes = {
         "MSE": (keras.layers.Dense(1), "mse"),
         "MDN": (kd.MixtureHead(k=20).adapt(y[train]), kd.mdn_nll(k=20)),
@@ -55,7 +56,7 @@ def compare_methods(args: argparse.Namespace) -> None:
     noise = np.std(fitted[train, 0] - y[train])
     dists = {"MSE": kd.Mixture(np.ones_like(fitted), fitted, noise)}
     dists |= {name: kd.predict_distribution(model, inputs) for name, model in models.items()}
-    tracks = {name: fit_tracks(dist) for name, dist in dists.items()}
+    tracks = {name: kd.Tracks().fit(dist[train], y[train]) for name, dist in dists.items()}
     scores = {name: score(dists[name][test], tracks[name], y[test], group[test]) for name in dists}
     print(f"\n{y.name} given {x.name}, on {len(test)} held-out rows")
     print(pd.DataFrame(scores).T.round(2).to_string())
@@ -69,7 +70,7 @@ def compare_methods(args: argparse.Namespace) -> None:
         kd.plots.density(dist, grid, data=(x, y), ax=top).set_title(f"{name}: density")
         kd.plots.branches(dist, grid, ax=bottom, tracks=tracks[name])
         kd.plots.assignments(dists[name], x, y, "track", bottom, tracks[name])
-        bottom.set_title(f"{name}: {'tracks' if tracks[name] else 'branches by rank'}, mean ± σ")
+        bottom.set_title(f"{name}: tracks, mean ± σ")
     for ax in axes.flat:
         ax.plot(grid, mean.predict(grid, verbose=0), "k--", label="mean-squared-error network")
         ax.label_outer()
@@ -109,16 +110,8 @@ def fit(head, loss, x: np.ndarray, y: np.ndarray, steps: int):
     return model
 
 
-def fit_tracks(dist):
-    """None for a kernel head, whose components cannot be followed."""
-    try:
-        return kd.Tracks().fit(dist)
-    except ValueError:
-        return None
-
-
 def score(dist, tracks, y: pd.Series, group: pd.Series) -> dict[str, float]:
-    labels = tracks.assign(dist, y) if tracks else dist.assign_branch(y)
+    labels = tracks.assign(dist, y)
     table = pd.crosstab(labels, group.to_numpy()).to_numpy()
     return {
         "log-likelihood": dist.log_prob(y).mean(),
@@ -131,7 +124,7 @@ def score(dist, tracks, y: pd.Series, group: pd.Series) -> dict[str, float]:
 
 def fit_table(args: argparse.Namespace, x: pd.DataFrame, y: pd.Series) -> None:
     train, test = split(len(y))
-    model = kd.MixtureDensityRegressor(max_steps=args.steps, random_state=0)
+    model = kd.MixtureDensityRegressor(max_steps=args.steps, random_state=args.seed)
     dist = model.fit(x.iloc[train], y.iloc[train]).predict_distribution(x)
     print(f"\nHow the columns were read:\n{model.columns_.round(2).to_string()}\n")
     print(f"Held-out log-likelihood: {dist.log_prob(y)[test].mean():.2f} on {len(test)} rows")
@@ -141,15 +134,15 @@ def fit_table(args: argparse.Namespace, x: pd.DataFrame, y: pd.Series) -> None:
     columns = {"held_out": np.isin(np.arange(len(y)), test), "observed": y, "mean": dist.mean()}
     columns |= {"mode": dist.mode(), "lower_90": lower, "upper_90": upper}
     columns |= {"n_branches": dist.n_branches, "branch": dist.assign_branch(y)}
-    if tracks := getattr(model, "tracks_", None):
-        chances = tracks.probabilities(dist, y)
-        columns |= {"track": chances.argmax(axis=1), "track_probability": chances.max(axis=1)}
+    tracks = model.tracks_
+    chances = tracks.probabilities(dist, y)
+    columns |= {"track": chances.argmax(axis=1), "track_probability": chances.max(axis=1)}
     path = args.out / f"{args.csv.stem}_predictions.csv"
     pd.DataFrame(columns, index=y.index).to_csv(path, index_label="row")
     print(f"Wrote {path}")
 
     features = list(x)
-    if tracks and len(features) > 1:
+    if len(features) > 1:
         drivers = tracks.drivers(model, x)
         print(f"\nWhat moves the {tracks.n_tracks} track(s):\n{drivers.round(3).to_string()}")
         features = (drivers["probability"] + drivers["location"] / y.std()).nlargest(3).index
