@@ -26,6 +26,7 @@ from kdensity.prediction.model_outputs import (
 )
 
 _MOST_ROWS = 20_000  # more would cost time and change no choice
+_FROM_A_BATCH = 100  # rows, so that a sample of a long epoch comes from many places in it
 
 
 class HeldOut(NamedTuple):
@@ -59,6 +60,12 @@ class HeldOut(NamedTuple):
         """The same rows, with their predictions widened."""
         return self._replace(dist=self.dist.widen(factor))
 
+    def take(self, rows: Array) -> "HeldOut":
+        """Some of the rows, with the head's input."""
+        return HeldOut(
+            self.dist[rows], self.y[rows], self.weights[rows], self.head, self.values[rows]
+        )
+
     def log_probs(self) -> Floats:
         """Of each row."""
         return self.dist.log_prob(self.y, censored=True)
@@ -74,10 +81,13 @@ class Validation:
 
     Attributes:
         steps: The number of a dataset's batches to read, if not all.
+        epoch: For training rows, the number of batches that a sample is spread over, since
+            they may be sorted.
     """
 
     data: Any = None
     steps: int | None = None
+    epoch: int | None = None
 
     @classmethod
     def given(cls, data: Any) -> "Validation":
@@ -112,10 +122,9 @@ class Validation:
         if fit is None or isinstance(fit.x, Iterator):
             return cls()
         if fit.y is None:  # a dataset, or arrays for a model that makes its own targets
-            return cls(None if hasattr(keras.tree.flatten(fit.x)[0], "shape") else fit.x)
-        data = _as_arrays((fit.x, fit.y, fit.sample_weight))
-        rows = np.random.default_rng(0).permutation(keras.tree.flatten(data)[0].shape[0])
-        return cls(_take(data, rows[:most]))
+            data = None if hasattr(keras.tree.flatten(fit.x)[0], "shape") else fit.x
+            return cls(data, epoch=fit.epoch_iterator.num_batches)
+        return cls(_some(_as_arrays((fit.x, fit.y, fit.sample_weight)), most))
 
     def check(self, model: keras.Model) -> None:
         """Fail now if `predict` would."""
@@ -125,17 +134,21 @@ class Validation:
     def predict(
         self, model: keras.Model, rows: int = _MOST_ROWS, with_inputs: bool = False
     ) -> list[HeldOut]:
-        """Each head's unpruned predictions for about the first `rows` rows.
+        """Each head's unpruned predictions for about `rows` rows: the first, or a sample.
 
         Calling the model is quicker here than `predict`, which compiles first, and
         it also works inside a multi-worker strategy.
         """
-        reader = None
+        reader, due, pace = None, 0.0, rows / (self.epoch or 1)
         with unpruned(model):
-            for x, y, weights in self._batches():
+            for batch in self._batches():
+                if (due := due + pace) <= 0:
+                    continue
+                x, y, weights = _some(batch, max(int(pace), _FROM_A_BATCH)) if self.epoch else batch
                 outputs = model(x, training=False)
                 reader = reader or _Collector(model, outputs, with_inputs)
-                rows -= reader.add(x, outputs, y, weights)
+                taken = reader.add(x, outputs, y, weights)
+                rows, due = rows - taken, due - taken
                 if rows <= 0:
                     break
         return reader.result() if reader else []
@@ -231,6 +244,11 @@ def _as_arrays(data: Any) -> tuple[Any, ...]:
 
     parts = keras.utils.unpack_x_y_sample_weight(tuple(data))
     return tuple(keras.tree.map_structure(convert, listed_as_array(part)) for part in parts)
+
+
+def _some(data: tuple[Any, ...], most: int) -> tuple[Any, ...]:
+    rows = np.random.default_rng(0).permutation(keras.tree.flatten(data)[0].shape[0])
+    return _take(data, rows[:most])
 
 
 def _take(data: tuple[Any, ...], rows: Array) -> tuple[Any, ...]:

@@ -6,8 +6,9 @@ import keras
 import numpy as np
 
 from kdensity.callbacks.held_out import HeldOut, Validation
-from kdensity.core.arrays import Array, Floats
+from kdensity.core.arrays import Floats
 from kdensity.core.intervals import is_censored
+from kdensity.distribution import Mixture
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS, SEARCH_TARGETS
 from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS, points
@@ -21,35 +22,32 @@ _SPARE_ONE_IN = 6  # of the training rows judge the refit, where there are no va
 
 def refit_heads(model: keras.Model, validation: Validation) -> bool:
     """Refit each head that can be, and keep what is no worse. Tell whether any was kept."""
-    training = Validation.training_rows(MOST_ROWS)
-    trained = training.predict(model, MOST_ROWS, with_inputs=True)
+    trained = Validation.training_rows(MOST_ROWS).predict(model, MOST_ROWS, with_inputs=True)
+    held_out = {rows.head: rows for rows in validation.predict(model, MOST_ROWS, with_inputs=True)}
     uses, kept = Counter(rows.head for rows in trained), False
     for rows in trained:
         if (head := rows.head) is None or uses[head] > 1 or not _can_refit(head, rows):
             continue
         y, weights = rows.y[..., 0], rows.weights / rows.weights.mean()
         sample = Sample.of(rows.dist, y, weights, head.last_values(rows.values), rows.inputs)
-        judge = validation
-        judged: Array = slice(None)
-        if validation.data is None:  # the head has seen these rows, so they favour it as it is
+        if not (judge := held_out.get(head)):  # the head has seen these, so they favour it as it is
             spare = len(sample.y) // _SPARE_ONE_IN
-            judge, judged, sample = training, sample.rows[:spare], sample.take(slice(spare, None))
+            judge, sample = rows.take(sample.rows[:spare]), sample.take(slice(spare, None))
         if len(sample.y) >= LEAST_ROWS:
-            kept |= _try(model, head, sample, judge, judged)
+            kept |= _try(head, sample, judge)
     return kept
 
 
-def _try(model: keras.Model, head: Head, sample: Sample, judge: Validation, rows: Array) -> bool:
-    """Give the head experts, and take them back if these `rows` of `judge` show harm."""
-    saved, before = head.get_weights(), judge.predict(model)
+def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
+    """Give the head experts, and take them back if the rows of `judge` show harm."""
+    saved = head.get_weights()
     head.adopt(Experts.search(sample, most=min(head.most_experts, MOST_EXPERTS)), sample.values)
-    for old, new in zip(before, judge.predict(model), strict=True):
-        if old.head is head and _is_harmless(
-            (old.log_probs() - new.log_probs())[rows], old.weights[rows]
-        ):
-            return True
-    head.set_weights(saved)
-    return False
+    with head.unpruned():
+        output = keras.ops.convert_to_numpy(head(judge.values, training=False))
+    after = judge._replace(dist=Mixture.from_output(output, getattr(head, "centers", None)))
+    if not (is_kept := _is_harmless(judge.log_probs() - after.log_probs(), judge.weights)):
+        head.set_weights(saved)
+    return is_kept
 
 
 def _can_refit(head: Head, rows: HeldOut) -> bool:

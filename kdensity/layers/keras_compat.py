@@ -91,6 +91,7 @@ class RunningFit(NamedTuple):
     Attributes:
         x: With `y` and `sample_weight`, less any rows that `validation_split` took.
         validation_data: Also if it was split off by `validation_split`.
+        epoch_iterator: Its `num_batches` is the length of an epoch, once that is known.
     """
 
     x: Any
@@ -98,6 +99,7 @@ class RunningFit(NamedTuple):
     sample_weight: Any
     validation_data: Any
     validation_steps: int | None
+    epoch_iterator: Any
     callbacks: keras.callbacks.CallbackList
 
 

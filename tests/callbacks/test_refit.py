@@ -92,3 +92,34 @@ def test_one_great_loss_does_not_pass_for_noise(rng):
     losses = rng.normal(0.03, 0.3, 50)
     assert refit._is_harmless(losses - losses.mean() + 0.03, np.ones(50))
     assert not refit._is_harmless(np.r_[losses, 100], np.ones(51))
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, x, y, size, reshuffles=False):
+        super().__init__()
+        self.x, self.y, self.size = x, y, size
+        self.rng = np.random.default_rng(0) if reshuffles else None
+
+    def __len__(self):
+        return len(self.y) // self.size
+
+    def __getitem__(self, index):
+        rows = index * self.size + np.arange(self.size)
+        rows = self.rng.permutation(rows) if self.rng else rows
+        return self.x[rows], self.y[rows]
+
+
+@pytest.mark.parametrize("size", [50, 6000])
+def test_a_sorted_dataset_gives_rows_from_all_along_it(size):
+    x = np.linspace(-1, 1, 18_000)[:, None]
+    y = np.abs(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, len(x))
+    model = fitted(kd.ComponentPruner(), data=[Batches(x, y, size)])
+    assert_allclose(kd.predict_distribution(model, X).mean(), np.abs(X[:, 0]), atol=0.15)
+
+
+def test_each_row_is_judged_beside_itself_in_a_dataset_that_reshuffles(monkeypatch):
+    judged = []
+    monkeypatch.setattr(kd.MixtureHead, "adopt", lambda *_: None)
+    monkeypatch.setattr(refit, "_is_harmless", lambda losses, _: judged.append(losses) or False)
+    fitted(kd.ComponentPruner(), validation_data=Batches(X_TEST, Y_TEST, 250, reshuffles=True))
+    assert_allclose(judged, np.zeros((1, 500)), atol=1e-5)

@@ -10,7 +10,7 @@ from scipy import special
 
 import kdensity as kd
 from kdensity.layers import keras_compat
-from tests.helpers import ROOT, to_numpy
+from tests.helpers import ROOT, on_tensorflow, to_numpy
 
 X, Y = np.ones((20, 1), "float32"), np.arange(20, dtype="float32")
 
@@ -98,6 +98,18 @@ def test_a_callback_can_see_the_rows_of_fit():
     assert len(seen[0].x) == 15
     assert_array_equal(seen[0].validation_data[1], Y[15:])
     assert keras_compat.running_fit() is None
+
+
+@on_tensorflow
+def test_a_callback_can_see_the_length_of_an_epoch_that_only_its_end_showed():
+    import tensorflow as tf
+
+    seen, rows = [], tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda *_: True).batch(5)
+    look = keras.callbacks.LambdaCallback(
+        on_train_end=lambda _: seen.append(keras_compat.running_fit().epoch_iterator.num_batches)
+    )
+    plain_model().fit(rows, epochs=2, shuffle=False, verbose=0, callbacks=[look])
+    assert seen in ([4], [5])  # Keras may count the step that found no batch
 
 
 def test_an_action_can_wait_for_the_other_callbacks():
