@@ -11,7 +11,7 @@ from kdensity.core.intervals import is_censored
 from kdensity.distribution import Mixture
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS, SEARCH_TARGETS
-from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS, points
+from kdensity.experts.sample import HEAVY_BOUND, LEAST_ROWS, MOST_ROWS, bounds
 from kdensity.layers import Head
 
 _MOST_FEATURES = 1024  # of the head's input; their principal components cost the cube
@@ -53,7 +53,6 @@ def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
 def _can_refit(head: Head, rows: HeldOut) -> bool:
     """Experts learn from exact values alone, so censored rows or a bound would bias them."""
     (low, high), dist = np.moveaxis(rows.y, -1, 0), rows.dist
-    atoms = dist._batch.support[0].atoms if dist._batch.support else ()
     return (
         rows.values is not None
         and head.trainable
@@ -61,7 +60,7 @@ def _can_refit(head: Head, rows: HeldOut) -> bool:
         and rows.values.shape[1] <= _MOST_FEATURES
         and dist.dim <= SEARCH_TARGETS
         and not is_censored(low, high).any()
-        and np.isin(low, np.setdiff1d(points(dist), atoms)).mean() < 0.01
+        and np.isin(low, bounds(dist)).mean() < HEAVY_BOUND
     )
 
 

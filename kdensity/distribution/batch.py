@@ -42,6 +42,7 @@ class Batch:
         atoms: Shape `(n, k, d·a)`.
         members: In a pooled ensemble, the member of each component; -1 for none.
         tracks: Where some components are fitted experts, the track of each; -1 for the others.
+        track_points: With `tracks`, the points that are tracks too. Any other bound cuts a tail.
         stand_in: Where the family was a guess, the y to score in place of one too low for it.
         follow_up: For one right-censored target, the latent value past which nothing was seen.
         heaping: For one target, the unit that some rows were rounded to, or 0.
@@ -59,6 +60,7 @@ class Batch:
     follow_up: float | None = None
     heaping: float = 0.0
     tracks: tuple[int, ...] | None = None
+    track_points: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}

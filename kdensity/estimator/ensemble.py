@@ -106,6 +106,7 @@ class Ensemble:
             shape `(d·a,)`.
         experts: On the first member's last hidden layer. They come first among the components,
             and take `expert_share` of the weight from the members.
+        track_points: As for `Batch`.
     """
 
     units: Units
@@ -120,6 +121,7 @@ class Ensemble:
     atom_shares: Floats | None = None
     experts: Experts | None = None
     expert_share: float = 0.0
+    track_points: tuple[float, ...] = ()
 
     @functools.cached_property
     def members(self) -> tuple[int, ...]:

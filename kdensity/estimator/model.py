@@ -75,5 +75,6 @@ class Fitted:
             follow_up=self.ensemble.follow_up,
             heaping=self.heaping,
             tracks=self.ensemble.tracks,
+            track_points=self.ensemble.track_points,
         )
         return Mixture._of(batch, (len(x),))

@@ -11,6 +11,7 @@ from kdensity.core.support_inference import heap_spacing
 from kdensity.distribution import Mixture
 
 LEAST_ROWS, MOST_ROWS = 10, 6000  # more would cost time and change little
+HEAVY_BOUND = 0.02  # a bound with less of the probability only cuts a curve's tail
 _BLUR = 12**-0.5  # the deviation of a rounding error, in steps
 
 
@@ -69,6 +70,11 @@ class Sample(NamedTuple):
     def take(self, rows: Array) -> "Sample":
         """Some of the rows."""
         return Sample._make(None if each is None else each[rows] for each in self)
+
+
+def bounds(dist: Mixture) -> Floats:
+    """Those of the `points` that are no atoms."""
+    return np.setdiff1d(points(dist), [each.atoms for each in (dist._batch.support or ())[:1]])
 
 
 def points(dist: Mixture) -> Floats:

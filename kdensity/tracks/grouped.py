@@ -12,7 +12,7 @@ from kdensity.distribution.solvers.grouping import LEAST_MASS
 from kdensity.distribution.solvers.moments import component_moments, grouped_moments
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import SEARCH_ROWS, SEARCH_TARGETS
-from kdensity.experts.sample import LEAST_ROWS, points
+from kdensity.experts.sample import HEAVY_BOUND, LEAST_ROWS, bounds, points
 from kdensity.families import NORMAL, get_family
 
 _COVER_WEIGHT = 0.01  # a head's cover for outliers weighs less
@@ -157,9 +157,11 @@ def by_row(values: Floats) -> Floats:
 
 def heavy_points(dist: Mixture) -> Floats:
     """The atoms and bounds that are tracks, from the heaviest."""
-    candidates = points(dist)
+    batch, candidates = dist._batch, points(dist)
     masses = _masses(dist, candidates).mean(axis=0)
-    return candidates[np.argsort(-masses)[: (masses >= LEAST_MASS).sum()]]
+    is_track = np.isin(candidates, batch.track_points) if batch.tracks else masses >= HEAVY_BOUND
+    is_track = np.where(np.isin(candidates, bounds(dist)), is_track, masses >= LEAST_MASS)
+    return candidates[is_track][np.argsort(-masses[is_track])]
 
 
 def _masses(dist: Mixture, values: Floats) -> Floats:

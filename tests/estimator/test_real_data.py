@@ -112,3 +112,13 @@ def test_the_experts_part_the_gentoos_and_branches_do_not_flicker():
     assert_array_equal(along.n_branches[-150:], 2)
     assert along.weights[:, along._batch.experts].sum(axis=1).min() > 0.1
     assert model.set_params(n_tracks=3, max_steps=300).fit(X, y).tracks_.n_tracks == 3
+
+
+@pytest.mark.parametrize(("cap", "tracks"), [(1.7, 1), (0.7, 2)])
+def test_a_bound_is_a_track_and_a_branch_unless_it_only_cuts_a_tail(cap, tracks, rng):
+    x = rng.uniform(-1, 1, (1000, 1))
+    y = np.minimum(x[:, 0] + rng.normal(0, 0.5, 1000), cap)
+    model = quick(support=kd.Support(upper=cap)).fit(x, y)
+    dist = model.predict_distribution([[0.9]])
+    assert dist.mass(cap) > 0.02
+    assert model.tracks_.n_tracks == dist.n_branches == tracks

@@ -57,7 +57,7 @@ class Branching:
             self.labels = np.pad(self.labels, [(0, 0), (0, len(self.points))])
             for block in batch.blocks():
                 places = self._places(block)
-                self.labels[places] = _with_points(block, self.labels[places], bool(batch.tracks))
+                self.labels[places] = _with_points(block, self.labels[places], _tail_ends(batch))
         self.counts = self.labels.max(axis=1).astype(np.intp) + 1
         self.most = int(self.counts.max(initial=1))
 
@@ -164,12 +164,15 @@ def _without_unseen_valleys(batch: Batch, labels: Array, end: float) -> Array:
     return np.minimum(labels, last[:, None]).astype(labels.dtype)
 
 
-def _with_points(block: Block, labels: Array, has_tracks: bool) -> Ints:
-    """Make a branch of each point that weighs enough, and let light groups join the nearest.
+def _tail_ends(batch: Batch) -> set[float]:
+    """The bounds that fitted tracks take in, so that they are no branches."""
+    if not (batch.tracks and batch.support):
+        return set()
+    return set(batch.support[0].bounds) - {*batch.support[0].atoms, *batch.track_points}
 
-    Args:
-        has_tracks: Whether experts have been fitted. They take in a bound on a grid.
-    """
+
+def _with_points(block: Block, labels: Array, tail_ends: set[float]) -> Ints:
+    """Make a branch of each point that weighs enough, and let light groups join the nearest."""
     recorded, (n, k) = Recorded(block), block.live.shape
     (inside, on_points), points, step = recorded.component_masses(), recorded.points, recorded.step
     groups = labels[:, :k].max() + 1
@@ -185,8 +188,8 @@ def _with_points(block: Block, labels: Array, has_tracks: bool) -> Ints:
     for i, point in enumerate(points):
         # On a grid, a bound is one more value: it must be a peak, and then takes its own slope.
         real[:, groups + i] &= recorded.is_peak(np.full(n, point), np.arange(n))
+        real[:, groups + i] &= point not in tail_ends
         if step and point in recorded.support.bounds:
-            real[:, groups + i] &= not has_tracks or point in recorded.support.atoms
             real[:, :groups] &= ~(
                 real[:, [groups + i]] & (distance[:, :groups, groups + i] <= step)
             )

@@ -44,10 +44,12 @@ def with_experts(
     errors = sample.y - member.average(member.loc, NUMPY)[sample.rows]
     copies = _design_effect(trained.folds.groups[rows[sample.rows]], errors[:, 0])
     sample = sample._replace(weights=sample.weights / copies)
-    curves = plan.n_tracks and max(plan.n_tracks - len(heavy_points(dist)), 1)
+    heavy = tuple(heavy_points(dist).tolist())
+    curves = plan.n_tracks and max(plan.n_tracks - len(heavy), 1)
     experts = Experts.search(sample, curves, min(plan.k or MOST_EXPERTS, MOST_EXPERTS))
+    ensemble = dataclasses.replace(ensemble, experts=experts, track_points=heavy)
     if plan.method == "kmn":
-        return dataclasses.replace(ensemble, experts=experts, expert_share=_TRACE)
+        return dataclasses.replace(ensemble, expert_share=_TRACE)
 
     def without(repeat: int, held: Ints) -> Components:
         """For held-out rows: the experts, refitted on a member that has not seen them either."""
@@ -64,7 +66,7 @@ def with_experts(
     share = _share(scores[0] - scores[1], weights[held][known])
     if dist.family == "lognormal" and not y[rows[sample.rows]].all():
         share = min(share, _SHARES[0])  # counts of zero widen them, which inflates the variance
-    return dataclasses.replace(ensemble, experts=experts, expert_share=share)
+    return dataclasses.replace(ensemble, expert_share=share)
 
 
 def _design_effect(groups: Ints, errors: Floats) -> Floats:
