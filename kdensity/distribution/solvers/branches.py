@@ -49,8 +49,7 @@ class Branching:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.k, smooth = batch, batch.weights.shape[1], _smooth_part(batch)
         self.points = point_values(batch.support[0]) if batch.support and batch.dim == 1 else ()
-        self._own: Array = votes.group_members(smooth) if batch.members else None
-        self.labels = votes.vote(smooth, self._own)
+        self.labels = votes.vote(smooth, lambda: self._own)
         if batch.follow_up is not None:
             self.labels = _without_unseen_valleys(smooth, self.labels, batch.follow_up)
         if len(self.points):
@@ -60,6 +59,10 @@ class Branching:
                 self.labels[places] = _with_points(block, self.labels[places], _tail_ends(batch))
         self.counts = self.labels.max(axis=1).astype(np.intp) + 1
         self.most = int(self.counts.max(initial=1))
+
+    @functools.cached_property
+    def _own(self) -> Array:
+        return votes.group_members(_smooth_part(self.batch))
 
     def _places(self, block: Block) -> tuple[Ints, Ints]:
         points = np.tile(self.k + np.arange(len(self.points)), (len(block.rows), 1))

@@ -5,6 +5,7 @@ them blur two branches. So each member groups its own components, and they vote.
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,16 +42,17 @@ def member_columns(batch: Batch) -> list[Ints]:
     return [np.flatnonzero(members == member) for member in np.unique(members[members >= 0])]
 
 
-def vote(batch: Batch, own: Array) -> Array:
+def vote(batch: Batch, own: Callable[[], Array]) -> Array:
     """Group all components as the experts do; or else as the members, or the valleys, decide.
 
     Args:
-        own: From `group_members`, if there are any.
+        own: Gives `group_members`, which is slow, and not needed where the experts speak.
     """
     speak = batch.weights[:, batch.experts].sum(axis=1) > _LEAST_SHARE
     if not (speak.any() or batch.members):
         return group(batch)
-    given = _by_members(batch, own) if batch.members else np.full(batch.weights.shape, -1)
+    votes = batch.members and not speak.all()
+    given = _by_members(batch, own()) if votes else np.full(batch.weights.shape, -1)
     if len(rows := np.flatnonzero(speak)):
         given[rows] = -1
         given[rows[:, None], batch.experts] = _by_tracks(batch.take(rows))
