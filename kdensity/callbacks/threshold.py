@@ -21,7 +21,8 @@ class Settings:
         light: Below this weight, that factor grows in proportion.
         tail_width: A component this many times wider than any other covers outliers,
             which are too rare to count on meeting among the validation rows.
-        tail_rows: Pruning it on more than this share of the rows is harm too.
+        tail_rows: Pruning it on more than this share of the rows is harm too. A refit always
+            has such a component, which goes if the validation rows do better without it.
         rows_to_trust: Fewer may not have shown a 1% branch at all.
     """
 
@@ -46,14 +47,16 @@ def choose_threshold(held_out: HeldOut) -> float:
     shown it: so the margin grows from 3 as its weight falls. With few rows, a
     rare branch may not have been seen at all, so the threshold is capped.
     """
-    limit = held_out.nll() + _SETTINGS.harm
+    nll, is_refitted = held_out.nll(), bool(held_out.dist._batch.tracks)
     trials = np.geomspace(SAFE_THRESHOLD, _SETTINGS.most, _SETTINGS.trials)
     widest = _widest(held_out.prune(SAFE_THRESHOLD))
 
     def is_harmful(threshold: float) -> bool:
         pruned = held_out.prune(threshold)
         bare = widest > _SETTINGS.tail_width * _widest(pruned)
-        return pruned.nll() > limit or bare.mean() > _SETTINGS.tail_rows
+        if bare.mean() > _SETTINGS.tail_rows:
+            return not is_refitted or pruned.nll() > nll
+        return pruned.nll() > nll + _SETTINGS.harm
 
     harmful = next(filter(is_harmful, trials), trials[-1])
     chosen = harmful * min(1 / _SETTINGS.margin, harmful / _SETTINGS.light)

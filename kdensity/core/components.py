@@ -141,6 +141,13 @@ class Components:
         weights = xp.expand_dims(xp.exp(self.log_weights), -2)
         return xp.sum(weights * xp.where(weights > 0, values, 0.0), axis=-1)
 
+    def deviation(self, xp: Namespace) -> Array:
+        """That of each latent target, were the components normal: shape `(..., d, 1)`."""
+        unit = xp.expand_dims(self.average(self.scale, xp), -1)  # so that no square overflows
+        offsets = self.loc - xp.expand_dims(self.average(self.loc, xp), -1)
+        squares = (offsets / unit) ** 2 + (self.scale / unit) ** 2
+        return unit * xp.expand_dims(self.average(squares, xp), -1) ** 0.5
+
     def cdf(self, y: Array, xp: Namespace) -> Array:
         """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""
         z = (self.family.to_latent(y, xp) - self.loc[..., 0, :]) / self.scale[..., 0, :]

@@ -222,8 +222,7 @@ def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
 
 def _with_tails(pooled: Components) -> Components:
     """Add cover for the outlier that training has not seen, which moves no quantile in use."""
-    centre = pooled.average(pooled.loc, NUMPY)[..., None]
-    spread = np.sqrt(pooled.average((pooled.loc - centre) ** 2 + pooled.scale**2, NUMPY))[..., None]
+    centre, spread = pooled.average(pooled.loc, NUMPY)[..., None], pooled.deviation(NUMPY)
     scale, growth = spread * _TAIL_WIDTHS, 0.0
     if pooled.family.jacobian_slope:
         scale = np.minimum(scale, _WIDEST_LOG_TAIL)

@@ -14,8 +14,8 @@ _SPARE_LOGIT = -18.0  # below any threshold, even once the cover for outliers ha
 
 def as_dense(
     experts: Experts, values: Floats, dense: Floats, layout: Layout, scaling: Scaling
-) -> tuple[Floats, Floats, Floats]:
-    """The inverse of `SHARED`: the new `dense`, and each component's gate start and track.
+) -> tuple[Floats, dict[str, Floats]]:
+    """The inverse of `SHARED`: the new `dense`, and the head's state for each component.
 
     The other components lose their weight, and go on following the input.
 
@@ -45,7 +45,9 @@ def as_dense(
     slope, start = _softplus_line(experts, values, scaling.floor, unit)
     raw_scale = slope * experts.log_scale + is_bias * (start - SHARED.scale_start)
     own.scale[..., slots] = raw_scale / SHARED.scale_rate
-    return dense, gate_start, tracks
+    least_scale = np.zeros(scaling.start.shape)
+    least_scale[:, slots] = np.exp(experts.log_scale_range[0])
+    return dense, {"gate_start": gate_start, "tracks": tracks, "least_scale": least_scale}
 
 
 def _softplus_line(

@@ -30,7 +30,7 @@ from kdensity.layers.head import Head, Prior, Shape
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.prior import CHARGES, ComponentPrior
 from kdensity.layers.reach import Reach
-from kdensity.layers.tails import with_tails
+from kdensity.layers.tails import with_doubt, with_tails
 
 
 @keras.saving.register_keras_serializable(package="kdensity")
@@ -102,11 +102,13 @@ class MixtureHead(Head):
         self.state.on_load = self._complete_state
         self._prior = ComponentPrior(self.state) if prior else None
         if prior:
-            self.state.add(
-                gate_start=np.full(self.k, SHARED.gate_start), tracks=np.full(self.k, -1)
-            )
+            self.state.add(gate_start=np.full(self.k, SHARED.gate_start), **self._without_experts)
         self._infers = isinstance(support, str) and support == "auto"
         self._set_support(None if self._infers else as_supports(support, self.dim))
+
+    @property
+    def _without_experts(self) -> dict[str, Floats]:
+        return {"tracks": np.full(self.k, -1.0), "least_scale": np.zeros((self.dim, self.k))}
 
     def _set_support(self, supports: Supports | None) -> None:
         # Keras would take a tuple for state to track, so the head holds a function that gives it.
@@ -212,7 +214,8 @@ class MixtureHead(Head):
         if self.atoms is not None and head.atoms is not None:
             head.atoms.set_weights([self.atoms.kernel.numpy(), self.atoms.bias.numpy()[:, keep]])
         state = {name: self.state.numpy(name) for name in self.state.names} | scaling
-        head.state.update(**{n: v[keep] if v.ndim == 1 else v for n, v in state.items()})
+        each = {"gate_start", *self._without_experts}
+        head.state.update(**{n: v[..., keep] if n in each else v for n, v in state.items()})
         if not self._prior:
             head.sharpness.assign(self.sharpness.numpy())
         return head
@@ -234,11 +237,11 @@ class MixtureHead(Head):
 
     def adopt(self, experts: Experts, values: Floats) -> None:
         kernel, bias = self.projection.get_weights()
-        dense, gate_start, tracks = as_dense(
+        dense, state = as_dense(
             experts, values, np.vstack([bias, kernel]), self.layout, self._adaptation.numpy()
         )
         self.projection.set_weights([dense[1:], dense[0]])
-        self.state.update(gate_start=gate_start, tracks=tracks, log_widening=0.0)
+        self.state.update(log_widening=0.0, **state)
 
     def build(self, input_shape: Shape) -> None:
         if self._infers and not self._adaptation.is_adapted:
@@ -260,7 +263,7 @@ class MixtureHead(Head):
         if not training:
             if self._prior:
                 components = self.reach.as_saved(components, self._adaptation.read())
-                components = with_tails(components, self.state["rows"])
+                components = with_tails(components, self.state["rows"], self._is_refitted())
             components = components.reweigh(self._pruned(components.log_weights))
             components = components.widen(self._widening())
         components = self.reach.under_ceiling(components, training)
@@ -284,12 +287,17 @@ class MixtureHead(Head):
             inputs, dense.kernel, dense.bias, self.layout, scaling, activation, gate_start, ops
         )
         if not learning:
-            return components
+            return with_doubt(
+                components, ops.where(self._is_refitted(), self.state["least_scale"], 0.0)
+            )
         rows = self._prior.training_rows()
         if rows < CHARGES.free_from:
             kernel = split_columns(self.projection.kernel, self.layout, ops)
             self.add_loss(self._prior.charge(components, spread, inputs, mask, kernel, rows))
         return self._prior.step(components, rows)
+
+    def _is_refitted(self) -> Array:
+        return ops.max(self.state["tracks"]) >= 0
 
     def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
         super().observe(y, weights, competitive)
@@ -320,7 +328,7 @@ class MixtureHead(Head):
     def _complete_state(self, loaded: set[str]) -> None:
         """Formats 1 and 2 have no tracks and no extent."""
         if "tracks" in set(self.state.names) - loaded:
-            self.state["tracks"] = np.full(self.k, -1.0)
+            self.state.update(**self._without_experts)
         if "extent" in set(self.state.names) - loaded:
             trained = bool(self._prior and self.state.numpy("rows"))
             scaling = self._adaptation.numpy()

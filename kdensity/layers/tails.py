@@ -1,7 +1,7 @@
 """Cover for the outlier that training has not seen, under `prior="auto"`.
 
 Normal tails are so thin that one outlier can cost thousands of nats. The steps
-here act at inference, and move a few thousandths of the probability at most.
+here act at inference. Among the training rows they move a few thousandths of the probability.
 """
 
 import dataclasses
@@ -37,15 +37,31 @@ class Tails:
 _TAILS = Tails()
 
 
-def with_tails(components: Components, rows: Array) -> Components:
-    """After training on this many `rows`; with 0, the components stay as they are."""
+def with_tails(components: Components, rows: Array, refitted: Array) -> Components:
+    """After training on this many `rows`; with 0, the components stay as they are.
+
+    A few `refitted` experts leave more uncovered than many trained components do. So their
+    spare has the greatest weight, and is wide beside the whole mixture.
+    """
     if components.family.name != NORMAL.name:  # the others have heavy tails of their own
         return components
     trained = rows > 0
-    log_weight = ops.minimum(-ops.log(ops.maximum(rows, 1.0)), math.log(_TAILS.most_spare))
+    most = math.log(_TAILS.most_spare)
+    log_weight = ops.where(trained, ops.minimum(-ops.log(ops.maximum(rows, 1.0)), most), -math.inf)
     lifted = ops.where(trained, _lifted(components), components.log_weights)
-    components = _with_spare(components.reweigh(lifted), ops.where(trained, log_weight, -math.inf))
+    log_weight = ops.where(refitted, most, log_weight)
+    components = _with_spare(components.reweigh(lifted), log_weight, refitted)
     return components.reweigh(ops.log_softmax(components.log_weights))
+
+
+def with_doubt(components: Components, least: Array) -> Components:
+    """A scale falls below the `least` that an expert had only far from its rows. So it rises again.
+
+    Args:
+        least: Shape `(d, k)`; 0 for a component that is no expert.
+    """
+    scale = components.scale
+    return dataclasses.replace(components, scale=ops.maximum(scale, least * (least / scale)))
 
 
 def with_wide_kernel(log_weights: Array, variances: Array) -> Array:
@@ -61,15 +77,19 @@ def with_wide_kernel(log_weights: Array, variances: Array) -> Array:
     return ops.log_softmax(ops.where(carrier, lifted, log_weights))
 
 
-def _with_spare(components: Components, log_weight: Array) -> Components:
+def _with_spare(components: Components, log_weight: Array, spans: Array) -> Components:
     """Make the lightest component, if it is lighter than this, a wide copy of the heaviest.
 
     A new row lies beyond all of n earlier ones about once in n times.
+
+    Args:
+        spans: Whether the mixture's deviation takes the place of the heaviest's scale.
     """
     log_weights = components.log_weights
     heaviest = ops.expand_dims(is_heaviest(log_weights, ops), -2)
     spare = ops.logical_and(is_heaviest(-log_weights, ops), log_weights < log_weight)
-    wide = components.widen(_TAILS.spare_width).arrays()
+    scale = ops.where(spans, components.deviation(ops), components.scale)
+    wide = dataclasses.replace(components, scale=scale).widen(_TAILS.spare_width).arrays()
     changed = {"log_weights": ops.where(spare, log_weight, log_weights)}
     for name in wide.keys() - changed.keys():
         copy = ops.sum(ops.where(heaviest, wide[name], 0.0), axis=-1, keepdims=True)

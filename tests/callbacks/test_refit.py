@@ -123,3 +123,29 @@ def test_each_row_is_judged_beside_itself_in_a_dataset_that_reshuffles(monkeypat
     monkeypatch.setattr(refit, "_is_harmless", lambda losses, _: judged.append(losses) or False)
     fitted(kd.ComponentPruner(), validation_data=Batches(X_TEST, Y_TEST, 250, reshuffles=True))
     assert_allclose(judged, np.zeros((1, 500)), atol=1e-5)
+
+
+def test_a_refitted_scale_does_not_vanish_far_from_the_rows(rng):
+    x = rng.uniform(-1, 1, (500, 1))
+    y = rng.normal(0, np.exp(x[:, 0]))
+    model = fitted(kd.ComponentPruner(), kd.MixtureHead(8).adapt(y), data=(x, y))
+    near, *far = kd.predict_distribution(model, [[-1], [-5], [-20]]).std()
+    assert near == pytest.approx(np.exp(-1), rel=0.25)
+    assert min(far) > near
+
+
+def test_an_outlier_beside_tight_tracks_costs_few_nats(rng):
+    x = rng.uniform(-1, 1, (1500, 1))
+    y = rng.integers(2, size=1500) + rng.normal(0, 0.01, 1500)
+    model = fitted(kd.ComponentPruner(), kd.MixtureHead(8).adapt(y), data=(x, y))
+    dist = kd.predict_distribution(model, X)
+    assert dist.log_prob(np.full(500, 3.0)).min() > -10
+    assert_allclose(dist.std(), 0.5, rtol=0.05)
+
+
+@pytest.mark.parametrize("outliers", [0, 1])
+def test_ample_validation_rows_say_whether_the_cover_stays(outliers):
+    x, y = kd.datasets.two_branches(1000)
+    validation = x, y + 10 * (np.arange(1000) < outliers)
+    model = fitted(kd.ComponentPruner(), data=(x, y), validation_data=validation)
+    assert np.median(kd.predict_distribution(model, x).n_components) == 2 + outliers
