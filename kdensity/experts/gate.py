@@ -20,14 +20,13 @@ class Settings:
 
     Attributes:
         steepest: The greatest prior variance. Groups that never overlap would raise it for ever.
-        loosening: The factor on the prior variances, for the `sharpening_steps`.
-        least_gain: The nats for which the curves' prior is loosened too. They overfit sooner.
+        loosening: The factor on the lines' prior variances, for the `sharpening_steps`. The
+            curves would overfit.
     """
 
     steepest: float = 1e4
     loosening: float = 300.0
     sharpening_steps: int = 40
-    least_gain: float = 10.0
 
 
 SETTINGS = Settings()
@@ -79,19 +78,13 @@ class Gate(NamedTuple):
         return Gate(self.log_shares + shortfall, moved.opening, fitted._replace(cost=cost))
 
     def sharpened(self, features: Features, counts: Floats) -> "Gate":
-        """The same gates under a far looser prior.
+        """The same gates under a far looser prior, by steps that are damped until they gain.
 
         Under the prior of most evidence, a branch trails on well past its last row.
         """
         factors = np.where(features.is_curve, 1.0, SETTINGS.loosening)
-        straight = self._climb(features, counts, factors * self.regression.variances)
-        bent = straight._climb(features, counts, SETTINGS.loosening * self.regression.variances)
-        gain = bent._log_likelihood(counts) - straight._log_likelihood(counts)
-        return bent if gain > SETTINGS.least_gain else straight
-
-    def _climb(self, features: Features, counts: Floats, variances: Floats) -> "Gate":
-        """Steps under a fixed prior, each damped further until it gains."""
-        gate, prior, damping = self, self.regression._replace(variances=variances), 2.0
+        prior = self.regression._replace(variances=factors * self.regression.variances)
+        gate, damping = self, 2.0
         for _ in range(SETTINGS.sharpening_steps):
             tried = gate._replace(regression=prior).step(features, counts, damping)
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)

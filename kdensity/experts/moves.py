@@ -9,8 +9,8 @@ import numpy as np
 from kdensity.core.arrays import Bools, Floats
 from kdensity.experts.em import Fit, Rows
 
-_MOVED = 3  # the widest experts that are split, and the nearest pairs that are merged
-_FAR = 4.0  # scales: a row this far from an expert is not its own
+_SPLIT = 3  # the widest experts, which are split
+_FAR = 4.0  # scales: two experts this far apart share no rows
 _MEETING = 0.4  # two experts meet where their gap is less than this share of its mean
 _LEAST_SIDE = 0.08  # of the rows, on each side of a crossing
 _MOST_CUT = 0.004
@@ -31,38 +31,21 @@ def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
     """One expert's rows in two parts."""
     shares, sizes = fit.shares, fit.shares.sum(axis=1)
     widths = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes + 0.25 * np.log(sizes)
-    for expert in np.argsort(-widths)[:_MOVED]:
+    for expert in np.argsort(-widths)[:_SPLIT]:
         for part in _parts(rows, fit, expert):
             yield np.r_[np.delete(shares, expert, 0), shares[expert] * [part, ~part]]
 
 
 def _parts(rows: Rows, fit: Fit, expert: int) -> Iterator[Bools]:
-    """The upper half, a tail, both tails, the outliers, high targets, and one arm of a cross."""
+    """The upper half, a tail, both tails, high targets, and one arm of a cross."""
     share, errors = fit.shares[expert], rows.y[:, 0] - fit.loc[:, expert]
     z = _main_axis(errors / np.exp(fit.log_scale[:, expert]), share)
     z *= np.sign(share @ z.clip(-6, 6) ** 3) or 1  # the longer tail is now the upper
     yield from (z > 0, z > 1.2, np.abs(z) > 1.3)
-    if share @ (z > _FAR) > 3:
-        yield z > _FAR
     y, errors = _main_axis(rows.y[:, 0], share), _main_axis(errors, share)
     yield y > np.average(y, weights=share)
     for side in _sides(rows.features.values, np.abs(errors), share, 1.0)[:1]:
         yield side == (errors > 0)
-
-
-def merges(fit: Fit) -> Iterator[Floats]:
-    """Two near experts as one; or the lightest one's rows left to the others."""
-
-    def overlap(pair: list[int]) -> float:
-        nearness = np.exp(-np.minimum(_gap(fit, pair) ** 2, 400) / 4)
-        return float(np.average(nearness, weights=fit.shares[pair].sum(axis=0)))
-
-    for pair in sorted(_pairs(fit), key=overlap)[-_MOVED:]:
-        if overlap(pair) > 0.003:
-            yield np.r_[np.delete(fit.shares, pair, 0), [fit.shares[pair].sum(axis=0)]]
-    if len(fit.shares) > 2:
-        rest = np.delete(fit.shares, fit.shares.sum(axis=1).argmin(), 0)
-        yield rest / rest.sum(axis=0)
 
 
 def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
@@ -76,9 +59,10 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
             yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
 
 
-def crossings(fit: Fit) -> int:
-    """How many pairs of experts cross."""
-    return sum(_cross(fit, pair) for pair in _pairs(fit))
+def adds_a_crossing(old: Fit, new: Fit) -> bool:
+    """Only a steep one counts: tracks that merely draw near each other need not cross."""
+    before = sum(_cross(old, pair) for pair in _pairs(old))
+    return sum(_cross(new, pair, 2 * _FAR) for pair in _pairs(new)) > before
 
 
 def leaps(fit: Fit) -> int:
@@ -103,11 +87,11 @@ def _gap(fit: Fit, pair: list[int]) -> Floats:
     return _main_axis(gaps, fit.shares[pair].sum(axis=0))
 
 
-def _cross(fit: Fit, pair: list[int]) -> bool:
+def _cross(fit: Fit, pair: list[int], far: float = _FAR) -> bool:
     """Whether each is far above the other on many of the rows where both have weight."""
     both, gap = np.exp(fit.gate.log_weights[pair].min(axis=0)), _gap(fit, pair)
     least = _LEAST_SIDE * fit.shares[pair].sum(axis=1).min()
-    return bool(min(both @ (gap > _FAR), both @ (gap < -_FAR)) > least)
+    return bool(min(both @ (gap > far), both @ (gap < -far)) > least)
 
 
 def _main_axis(values: Floats, weights: Floats) -> Floats:

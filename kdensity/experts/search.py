@@ -1,8 +1,9 @@
-"""Choosing the experts, by moves that split, merge, delete and swap them.
+"""Choosing the experts, by moves that split and swap them.
 
 Each round tries every move for a few steps, runs the best few to the end, and keeps the one
-with the most evidence. The moves are those of Hartigan-style CEC, and of Ueda and Ghahramani,
-"Bayesian Model Search for Mixture Models Based on Optimizing Variational Bounds" (2002).
+with the most evidence. That follows Ueda and Ghahramani, "Bayesian Model Search for Mixture
+Models Based on Optimizing Variational Bounds" (2002), but without merges: a search that
+grows from one expert gained nothing by them.
 """
 
 import dataclasses
@@ -75,12 +76,7 @@ class _Search:
         path = [rows.fit(np.ones((1, len(rows.weights))), SETTINGS.final_steps)]
         for _ in range(SETTINGS.rounds + self.least):
             last = path[-1]
-            tried = [
-                *starts,
-                *moves.splits(rows, last),
-                *moves.merges(last),
-                *moves.swaps(rows, last),
-            ]
+            tried = [*starts, *moves.splits(rows, last), *moves.swaps(rows, last)]
             best, starts = max([last, *self._race(tried, last)], key=self._score), []
             gain = self._score(best) - self._score(last)
             path += [best] * (gain > 0)
@@ -101,7 +97,7 @@ class _Search:
         least = fit.evidence - SETTINGS.crossing_loss * self.rows.weights.sum()
         for swapped in self._race(moves.swaps(self.rows, fit), fit):
             same = len(swapped.shares) == len(fit.shares) and self._score(swapped) > least
-            if same and moves.crossings(swapped) > moves.crossings(fit):
+            if same and moves.adds_a_crossing(fit, swapped):
                 return self.crossed(swapped)
         return fit
 
