@@ -36,6 +36,15 @@ def test_one_label_follows_one_curve_on_new_rows_and_after_pickling(name):
     assert_allclose(lines["weight"], tracks.probabilities(dist)[lines["row"], lines["track"]])
 
 
+def test_tracks_cross_where_no_parameter_rises_along_the_input():
+    x, y, curve = SHAPES["cross"].labelled(600)
+    weights, loc, scale = SHAPES["cross"].parameters(x)
+    dead = np.c_[np.sin(4 * x), np.cos(4 * x), np.sin(6 * x + 1), np.cos(2.8 * x + 1)] / 2
+    dist = kd.Mixture(np.c_[weights, 0 * dead], np.c_[np.sort(loc), dead], scale[0, 0])
+    labels, clear = kd.Tracks().fit(dist, y).assign(dist, y), SHAPES["cross"].is_clear(x)
+    assert adjusted_rand_score(curve[clear], labels[clear]) == 1
+
+
 def test_tracks_cross_among_several_targets():
     x, y, curve = SHAPES["cross"].labelled(600)
     one, clear = handed_on(SHAPES["cross"], x), SHAPES["cross"].is_clear(x)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.cluster import hierarchy
 
 from kdensity.core.arrays import Bools, Floats
 from kdensity.experts.em import Fit, Rows
@@ -102,8 +103,7 @@ def _main_axis(values: Floats, weights: Floats) -> Floats:
 def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> list[Bools]:
     """Up to two sets of rows on which to change the sign of `gap`, so that it is smooth again.
 
-    Each feature gives first guesses: its two sides of the rows where the gap is least. Fitting
-    the signed gap and taking the signs of that fit then alternate.
+    From each first guess, fitting the signed gap and taking the signs of that fit alternate.
 
     Args:
         most_cut: The share of the rows on which the fit may be under half the gap. A false
@@ -111,10 +111,7 @@ def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> l
     """
     features, root = features[:_GAP_FEATURES], np.sqrt(weights / weights.sum())
     solver = np.linalg.pinv(features * root, 1e-6) * root[:, None]
-    owned = np.flatnonzero(weights > 0.5 * weights.max())
-    nearest = owned[np.argsort(np.abs(gap[owned]))[: len(owned) // 20 + 1]]
-    cuts = np.quantile(features[:, nearest], [0.15, 0.5, 0.85], axis=1)
-    flips = (features > cuts[..., None]).reshape(-1, len(gap))
+    flips = np.array([*_first_guesses(features, gap, weights)])
     for _ in range(10):
         fitted = np.where(flips, -gap, gap) @ solver @ features
         flips = fitted * gap < 0
@@ -124,3 +121,21 @@ def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> l
         if all(abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found):
             found.append(flip)
     return found[1:3]
+
+
+def _first_guesses(features: Floats, gap: Floats, weights: Floats) -> Iterator[Bools]:
+    """Each feature's sides of the rows where a gap is least, and the stretches between those.
+
+    A stretch is a cluster of rows where the gap is wide. Only a meeting may end one: a jump in
+    the features is no place to cross.
+    """
+    size, owned = np.abs(gap), np.flatnonzero(weights > 0.5 * weights.max())
+    nearest = owned[np.argsort(size[owned])[: len(owned) // 20 + 1]]
+    for cuts in np.quantile(features[:, nearest], [0.15, 0.5, 0.85], axis=1):
+        yield from features > cuts[:, None]
+    apart = size > _MEETING * np.average(size, weights=weights)
+    if apart.sum() > 1:
+        step = hierarchy.single(features.T)[-1, 2]  # the longest that it takes to link all rows
+        stretch = hierarchy.fclusterdata(features[:, apart].T, step, "distance")
+        signed = np.where(stretch == np.unique(stretch)[:, None], -gap[apart], gap[apart])
+        yield from signed @ np.linalg.pinv(features[:, apart], 1e-6) @ features * gap < 0
