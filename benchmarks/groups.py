@@ -7,6 +7,7 @@ quarter of the file, from a fit to the rest.
 
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.preprocessing import StandardScaler, scale
 import kdensity as kd
 from benchmarks.common import Results, parser, timed
 from benchmarks.overstated_k import fit
+from kdensity.estimator.training.experts import with_experts
 
 MODELS = ["estimator", "head", "GaussianMixture"]
 
@@ -56,6 +58,20 @@ def fit_estimator(X: pd.DataFrame, y: np.ndarray, seed: int, **options):
     return kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(X, y)
 
 
+def time_experts(X: pd.DataFrame, y: np.ndarray, seed: int):
+    """A fitted estimator, and the time of its experts over that of the rest of the fit."""
+    spent = []
+
+    def watched(*args):
+        ensemble, seconds = timed(with_experts, *args)
+        spent.append(seconds)
+        return ensemble
+
+    with mock.patch("kdensity.estimator.training.fit.with_experts", watched):
+        estimator, seconds = timed(fit_estimator, X, y, seed)
+    return estimator, sum(spent) / (seconds - sum(spent))
+
+
 def label(folder: Path, model: str, table: str, seed: int) -> dict:
     (X, y, hidden), found = read(folder, table), {}
     if model == "GaussianMixture":
@@ -65,9 +81,10 @@ def label(folder: Path, model: str, table: str, seed: int) -> dict:
     elif model == "head":
         (dist, pruner), seconds = timed(fit_head, X, y, len(y), seed)
         chances = kd.Tracks().fit(dist, y).probabilities(dist, y)
-        found = {"components": dist.n_components.mean(), "refit time": pruner.seconds / seconds}
+        found["components"] = dist.n_components.mean()
+        found["refit time"] = pruner.seconds / (seconds - pruner.seconds)
     else:
-        estimator = fit_estimator(X, y, seed)
+        estimator, found["refit time"] = time_experts(X, y, seed)
         chances = estimator.tracks_.probabilities(dist := estimator.predict_distribution(X), y)
     if hidden is None and model != "GaussianMixture":
         found["one branch"] = np.mean(dist.n_branches == 1)
