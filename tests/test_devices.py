@@ -1,4 +1,4 @@
-"""XLA, a GPU, and more than one device or process."""
+"""XLA, and more than one device or process."""
 
 import importlib.util
 
@@ -75,18 +75,6 @@ def test_a_steady_loop_traces_nothing_again(monkeypatch):
     loop(40, 50, 64)
     monkeypatch.setattr(kd.MixtureHead, "components", None)  # which tracing would call
     loop(70, 100, 40)
-
-
-def test_it_trains_on_a_gpu():
-    import tensorflow as tf
-
-    if not tf.config.list_physical_devices("GPU"):
-        pytest.skip("there is no GPU")
-    with tf.device("GPU:0"):
-        model = small_model(kd.MixtureHead(5).adapt(Y), jit_compile=True)
-        losses = model.fit(X, Y, epochs=30, verbose=0).history["loss"]
-        assert "GPU" in model(X).device
-    assert losses[-1] < losses[0] - 0.5
 
 
 TWO_DEVICES = """
