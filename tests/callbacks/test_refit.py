@@ -52,6 +52,17 @@ def test_tracks_that_overlap_are_two_branches_all_along(rng):
     assert_array_equal(kd.predict_distribution(model, x).n_branches, 2)
 
 
+def test_one_track_is_two_branches_where_it_jumps(rng):
+    x = rng.uniform(-1, 1, (600, 1))
+    y = 8 * (x[:, 0] > rng.normal(0, 0.01, 600)) + rng.normal(size=600)
+    model = fitted(kd.ComponentPruner(), kd.MixtureHead(8).adapt(y), data=(x, y))
+    dist = kd.predict_distribution(model, np.linspace(-1, 1, 2001)[:, None])
+    upper = dist.probability(lower=4)
+    assert max(model.layers[-1].tracks) == 0
+    assert set(dist.n_branches[np.abs(upper - 0.5) < 0.4]) == {2}
+    assert np.mean(dist.n_branches == 1) > 0.9
+
+
 def test_a_kernel_head_is_refitted():
     centers = kd.make_centers(Y, 40)
     head, loss = kd.KernelMixtureHead(centers, [32], [8]), kd.kmn_nll(centers)

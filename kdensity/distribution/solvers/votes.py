@@ -18,6 +18,7 @@ from kdensity.distribution.solvers.grouping import label_branches, numbered
 QUORUM = 0.4
 _LEAST_SHARE = 1e-6  # experts with less of the weight did badly on held-out rows
 _NARROWING = 0.5  # tracks are known to differ, so they stay two branches until half as far apart
+_WIDENING = 1.25  # the slices of one track's hump can leave a valley, so it has to be clearer
 
 
 def group(batch: Batch) -> Array:
@@ -77,11 +78,15 @@ def _by_members(batch: Batch, own: Array) -> Array:
 
 
 def _by_tracks(batch: Batch) -> Array:
-    """The experts' branches. Those of one track all go with its heaviest."""
+    """The experts' branches. Those of one track go with its heaviest, up to a clear valley."""
     tracks, experts = np.array(batch.tracks)[batch.experts], batch.select(batch.experts)
-    experts = dataclasses.replace(experts, scale=_NARROWING * experts.scale)
-    heaviest = np.where(tracks[:, None] == tracks, experts.weights[:, None], -1).argmax(axis=-1)
-    return np.take_along_axis(group(experts), heaviest, axis=1)
+    branches = group(dataclasses.replace(experts, scale=_NARROWING * experts.scale))
+    if len(set(tracks)) == len(tracks):
+        return branches
+    humps = group(dataclasses.replace(experts, scale=_WIDENING * experts.scale))
+    together = (tracks[:, None] == tracks) & (humps[..., None] == humps[:, None])
+    heaviest = np.where(together, experts.weights[:, None], -1).argmax(axis=-1)
+    return np.take_along_axis(branches, heaviest, axis=1)
 
 
 def _nearest_branch(block: Block, given: Array) -> Ints:
