@@ -1,5 +1,7 @@
 """The experts alone, on random features in place of a network's."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
 from kdensity.core.arrays import NUMPY
+from kdensity.distribution.batch import Batch
 from kdensity.experts import Experts, Sample
 from kdensity.experts.regression import Features, regress
 
@@ -88,6 +91,14 @@ NOISES = {
 def test_one_population_is_one_track(noise, rng):
     x = rng.uniform(-1, 1, 1000)
     assert search(x, (np.sin(2 * x) * (noise != "counts") + NOISES[noise](x, rng)).T)[1].max() == 0
+
+
+def test_the_slices_of_flat_noise_are_one_branch():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, 1000)
+    parts, tracks, _ = search(x, np.sin(2 * x) + NOISES["flat"](x, rng))
+    batch = dataclasses.replace(Batch.join([parts], 1000), tracks=tuple(tracks))
+    assert kd.Mixture._of(batch, (1000,)).n_branches.max() == 1
 
 
 def test_a_repeated_table_is_no_more_evidence():

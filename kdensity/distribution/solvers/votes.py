@@ -18,7 +18,7 @@ from kdensity.distribution.solvers.grouping import label_branches, numbered
 QUORUM = 0.4
 _LEAST_SHARE = 1e-6  # experts with less of the weight did badly on held-out rows
 _NARROWING = 0.5  # tracks are known to differ, so they stay two branches until half as far apart
-_WIDENING = 1.25  # the slices of one track's hump can leave a valley, so it has to be clearer
+_WIDENING = 1.1  # the slices of one track's hump can leave a valley, so it has to be clearer
 
 
 def group(batch: Batch) -> Array:
