@@ -1,10 +1,15 @@
 """The features that experts are linear in."""
 
+import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.cluster import hierarchy
+from scipy.spatial import distance
 
-from kdensity.core.arrays import Array, Floats
+from kdensity.core.arrays import Array, Bools, Floats
 
 _LINES, _CURVES = 8, 24
 # A curve's size is this power of its principal component's variance. At 0.5 the fit would be a
@@ -54,6 +59,33 @@ class Basis(NamedTuple):
         kernel = np.c_[0 * centre, to_lines, (to_rest @ axes * sizes)[:, :_CURVES]]
         offset = np.eye(kernel.shape[1])[0] - centre @ kernel
         return cls(np.vstack([offset, kernel]), len(explained))
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """Those of a `Basis` at n rows: a 1, then this many `lines`, then curves.
+
+    Attributes:
+        values: Shape `(features, n)`.
+    """
+
+    values: Floats
+    lines: int
+
+    @cached_property
+    def is_curve(self) -> Bools:
+        """Shape `(features,)`."""
+        return np.arange(len(self.values)) > self.lines
+
+    def with_curves(self, count: int) -> "Features":
+        """Only the first few of the curves."""
+        return Features(self.values[: 1 + self.lines + count], self.lines)
+
+    @cached_property
+    def neighbours(self) -> sparse.csr_array:
+        """Which rows lie within the shortest step that links all rows, shape `(n, n)`."""
+        gaps = distance.pdist(self.values.T)
+        return sparse.csr_array(distance.squareform(gaps <= hierarchy.single(gaps)[-1, 2]))
 
 
 def affine(values: Floats, matrix: Floats) -> Floats:

@@ -5,13 +5,15 @@ Student's t, so that an outlier needs no expert of its own.
 """
 
 import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
+from kdensity.experts.basis import Features
 from kdensity.experts.gate import Gate
-from kdensity.experts.regression import Features, Regression, regress
+from kdensity.experts.regression import Regression, regress
 from kdensity.families import get_family
 
 
@@ -22,6 +24,7 @@ class Settings:
     Attributes:
         df: The degrees of freedom of the noise.
         slow_curves: Scales and gates overfit first, so they get only this many curves.
+        gap_features: A gap between experts gets this many. With more, any signs would fit it.
         held_steps: At a start, the rows stay as they were shared out for this many steps.
         converged: A step that moves the log evidence less is the last.
         slight: A prior variance that lets a feature matter a little, as a share of the noise.
@@ -31,6 +34,7 @@ class Settings:
 
     df: float = 8.0
     slow_curves: int = 4
+    gap_features: int = 12
     held_steps: int = 3
     converged: float = 0.02
     slight: float = 0.004
@@ -82,10 +86,15 @@ class Rows:
     blur: Floats
     weights: Floats
 
-    @property
+    @cached_property
     def slow_features(self) -> Features:
         """Those of the scales and the gate."""
         return self.features.with_curves(SETTINGS.slow_curves)
+
+    @cached_property
+    def gap_features(self) -> Features:
+        """Those in which the gap between two experts is smooth."""
+        return self.features.with_curves(SETTINGS.gap_features - 1 - self.features.lines)
 
     def fit(self, shares: Floats, steps: int, parent: Fit | None = None) -> Fit:
         """Fit experts to rows that are shared out like this, from the noise of any `parent`."""

@@ -9,10 +9,10 @@ from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.components import Components
 from kdensity.core.parameterization import SHARED, gated
 from kdensity.core.scaling import Scaling
-from kdensity.experts.basis import Basis, affine, principal_axes
+from kdensity.experts.basis import Basis, Features, affine, principal_axes
 from kdensity.experts.em import Fit, Rows
 from kdensity.experts.grouping import group
-from kdensity.experts.regression import Features, Regression
+from kdensity.experts.regression import Regression
 from kdensity.experts.sample import Sample
 from kdensity.experts.search import search
 from kdensity.families import NORMAL

@@ -5,13 +5,14 @@ end sharply and still keep an even weight along the rest of its length.
 """
 
 import dataclasses
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from kdensity.core.arrays import NUMPY, Floats
 from kdensity.core.parameterization import SHARED, gated
-from kdensity.experts.regression import Features, Regression, regress
+from kdensity.experts.basis import Features
+from kdensity.experts.regression import Regression, regress
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Settings:
 SETTINGS = Settings()
 
 
-class Gate(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Gate:
     """The gates of k experts at n rows.
 
     Attributes:
@@ -51,7 +53,7 @@ class Gate(NamedTuple):
         flat = Regression(np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(()))
         return cls(np.log(shares.mean(axis=1, keepdims=True)), SHARED.gate_start + 0 * shares, flat)
 
-    @property
+    @cached_property
     def log_weights(self) -> Floats:
         """Shape `(k, n)`."""
         return gated(self.log_shares.T, -self.opening.T, NUMPY).T.clip(-200)
@@ -71,11 +73,12 @@ class Gate(NamedTuple):
         unshared = np.minimum(self.regression.variances, SETTINGS.steepest) * [[0], [1]] + 1e-12
         targets = self.opening + change - SHARED.gate_start
         fitted = regress(features, targets, curvature * slope**2, unshared)
-        moved = self._replace(opening=SHARED.gate_start + fitted.coefficients @ features.values)
+        opening = SHARED.gate_start + fitted.coefficients @ features.values
+        moved = Gate(self.log_shares, opening, fitted)
 
         shortfall = np.log(sizes / (np.exp(moved.log_weights) @ rows))[:, None]
         cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))  # of the shares
-        return Gate(self.log_shares + shortfall, moved.opening, fitted._replace(cost=cost))
+        return Gate(self.log_shares + shortfall, opening, fitted._replace(cost=cost))
 
     def sharpened(self, features: Features, counts: Floats) -> "Gate":
         """The same gates under a far looser prior, by steps that are damped until they gain.
@@ -86,7 +89,7 @@ class Gate(NamedTuple):
         prior = self.regression._replace(variances=factors * self.regression.variances)
         gate, damping = self, 2.0
         for _ in range(SETTINGS.sharpening_steps):
-            tried = gate._replace(regression=prior).step(features, counts, damping)
+            tried = dataclasses.replace(gate, regression=prior).step(features, counts, damping)
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
             gate, damping = (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)
             if damping > 1e3:

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.cluster import hierarchy
+from scipy.sparse import csgraph
 
 from kdensity.core.arrays import Bools, Floats
+from kdensity.experts.basis import Features
 from kdensity.experts.em import Fit, Rows
 
 _SPLIT = 3  # the widest experts, which are split
@@ -15,7 +16,6 @@ _FAR = 4.0  # scales: two experts this far apart share no rows
 _MEETING = 0.4  # two experts meet where their gap is less than this share of its mean
 _LEAST_SIDE = 0.08  # of the rows, on each side of a crossing
 _MOST_CUT = 0.004
-_GAP_FEATURES = 12  # with more, any signs of a gap could be fitted
 
 
 def clusters(rows: Rows, count: int) -> Floats:
@@ -45,7 +45,7 @@ def _parts(rows: Rows, fit: Fit, expert: int) -> Iterator[Bools]:
     yield from (z > 0, z > 1.2, np.abs(z) > 1.3)
     y, errors = _main_axis(rows.y[:, 0], share), _main_axis(errors, share)
     yield y > np.average(y, weights=share)
-    for side in _sides(rows.features.values, np.abs(errors), share, 1.0)[:1]:
+    for side in _sides(rows.gap_features, np.abs(errors), share, 1.0)[:1]:
         yield side == (errors > 0)
 
 
@@ -55,7 +55,7 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
         own, sides = fit.shares[pair], [_gap(fit, pair) > 0] * _cross(fit, pair)
         if _meet(fit, pair):
             distance = _main_axis(fit.loc[:, pair[0]] - fit.loc[:, pair[1]], own.sum(axis=0))
-            sides += _sides(rows.features.values, distance, own.sum(axis=0), _MOST_CUT)
+            sides += _sides(rows.gap_features, distance, own.sum(axis=0), _MOST_CUT)
         for side in sides:
             yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
 
@@ -100,7 +100,7 @@ def _main_axis(values: Floats, weights: Floats) -> Floats:
     return np.linalg.eigh(values * weights @ values.T)[1][:, -1] @ values
 
 
-def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> list[Bools]:
+def _sides(features: Features, gap: Floats, weights: Floats, most_cut: float) -> list[Bools]:
     """Up to two sets of rows on which to change the sign of `gap`, so that it is smooth again.
 
     From each first guess, fitting the signed gap and taking the signs of that fit alternate.
@@ -109,11 +109,11 @@ def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> l
         most_cut: The share of the rows on which the fit may be under half the gap. A false
             change of sign has to pass through zero where the two are apart.
     """
-    features, root = features[:_GAP_FEATURES], np.sqrt(weights / weights.sum())
-    solver = np.linalg.pinv(features * root, 1e-6) * root[:, None]
+    x, root = features.values, np.sqrt(weights / weights.sum())
+    solver = np.linalg.pinv(x * root, 1e-6) * root[:, None]
     flips = np.array([*_first_guesses(features, gap, weights)])
     for _ in range(10):
-        fitted = np.where(flips, -gap, gap) @ solver @ features
+        fitted = np.where(flips, -gap, gap) @ solver @ x
         flips = fitted * gap < 0
     errors, found = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2, [np.zeros(len(gap), bool)]
     cut = (np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * np.sqrt(gap**2 @ root**2)) @ root**2
@@ -123,19 +123,18 @@ def _sides(features: Floats, gap: Floats, weights: Floats, most_cut: float) -> l
     return found[1:3]
 
 
-def _first_guesses(features: Floats, gap: Floats, weights: Floats) -> Iterator[Bools]:
+def _first_guesses(features: Features, gap: Floats, weights: Floats) -> Iterator[Bools]:
     """Each feature's sides of the rows where a gap is least, and the stretches between those.
 
     A stretch is a cluster of rows where the gap is wide. Only a meeting may end one: a jump in
     the features is no place to cross.
     """
-    size, owned = np.abs(gap), np.flatnonzero(weights > 0.5 * weights.max())
+    x, size, owned = features.values, np.abs(gap), np.flatnonzero(weights > 0.5 * weights.max())
     nearest = owned[np.argsort(size[owned])[: len(owned) // 20 + 1]]
-    for cuts in np.quantile(features[:, nearest], [0.15, 0.5, 0.85], axis=1):
-        yield from features > cuts[:, None]
+    for cuts in np.quantile(x[:, nearest], [0.15, 0.5, 0.85], axis=1):
+        yield from x > cuts[:, None]
     apart = size > _MEETING * np.average(size, weights=weights)
     if apart.sum() > 1:
-        step = hierarchy.single(features.T)[-1, 2]  # the longest that it takes to link all rows
-        stretch = hierarchy.fclusterdata(features[:, apart].T, step, "distance")
+        stretch = csgraph.connected_components(features.neighbours[apart][:, apart])[1]
         signed = np.where(stretch == np.unique(stretch)[:, None], -gap[apart], gap[apart])
-        yield from signed @ np.linalg.pinv(features[:, apart], 1e-6) @ features * gap < 0
+        yield from signed @ np.linalg.pinv(x[:, apart], 1e-6) @ x * gap < 0

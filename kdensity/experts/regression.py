@@ -9,30 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Bools, Floats
+from kdensity.core.arrays import Floats
+from kdensity.experts.basis import Features
 
 _VARIANCES = (1e-12, 1e12)  # the least and the greatest
 _INERTIA = 1e-3  # keeps a variance as it is where the rows say nothing of it
-
-
-class Features(NamedTuple):
-    """Those of a `Basis` at n rows: a 1, then this many `lines`, then curves.
-
-    Attributes:
-        values: Shape `(features, n)`.
-    """
-
-    values: Floats
-    lines: int
-
-    @property
-    def is_curve(self) -> Bools:
-        """Shape `(features,)`."""
-        return np.arange(len(self.values)) > self.lines
-
-    def with_curves(self, count: int) -> "Features":
-        """Only the first few of the curves."""
-        return self._replace(values=self.values[: 1 + self.lines + count])
 
 
 class Regression(NamedTuple):
@@ -63,7 +44,8 @@ def regress(
     """
     x, identity = features.values, np.eye(len(features.values))
     shared_prior, own_prior = 1 / variances[..., :1, :, None], 1 / variances[..., 1:, :, None]
-    grams = np.array([(each[..., None, :] * x) @ x.T for each in precisions])
+    weighted = (root[..., None, :] * x for root in np.sqrt(precisions))  # in turn, to save memory
+    grams = np.array([each @ each.swapaxes(-1, -2) for each in weighted])
     own_precision = grams + identity * own_prior
     own_covariance = np.linalg.inv(own_precision)
     alone = own_covariance @ ((precisions * targets) @ x.T)[..., None]  # δ, if β were 0

@@ -1,18 +1,21 @@
 """The experts alone, on random features in place of a network's."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.cluster import hierarchy
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
 from kdensity.core.arrays import NUMPY
 from kdensity.distribution.batch import Batch
 from kdensity.experts import Experts, Sample
-from kdensity.experts.regression import Features, regress
+from kdensity.experts.basis import Features
+from kdensity.experts.regression import regress
 
 Curves = kd.datasets.Curves
 
@@ -68,6 +71,12 @@ def test_tracks_do_not_cross_between_a_few_distinct_inputs(seed):
     length, upper = rng.choice(np.geomspace(100, 10_000, 7), 600), rng.random(600) < 0.4
     y = length**1.1 / 15 * 1.12**upper * rng.normal(1, 0.01, 600)
     assert adjusted_rand_score(upper, search(np.log(length), y)[2]) > 0.98
+
+
+def test_a_search_links_the_rows_once_for_lines_and_once_for_curves():
+    with mock.patch.object(hierarchy, "single", wraps=hierarchy.single) as single:
+        search(*kd.datasets.cross(300))
+    assert single.call_count == 2
 
 
 def test_two_lines_that_a_bent_trend_could_hide():
