@@ -1,5 +1,5 @@
 # Each target sets up what it needs in .venv. Pass options as: make demo ARGS="--dataset zigzag"
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PINS ?= .ci/pins.txt

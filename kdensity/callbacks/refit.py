@@ -53,7 +53,7 @@ def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
 def _can_refit(head: Head, rows: HeldOut) -> bool:
     """Experts learn from exact values alone, so censored rows or a bound would bias them."""
     (low, high), dist = np.moveaxis(rows.y, -1, 0), rows.dist
-    return (
+    return bool(
         rows.values is not None
         and head.trainable
         and head.most_experts > 0

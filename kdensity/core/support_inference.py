@@ -46,7 +46,7 @@ def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
     values, places = np.unique(y, return_inverse=True)
     counts: Array
     if are_counts(weights):
-        rows = weights.sum()
+        rows = float(weights.sum())
         counts = variances = np.bincount(places, weights)
     else:
         rows, weights = len(y), weights / np.median(weights)

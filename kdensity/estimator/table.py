@@ -109,12 +109,12 @@ class Table:
         for name, (reader, (numbers, labels)) in columns.items():
             scales = [Scale.fit(values) for values in numbers.T]
             parts += [scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)]
-            levels, missing = None, np.isnan(numbers[:, :1]).any(axis=1).mean()
+            levels, missing = None, float(np.isnan(numbers[:, :1]).any(axis=1).mean())
             if labels is not None:
                 levels, encoded = Levels.fit(labels, y, weights, folds.labels)
                 missing = missing if scales else levels.missing_share(labels)
                 parts.append(encoded)
-            fitted.append(Column(name, reader, scales, levels, float(missing)))
+            fitted.append(Column(name, reader, scales, levels, missing))
             width += fitted[-1].width
             if width > LIMITS.features:
                 raise ValueError(

@@ -74,7 +74,7 @@ def leaps(fit: Fit) -> int:
 def _meet(fit: Fit, pair: list[int]) -> bool:
     """Whether two experts that are mostly far apart come close at some of their rows."""
     size = np.abs(_gap(fit, pair)[fit.shares[pair].sum(axis=0) > 0.5])
-    return len(size) > 0 and max(_FAR, np.quantile(size, 0.02) / _MEETING) < size.mean()
+    return bool(len(size) and max(_FAR, np.quantile(size, 0.02) / _MEETING) < size.mean())
 
 
 def _pairs(fit: Fit) -> list[list[int]]:

@@ -40,7 +40,7 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
         mass, inside = dist[0].mass(values), dist[0].hdr(level).contains(values)
         ax.bar(values[inside], mass[inside], 0.8 * step, color=COLORS[5], label=label)
         ax.bar(values[~inside], mass[~inside], 0.8 * step, color="0.8")
-        top = mass.max()
+        top = float(mass.max())
     else:
         modes = modes[~modes["value"].isin(points)]
         top = _draw_curve(
