@@ -47,20 +47,20 @@ class HeldOut(NamedTuple):
     inputs: Array = None
 
     @classmethod
-    def of(cls, dist: Mixture, y: Any, sample_weight: Any = None) -> "HeldOut":
+    def of(cls, dist: Mixture, y: Any, sample_weight: Any = None) -> HeldOut:
         """The rows of positive weight, along one axis."""
         y, weights = _read_targets(y, sample_weight, dist.batch_shape, dist.dim)
         return cls(dist[weights > 0], y[weights > 0], weights[weights > 0])
 
-    def prune(self, threshold: float) -> "HeldOut":
+    def prune(self, threshold: float) -> HeldOut:
         """The same rows, with their predictions pruned."""
         return self._replace(dist=self.dist.prune(threshold))
 
-    def widen(self, factor: float) -> "HeldOut":
+    def widen(self, factor: float) -> HeldOut:
         """The same rows, with their predictions widened."""
         return self._replace(dist=self.dist.widen(factor))
 
-    def take(self, rows: Array) -> "HeldOut":
+    def take(self, rows: Array) -> HeldOut:
         """Some of the rows, with the head's input."""
         return HeldOut(
             self.dist[rows], self.y[rows], self.weights[rows], self.head, self.values[rows]
@@ -90,7 +90,7 @@ class Validation:
     epoch: int | None = None
 
     @classmethod
-    def given(cls, data: Any) -> "Validation":
+    def given(cls, data: Any) -> Validation:
         """Refuse what is neither None, a tuple of equally long arrays, nor a dataset."""
         if isinstance(data, tuple | list) and len(data) in (2, 3):
             leaves = [leaf for leaf in keras.tree.flatten(_as_arrays(data)) if leaf is not None]
@@ -105,7 +105,7 @@ class Validation:
             )
         return cls(data)
 
-    def or_that_of_fit(self) -> "Validation":
+    def or_that_of_fit(self) -> Validation:
         """This data if there is any, and otherwise that of the `fit` in progress."""
         fit = keras_compat.running_fit()
         if self.data is not None or fit is None:
@@ -116,7 +116,7 @@ class Validation:
         return Validation(fit.validation_data)
 
     @classmethod
-    def training_rows(cls, most: int) -> "Validation":
+    def training_rows(cls, most: int) -> Validation:
         """Those of the `fit` in progress, if they can be read again; of arrays, at most `most`."""
         fit = keras_compat.running_fit()
         if fit is None or isinstance(fit.x, Iterator):

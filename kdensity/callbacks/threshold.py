@@ -98,7 +98,7 @@ class PruningReport:
     cost: float | None = None
 
     @classmethod
-    def measure(cls, threshold: float, heads: list[HeldOut]) -> "PruningReport":
+    def measure(cls, threshold: float, heads: list[HeldOut]) -> PruningReport:
         """Prune each head's predictions, and compare."""
         if not heads:
             return cls(threshold)

@@ -4,18 +4,18 @@ A formula takes its namespace as `xp`: `keras.ops` while training, and
 `NUMPY`, which stays in float64 on every back end, for queries.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Array: TypeAlias = Any  # a NumPy array, or a tensor of any Keras back end
-Namespace: TypeAlias = Any
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.intp]
-Bools: TypeAlias = NDArray[np.bool_]
-Seed: TypeAlias = int | np.random.Generator | None
+type Array = Any  # a NumPy array, or a tensor of any Keras back end
+type Namespace = Any
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.intp]
+type Bools = NDArray[np.bool_]
+type Seed = int | np.random.Generator | None
 
 
 class _NumPy:

@@ -47,20 +47,20 @@ class Components:
         """The parameters that are present, by name."""
         return present_arrays(self)
 
-    def map(self, function: Callable[[Array], Array]) -> "Components":
+    def map(self, function: Callable[[Array], Array]) -> Components:
         """The result of applying `function` to each parameter."""
         changed = {name: function(value) for name, value in self.arrays().items()}
         return Components(**as_fields(self.family, changed))
 
-    def take(self, rows: Array) -> "Components":
+    def take(self, rows: Array) -> Components:
         """Some rows of the first batch axis."""
         return self.map(lambda value: value[rows])
 
-    def reweigh(self, log_weights: Array) -> "Components":
+    def reweigh(self, log_weights: Array) -> Components:
         """The same components with other weights."""
         return dataclasses.replace(self, log_weights=log_weights)
 
-    def widen(self, factor: Array) -> "Components":
+    def widen(self, factor: Array) -> Components:
         """The same mixtures with every scale multiplied by `factor`."""
         lower = None if self.lower is None else self.lower * factor
         return dataclasses.replace(self, scale=self.scale * factor, lower=lower)

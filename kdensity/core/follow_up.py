@@ -47,7 +47,7 @@ class FollowUp(NamedTuple):
     tail: Array
 
     @classmethod
-    def of(cls, ends: Floats, waits: Floats, family: Family) -> "FollowUp":
+    def of(cls, ends: Floats, waits: Floats, family: Family) -> FollowUp:
         """From each target's greatest value and `remaining_time`, or 0, of shape `(d,)`."""
         end, median = (family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits))
         return cls(end, median - end)

@@ -45,7 +45,7 @@ class Intervals(NamedTuple):
     @classmethod
     def of(
         cls, low: Array, high: Array, support: SupportArrays, family: Family, xp: Namespace
-    ) -> "Intervals":
+    ) -> Intervals:
         """For the least and the greatest recorded value, each of shape `(..., d)`."""
         low, high = xp.expand_dims(low, -1), xp.expand_dims(high, -1)
         exact, guessed = xp.equal(low, high), support.inferred > 0

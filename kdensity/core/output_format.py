@@ -65,7 +65,7 @@ class Layout:
         return k, self.width
 
     @staticmethod
-    def from_width(width: int) -> "Layout | None":
+    def from_width(width: int) -> Layout | None:
         """The layout of this width, if there is one."""
         kind = (width & -width).bit_length() - 1
         if not 0 <= kind < len(_KINDS):

@@ -49,7 +49,7 @@ class Scaling(NamedTuple):
     reach: Array
 
     @classmethod
-    def standard(cls, k: int, dim: int) -> "Scaling":
+    def standard(cls, k: int, dim: int) -> Scaling:
         """For targets that nothing is known of, taken to be standard normal."""
         quantiles = _evened(special.ndtri(_levels(k)), NUMPY)
         start = np.stack([np.roll(quantiles, i * k // dim) for i in range(dim)])
@@ -57,16 +57,16 @@ class Scaling(NamedTuple):
         return cls.without_strays(start, unit, _FLOOR_PER_UNIT * unit)
 
     @classmethod
-    def without_strays(cls, start: Floats, unit: Floats, floor: Floats) -> "Scaling":
+    def without_strays(cls, start: Floats, unit: Floats, floor: Floats) -> Scaling:
         """Centred on the starts, each of which has the same reach."""
         return cls(start, unit, floor, np.median(start, axis=1, keepdims=True), np.ones_like(start))
 
-    def select(self, components: Ints) -> "Scaling":
+    def select(self, components: Ints) -> Scaling:
         """For the components of these indices."""
         return self._replace(start=self.start[:, components], reach=self.reach[:, components])
 
     @classmethod
-    def fit(cls, values: Array, weights: Array, k: int, xp: Namespace) -> "Scaling":
+    def fit(cls, values: Array, weights: Array, k: int, xp: Namespace) -> Scaling:
         """For finite latent `values` of shape `(n, d)`, and `weights` of shape `(n,)`.
 
         Strays do not count towards the unit or the starts. The outermost

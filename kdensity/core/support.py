@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +57,7 @@ class Support:
             raise ValueError(f"atoms must be finite and within the bounds, but got {self.atoms}.")
 
     @classmethod
-    def infer(cls, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Support":
+    def infer(cls, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Support:
         """Guess the support of one target from its values.
 
         It finds a step, a floor at zero, a floor or a cap that rows pile up against,
@@ -95,8 +95,8 @@ class Support:
         )
 
 
-Supports: TypeAlias = tuple[Support, ...]  # one for each target
-SupportLike: TypeAlias = Support | Sequence[Support | None] | Literal["auto"] | None
+type Supports = tuple[Support, ...]  # one for each target
+type SupportLike = Support | Sequence[Support | None] | Literal["auto"] | None
 
 
 def _as_number(value: Any, name: str, open_end: float | None) -> float | None:
@@ -141,7 +141,7 @@ class SupportArrays(NamedTuple):
     atoms: Array
 
     @classmethod
-    def of(cls, supports: Supports | None, dim: int = 1) -> "SupportArrays":
+    def of(cls, supports: Supports | None, dim: int = 1) -> SupportArrays:
         """In NumPy. None is the whole line for `dim` targets."""
         supports = supports or (Support(),) * dim
         fields = np.array([(*each.bounds, each.step or 0, each.inferred) for each in supports])

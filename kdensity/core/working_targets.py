@@ -74,7 +74,7 @@ class WorkingTargets(NamedTuple):
     follow_up: FollowUp
 
     @classmethod
-    def of(cls, targets: Targets, supports: Supports | None, family: Family) -> "WorkingTargets":
+    def of(cls, targets: Targets, supports: Supports | None, family: Family) -> WorkingTargets:
         """Refuses the rows that the support or the family rules out."""
         low, high, weights = targets.values, targets.high, targets.weights
         arrays = SupportArrays.of(supports, low.shape[1])

@@ -72,14 +72,14 @@ class Batch:
         self.__post_init__()
 
     @classmethod
-    def from_factor(cls, family: Family, weights: Floats, loc: Floats, factor: Floats) -> "Batch":
+    def from_factor(cls, family: Family, weights: Floats, loc: Floats, factor: Floats) -> Batch:
         """From Cholesky factors of shape `(n, k, d, d)`."""
         dim = loc.shape[-1]
         lower = factor[(..., *lower_indices(dim))] if dim > 1 else None
         return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower)
 
     @classmethod
-    def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> "Batch":
+    def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> Batch:
         """Copy consecutive runs of `rows` mixtures in all, holding one run at a time."""
         arrays: dict[str, Any] = {}
         start = 0
@@ -107,12 +107,12 @@ class Batch:
         """The components that have a track."""
         return np.flatnonzero(np.array(self.tracks or ()) >= 0)
 
-    def take(self, rows: Ints | slice) -> "Batch":
+    def take(self, rows: Ints | slice) -> Batch:
         """Some of the rows."""
         arrays = {name: array[rows] for name, array in present_arrays(self).items()}
         return dataclasses.replace(self, **as_fields(self.family, arrays))
 
-    def select(self, components: Ints) -> "Batch":
+    def select(self, components: Ints) -> Batch:
         """Some of the components, whose weights then sum to 1, or to 0 where all are pruned."""
         arrays = {name: array[:, components] for name, array in present_arrays(self).items()}
         arrays["weights"] /= np.maximum(arrays["weights"].sum(axis=1, keepdims=True), 1e-300)

@@ -40,14 +40,14 @@ class Calibration:
             self._known[key] = compute()
         return self._known[key]
 
-    def _bound(self, score: Callable[..., Floats], level: float, predict: "Predict") -> float:
+    def _bound(self, score: Callable[..., Floats], level: float, predict: Predict) -> float:
         def compute() -> float:
             seen = self._once("mixture", lambda: predict(self.x, self.doubt))
             return _order_statistic(score(seen, level, self.y), level)
 
         return float(np.asarray(self._once((score, level), compute)))
 
-    def interval(self, dist: Mixture, level: float, predict: "Predict") -> tuple[Floats, Floats]:
+    def interval(self, dist: Mixture, level: float, predict: Predict) -> tuple[Floats, Floats]:
         """Central intervals, stretched by a share of their own width."""
         lower, upper, width = _interval(dist, level)
         margin = width * self._bound(_interval_scores, level, predict)
@@ -63,7 +63,7 @@ class Calibration:
         lower, upper = support.record(ends + np.array([-slack, slack]), NUMPY)
         return np.minimum(lower, upper), upper
 
-    def region(self, dist: Mixture, level: float, predict: "Predict") -> Region:
+    def region(self, dist: Mixture, level: float, predict: Predict) -> Region:
         """Highest-density regions, with their edges moved by one step in log density."""
         return dist.hdr(level, self._bound(_region_scores, level, predict) + _SLACK)
 

@@ -45,7 +45,7 @@ class Scale:
     end_spreads: tuple[float, float] | None = None
 
     @classmethod
-    def fit(cls, values: Floats) -> "Scale":
+    def fit(cls, values: Floats) -> Scale:
         """For one column, with NaN where it is missing."""
         known = np.sort(values[~np.isnan(values)])
         flag = (0.0, 2.0) if 0 < len(known) < len(values) else None
@@ -105,7 +105,7 @@ class Levels:
     @classmethod
     def fit(
         cls, labels: np.ndarray, y: Floats, weights: Floats, folds: Ints
-    ) -> tuple["Levels", np.ndarray]:
+    ) -> tuple[Levels, np.ndarray]:
         """Also the training rows' features, whose means leave out each row's own fold."""
         codes, distinct = pd.factorize(labels, sort=True)
         counts = np.bincount(codes)

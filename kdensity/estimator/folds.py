@@ -36,7 +36,7 @@ class Folds:
         y: Floats,
         groups: Any,
         rng: np.random.Generator,
-    ) -> "Folds":
+    ) -> Folds:
         """For a table's columns of each kind, and the user's `groups` or None."""
         numeric = [_codes(column) for column in numbers]
         categorical = [_codes(column) for column in labels]

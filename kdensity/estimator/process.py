@@ -60,14 +60,14 @@ class Kernel:
     @classmethod
     def search(
         cls, x: Floats, y: Floats, kernels: int, steps: int, rng: np.random.Generator
-    ) -> "Kernel":
+    ) -> Kernel:
         """Raise the marginal likelihood by Rprop, which needs no line search."""
         start = np.log(0.5 / max(x.var(axis=0).sum(), 1e-3) ** 0.5) + np.arange(kernels)[:, None]
         start = start + 0.5 * (kernels > 1) * rng.standard_normal((kernels, x.shape[1]))
         logs = np.r_[np.log(0.03), -1.5 * np.arange(kernels), start.ravel()]
         size, last, noises = np.full(len(logs), 0.4), np.zeros(len(logs)), np.ones(len(x))
 
-        def kernel() -> "Kernel":
+        def kernel() -> Kernel:
             noise, amplitudes, rates = np.split(np.exp(logs), [1, 1 + kernels])
             return cls(rates.reshape(kernels, -1), amplitudes, float(noise[0]) + 1e-6)
 
@@ -164,7 +164,7 @@ class Process:
         relevance: Floats,
         root: bool,
         rng: np.random.Generator,
-    ) -> tuple["Process", Floats]:
+    ) -> tuple[Process, Floats]:
         """The process, and its prediction for each row from the other folds.
 
         Args:

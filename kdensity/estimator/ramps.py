@@ -51,7 +51,7 @@ class Ramps(NamedTuple):
     effects: Floats
 
     @classmethod
-    def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> "Ramps":
+    def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> Ramps:
         """For encoded features and standardised targets."""
         rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
         x, y, ones = x[rows].astype(np.float64), y[rows].clip(-STRAY, STRAY), np.ones(x.shape[1])

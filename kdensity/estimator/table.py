@@ -35,7 +35,7 @@ class Cells(NamedTuple):
     labels: np.ndarray | None
 
     @classmethod
-    def read(cls, reader: Reader, column: pd.Series) -> "Cells":
+    def read(cls, reader: Reader, column: pd.Series) -> Cells:
         """A date is seven numbers. The labels of a number are its codes."""
         if reader.kind == "label":
             return cls(np.empty((len(column), 0)), reader.labels(column))
@@ -45,7 +45,7 @@ class Cells(NamedTuple):
             return cls(numbers, None)
         return cls(numbers, np.where(np.isnan(values), reader.labels(column), ""))
 
-    def take(self, rows: Ints) -> "Cells":
+    def take(self, rows: Ints) -> Cells:
         """Some of the rows."""
         return Cells(self.numbers[rows], None if self.labels is None else self.labels[rows])
 
@@ -103,7 +103,7 @@ class Table:
         y: Floats,
         weights: Floats,
         folds: Folds,
-    ) -> tuple["Table", np.ndarray]:
+    ) -> tuple[Table, np.ndarray]:
         """The table, and its training rows encoded without their own fold's targets."""
         fitted, parts, width = [], [], 0
         for name, (reader, (numbers, labels)) in columns.items():

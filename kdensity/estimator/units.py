@@ -21,7 +21,7 @@ class Units:
     unit: Floats
 
     @classmethod
-    def fit(cls, family: str, y: Floats, weights: Floats) -> "Units":
+    def fit(cls, family: str, y: Floats, weights: Floats) -> Units:
         """From targets of shape `(n, d)`."""
         latent = get_family(family).to_latent(y, NUMPY)
         scaling = Scaling.fit(latent, weights, 3, NUMPY)

@@ -35,7 +35,7 @@ class Basis(NamedTuple):
     lines: int
 
     @classmethod
-    def fit(cls, values: Floats, inputs: Array) -> "Basis":
+    def fit(cls, values: Floats, inputs: Array) -> Basis:
         """For `values` of shape `(n, m)`.
 
         Args:
@@ -77,7 +77,7 @@ class Features:
         """Shape `(features,)`."""
         return np.arange(len(self.values)) > self.lines
 
-    def with_curves(self, count: int) -> "Features":
+    def with_curves(self, count: int) -> Features:
         """Only the first few of the curves."""
         return Features(self.values[: 1 + self.lines + count], self.lines)
 

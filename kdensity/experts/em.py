@@ -138,7 +138,7 @@ class Rows:
         if parent is None:
             return [of_loc, of_scale, of_gate]
         of_scale[..., 1:] = SETTINGS.slight
-        return list(map(np.maximum, [of_loc, of_scale, of_gate], parent.variances))
+        return list(map(np.maximum, [of_loc, of_scale, of_gate], parent.variances, strict=True))
 
     def _step(self, fit: Fit, variances: list[Floats]) -> Fit:
         df, counts = SETTINGS.df, fit.shares * self.weights

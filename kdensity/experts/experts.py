@@ -44,9 +44,7 @@ class Experts:
     tracks: tuple[int, ...]
 
     @classmethod
-    def search(
-        cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS
-    ) -> "Experts":
+    def search(cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS) -> Experts:
         """As many as the evidence asks for, up to `most`; in this many `tracks`, if given."""
         some = sample.take(slice(SEARCH_ROWS))
         starts = [(np.unique(labels)[:, None] == labels).astype(float) for labels in some.guesses.T]
@@ -58,12 +56,12 @@ class Experts:
                 return experts
             return experts.refit(sample, sample, tracks)
 
-    def refit(self, old: Sample, new: Sample, tracks: int | None = None) -> "Experts":
+    def refit(self, old: Sample, new: Sample, tracks: int | None = None) -> Experts:
         """The same experts on the same rows, but with the values of a `new` sample."""
         terms = NUMPY.log_softmax(self.predict(old.values).log_terms(old.y, NUMPY))
         return _Standardised(new).settle(np.exp(terms.clip(-200)).T, tracks)
 
-    def widen(self, factor: Floats | float) -> "Experts":
+    def widen(self, factor: Floats | float) -> Experts:
         """With every scale multiplied by `factor`, which is broadcast to `(d, k)`."""
         log_scale, ends = self.log_scale.copy(), self.log_scale_range + np.log(factor)
         log_scale[0] += np.log(factor)

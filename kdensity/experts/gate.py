@@ -48,7 +48,7 @@ class Gate:
     regression: Regression
 
     @classmethod
-    def even(cls, shares: Floats, variances: Floats) -> "Gate":
+    def even(cls, shares: Floats, variances: Floats) -> Gate:
         """The same at every row, for rows that are shared out like this."""
         flat = Regression(np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(()))
         return cls(np.log(shares.mean(axis=1, keepdims=True)), SHARED.gate_start + 0 * shares, flat)
@@ -58,7 +58,7 @@ class Gate:
         """Shape `(k, n)`."""
         return gated(self.log_shares.T, -self.opening.T, NUMPY).T.clip(-200)
 
-    def step(self, features: Features, counts: Floats, damping: float = 2.0) -> "Gate":
+    def step(self, features: Features, counts: Floats, damping: float = 2.0) -> Gate:
         """A Gauss-Newton step for each gate, damped since they all move at once.
 
         Args:
@@ -80,7 +80,7 @@ class Gate:
         cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))  # of the shares
         return Gate(self.log_shares + shortfall, opening, fitted._replace(cost=cost))
 
-    def sharpened(self, features: Features, counts: Floats) -> "Gate":
+    def sharpened(self, features: Features, counts: Floats) -> Gate:
         """The same gates under a far looser prior, by steps that are damped until they gain.
 
         Under the prior of most evidence, a branch trails on well past its last row.

@@ -35,9 +35,7 @@ class Sample(NamedTuple):
     rows: Ints
 
     @classmethod
-    def of(
-        cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array
-    ) -> "Sample":
+    def of(cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array) -> Sample:
         """From the network's prediction for n rows, and their targets `(n, d)`."""
         usable = (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
         rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
@@ -57,7 +55,7 @@ class Sample(NamedTuple):
         )
         return sample._without_copies() if len(rows) else sample
 
-    def _without_copies(self) -> "Sample":
+    def _without_copies(self) -> Sample:
         """Equal rows become one. A table that was repeated as a whole holds no more evidence."""
         keys = np.c_[self.values.round(5), self.y]
         _, firsts, places, copies = np.unique(keys, True, True, True, axis=0)
@@ -67,7 +65,7 @@ class Sample(NamedTuple):
         weights = np.bincount(places.ravel(), self.weights) / repeats
         return self.take(firsts)._replace(weights=weights).take(firsts.argsort())
 
-    def take(self, rows: Array) -> "Sample":
+    def take(self, rows: Array) -> Sample:
         """Some of the rows."""
         return Sample._make(None if each is None else each[rows] for each in self)
 

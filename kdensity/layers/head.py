@@ -40,7 +40,7 @@ def _tanh_gelu(values: Array) -> Array:
 class Source(NamedTuple):
     """Travels with a head's output, and names the head that made it, and at inference its input."""
 
-    head: "Head"
+    head: Head
     learning: bool
     inputs: Array
 

@@ -1,6 +1,6 @@
 """Plots along one input."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from kdensity.tracks import Tracks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Data: TypeAlias = tuple[ArrayLike, ArrayLike] | None
+type Data = tuple[ArrayLike, ArrayLike] | None
 _ZIGZAG = 0.2  # of the spread: a typical jump between neighbouring rows that hides any curve
 
 

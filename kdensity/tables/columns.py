@@ -39,7 +39,7 @@ class Reader:
     exact: bool = False
 
     @classmethod
-    def settle(cls, column: pd.Series, mark: str | None = ".") -> "Reader":
+    def settle(cls, column: pd.Series, mark: str | None = ".") -> Reader:
         """Decide from all the cells.
 
         Args:
@@ -59,7 +59,7 @@ class Reader:
             return cls._of_text(texts[~text.is_placeholder(texts)], mark)
 
     @classmethod
-    def _of_text(cls, texts: pd.Series, default_mark: str | None) -> "Reader":
+    def _of_text(cls, texts: pd.Series, default_mark: str | None) -> Reader:
         if texts.empty:
             return cls("label")
         amounts = text.Amounts(texts)

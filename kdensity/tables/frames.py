@@ -1,6 +1,6 @@
 """From any kind of table to a pandas DataFrame with plain dtypes."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import narwhals.stable.v1 as nw
 import numpy as np
@@ -19,7 +19,7 @@ class Frame(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-TableLike: TypeAlias = Frame | ArrayLike
+type TableLike = Frame | ArrayLike
 
 
 def has_names(X: Any) -> bool:

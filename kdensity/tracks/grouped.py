@@ -35,7 +35,7 @@ class Fingerprint:
     stress: float
 
     @classmethod
-    def fit(cls, batch: Batch) -> "Fingerprint":
+    def fit(cls, batch: Batch) -> Fingerprint:
         """An estimator's own experts tell all that is needed."""
         jumps = _is_cover(batch).any(axis=0)
         steady = np.flatnonzero(~jumps | jumps.all())
@@ -70,7 +70,7 @@ class Grouped:
     fingerprint: Fingerprint | None = None
 
     @classmethod
-    def fit(cls, dist: Mixture, y: Array, count: int | None) -> "Grouped":
+    def fit(cls, dist: Mixture, y: Array, count: int | None) -> Grouped:
         """For a prediction with one batch axis, and targets of shape `(n, d)` or None."""
         heavy = heavy_points(dist)[: count and count - 1]
         curves, own = count and count - len(heavy), dist._batch.experts
@@ -95,14 +95,14 @@ class Grouped:
         """The number of tracks."""
         return int(self.tracks.max()) + 1
 
-    def _numbered(self, dist: Mixture) -> "Grouped":
+    def _numbered(self, dist: Mixture) -> Grouped:
         """With a track for each point too, and all numbered by their mean height."""
         tracks = np.r_[self.tracks, self.count + np.arange(len(self.points))]
         weight, mean, _ = dataclasses.replace(self, tracks=tracks).moments(dist)
         heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300)
         return dataclasses.replace(self, tracks=heights.argsort().argsort()[tracks])
 
-    def _as_own_components(self, dist: Mixture, y: Floats) -> "Grouped":
+    def _as_own_components(self, dist: Mixture, y: Floats) -> Grouped:
         """The same tracks, if each of the prediction's components keeps to one of them.
 
         They then agree with the density exactly.

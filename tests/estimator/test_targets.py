@@ -145,7 +145,7 @@ def test_a_dozen_rows_give_honest_intervals(rng):
     x = rng.normal(size=(12, 300, 3))
     y = rng.normal(x[..., 0])
     fits = (quick().fit(a[:12], b[:12]) for a, b in zip(x, y, strict=True))
-    assert np.mean(list(map(coverage, fits, x[:, 12:], y[:, 12:]))) > 0.8
+    assert np.mean(list(map(coverage, fits, x[:, 12:], y[:, 12:], strict=True))) > 0.8
 
 
 @pytest.mark.parametrize("kind", ["counts", "a cap", "heavy tails"])

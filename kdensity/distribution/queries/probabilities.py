@@ -147,7 +147,8 @@ class Probabilities(Rows):
             array([0.298])
         """
         self._require_one_target("probability")
-        (low, low_shape), (high, high_shape) = map(self._read_y, (lower, upper), ("lower", "upper"))
+        low, low_shape = self._read_y(lower, "lower")
+        high, high_shape = self._read_y(upper, "upper")
         ends = np.concatenate(np.broadcast_arrays(low, high), axis=-1)
         refuse_rows((ends[..., 0] > ends[..., 1]).T, "lower is above upper", "Swap them.")
         result = self._batch.map_values(densities.probability, ends)

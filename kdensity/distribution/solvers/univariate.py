@@ -25,7 +25,7 @@ class Univariate:
     scale: Floats
 
     @classmethod
-    def of(cls, components: Components) -> "Univariate":
+    def of(cls, components: Components) -> Univariate:
         """From components of shape `(n, k)`."""
         family = components.family.map(np.transpose)
         loc, scale = components.loc[:, 0].T, components.scale[:, 0].T
@@ -34,7 +34,7 @@ class Univariate:
     def __len__(self) -> int:
         return self.loc.shape[1]
 
-    def take(self, rows: Array) -> "Univariate":
+    def take(self, rows: Array) -> Univariate:
         """Some of the rows."""
         arrays = (values[:, rows] for values in (self.weights, self.loc, self.scale))
         return Univariate(self.family.map(lambda values: values[:, rows]), *arrays)

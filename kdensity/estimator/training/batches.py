@@ -32,7 +32,7 @@ class Examples:
     weights: Floats
     amounts: Floats
 
-    def take(self, rows: Ints) -> "Examples":
+    def take(self, rows: Ints) -> Examples:
         """These rows, in the shape of their indices."""
         return Examples(*(array[rows] for array in vars(self).values()))
 

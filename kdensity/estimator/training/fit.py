@@ -43,7 +43,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         raise ValueError("fit needs at least 2 rows of non-zero weight, but got 1 sample.")
     rng = np.random.default_rng(rng.integers(2**63))  # one from a RandomState cannot spawn others
     readers = {as_name(name): Reader.settle(column) for name, column in rows.frame.items()}
-    cells = list(map(Cells.read, readers.values(), (column for _, column in rows.frame.items())))
+    cells = [Cells.read(readers[as_name(name)], column) for name, column in rows.frame.items()]
     family = _stated_family(options["family"])
     supports = resolve_support(options["support"], targets, family, options["covariance"] == "full")
     WorkingTargets.of(targets, supports, family)  # names bad rows while they have their numbers

@@ -33,7 +33,7 @@ class Plan:
     n_tracks: int | None
 
     @classmethod
-    def make(cls, folds: Folds, options: dict[str, Any]) -> "Plan":
+    def make(cls, folds: Folds, options: dict[str, Any]) -> Plan:
         """From the estimator's parameters."""
         rows, k = len(folds.labels), options["k"]
         method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))

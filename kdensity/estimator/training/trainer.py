@@ -27,7 +27,7 @@ _KEPT = 16  # enough for a small grid search, in bounded memory
 _WEIGHT_DECAY = 0.05  # mild, since stopping early does most of the work
 _CLIP_NORM = 5.0  # so that one outlier's gradient cannot undo a member
 
-_idle: dict[Architecture, "Trainer"] = {}
+_idle: dict[Architecture, Trainer] = {}
 _lock = threading.Lock()
 
 
@@ -95,7 +95,8 @@ class Trainer(keras.Model):
         for values, shapes in zip(flat, self._shapes().values(), strict=False):
             cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
             parts = xp.split(values, cuts) if cuts else [values]
-            named |= dict(zip(shapes, map(xp.reshape, parts, shapes.values()), strict=True))
+            for (name, shape), part in zip(shapes.items(), parts, strict=True):
+                named[name] = xp.reshape(part, shape)
         return named
 
     def call(self, inputs: Array) -> dict[str, Array]:
