@@ -22,11 +22,6 @@ _SOURCE = "_kdensity_source"
 class _Ops:
     """`keras.ops`, and what an older Keras lacks: `erfc` and `lgamma` come from the back end."""
 
-    @staticmethod
-    def searchsorted(ordered: Array, values: Array) -> Array:
-        """For short arrays. That of Keras 3.10 cannot run in a TensorFlow graph."""
-        return keras.ops.sum(keras.ops.cast(ordered < values[:, None], "int32"), axis=1)
-
     def __getattr__(self, name: str) -> Any:
         if name in ("erfc", "lgamma") and not hasattr(keras.ops, name):
             return getattr(importlib.import_module(_MATH_MODULES[keras.backend.backend()]), name)

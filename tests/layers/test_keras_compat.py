@@ -37,12 +37,6 @@ def test_special_functions_work_without_those_of_keras(name, oracle, monkeypatch
     assert_allclose(to_numpy(found), oracle(values), rtol=1e-5)
 
 
-def test_searchsorted_is_numpys():
-    ordered, values = np.array([1.0, 2, 2, 5], "float32"), np.array([0, 2, 3, 9], "float32")
-    found = keras_compat.ops.searchsorted(*map(keras.ops.convert_to_tensor, (ordered, values)))
-    assert_array_equal(to_numpy(found), np.searchsorted(ordered, values))
-
-
 @pytest.mark.parametrize(("metric", "better"), [(kd.metrics.NLL, -1), (kd.metrics.Coverage, 1)])
 def test_early_stopping_knows_which_way_a_metric_improves(metric, better):
     model = keras.Sequential([keras.Input((1,)), kd.MixtureHead(2)])
