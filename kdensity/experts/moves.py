@@ -54,8 +54,7 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
     for pair in _pairs(fit):
         own, sides = fit.shares[pair], [_gap(fit, pair) > 0] * _cross(fit, pair)
         if _meet(fit, pair):
-            distance = _main_axis(fit.loc[:, pair[0]] - fit.loc[:, pair[1]], own.sum(axis=0))
-            sides += _sides(rows.gap_features, distance, own.sum(axis=0), _MOST_CUT)
+            sides += _sides(rows.gap_features, _distance(fit, pair), own.sum(axis=0), _MOST_CUT)
         for side in sides:
             yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
 
@@ -72,17 +71,28 @@ def leaps(fit: Fit) -> int:
 
 
 def _meet(fit: Fit, pair: list[int]) -> bool:
-    """Whether two experts that are mostly far apart come close at some of their rows."""
-    size = np.abs(_gap(fit, pair)[fit.shares[pair].sum(axis=0) > 0.5])
-    return bool(len(size) and max(_FAR, np.quantile(size, 0.02) / _MEETING) < size.mean())
+    """Whether two experts that are mostly far apart come close at some of their rows.
+
+    Their distance has to shrink, and so does their gap. One alone only shows that noise varies.
+    """
+    own = fit.shares[pair].sum(axis=0) > 0.5
+    sizes = np.abs([_gap(fit, pair), _distance(fit, pair)])[:, own]
+    if not own.any() or sizes[0].mean() <= _FAR:
+        return False
+    return bool(all(np.quantile(sizes, 0.02, axis=1) < _MEETING * sizes.mean(axis=1)))
 
 
 def _pairs(fit: Fit) -> list[list[int]]:
     return list(map(list, itertools.combinations(range(len(fit.shares)), 2)))
 
 
+def _distance(fit: Fit, pair: list[int]) -> Floats:
+    """From one expert to the other at each row."""
+    return _main_axis(fit.loc[:, pair[0]] - fit.loc[:, pair[1]], fit.shares[pair].sum(axis=0))
+
+
 def _gap(fit: Fit, pair: list[int]) -> Floats:
-    """From one expert to the other at each row, in their typical scale."""
+    """The same, in their typical scale."""
     scale = np.sqrt(np.exp(2 * fit.log_scale[:, pair]).mean(axis=1))
     gaps = (fit.loc[:, pair[0]] - fit.loc[:, pair[1]]) / scale
     return _main_axis(gaps, fit.shares[pair].sum(axis=0))

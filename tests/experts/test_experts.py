@@ -13,8 +13,9 @@ from sklearn.metrics import adjusted_rand_score
 import kdensity as kd
 from kdensity.core.arrays import NUMPY
 from kdensity.distribution.batch import Batch
-from kdensity.experts import Experts, Sample
+from kdensity.experts import Experts, Sample, moves
 from kdensity.experts.basis import Features
+from kdensity.experts.em import Rows
 from kdensity.experts.regression import regress
 
 Curves = kd.datasets.Curves
@@ -71,6 +72,24 @@ def test_tracks_do_not_cross_between_a_few_distinct_inputs(seed):
     length, upper = rng.choice(np.geomspace(100, 10_000, 7), 600), rng.random(600) < 0.4
     y = length**1.1 / 15 * 1.12**upper * rng.normal(1, 0.01, 600)
     assert adjusted_rand_score(upper, search(np.log(length), y)[2]) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("distance", "noise", "meet"),
+    [
+        (np.abs, lambda x: 0.03, True),
+        (np.ones_like, lambda x: 0.13 * 4**x, False),
+        (lambda x: 1.1 + x, lambda x: 0.05 * (1.1 + x), False),
+    ],
+    ids=["touching", "noise that grows", "a fan"],
+)
+def test_only_curves_that_meet_may_trade_rows(distance, noise, meet, rng, monkeypatch):
+    monkeypatch.setattr(moves, "_sides", lambda *_: [x > 0])
+    x, upper = rng.uniform(-1, 1, 600), rng.random(600) < 0.5
+    y = (upper * distance(x) + noise(x) * rng.normal(size=600))[None, None]
+    rows = Rows(Features(np.array([x**0, x, np.abs(x)]), 2), y, 0 * y, np.ones(600))
+    fit = rows.fit(np.array([upper, ~upper], float), 20)
+    assert len(list(moves.swaps(rows, fit))) == meet
 
 
 def test_a_search_links_the_rows_once_for_lines_and_once_for_curves():
