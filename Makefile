@@ -20,7 +20,7 @@ test-extra: $(VENV)/has-dev $(VENV)/has-backends
 
 test-backends: $(VENV)/has-dev $(VENV)/has-backends
 	KERAS_BACKEND=jax $(BIN)/pytest -n 2 -m "not slow" $(KERAS_TESTS)
-	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(KERAS_TESTS)
+	KERAS_BACKEND=torch $(BIN)/pytest -n 2 $(KERAS_TESTS)
 
 test-fast: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution tests/estimator/test_table.py \

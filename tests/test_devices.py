@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from tests.helpers import extra, on_tensorflow, run_python, small_model
+from tests.helpers import on_tensorflow, run_python, small_model
 
 pytestmark = on_tensorflow
 X, Y = kd.datasets.two_branches(128)
@@ -116,7 +116,8 @@ assert spread.device_mesh.shape == (2,)
 }
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", extra("jax")])
+@pytest.mark.extra
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_two_devices_give_the_losses_of_one_and_learn_the_units(backend):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")
@@ -124,6 +125,7 @@ def test_two_devices_give_the_losses_of_one_and_learn_the_units(backend):
     run_python("-c", script, KERAS_BACKEND=backend, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
 
 
+@pytest.mark.extra
 def test_two_processes_end_with_the_same_weights_and_pruning(tmp_path):
     run_python("examples/two_workers.py", "--epochs", 3, "--out", tmp_path)
     first, second = (keras.saving.load_model(tmp_path / f"worker_{i}.keras") for i in range(2))

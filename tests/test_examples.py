@@ -64,6 +64,7 @@ def test_help_does_not_load_tensorflow():
     assert "tensorflow" not in done.stderr
 
 
+@pytest.mark.extra
 def test_the_demo_runs_on_penguins(tmp_path):
     output = run_python("examples/demo_app.py", "--steps", 20, "--out", tmp_path).stdout
     assert "Dropped 2 of 344" in output
@@ -71,6 +72,7 @@ def test_the_demo_runs_on_penguins(tmp_path):
     assert (tmp_path / "penguins.png").exists()
 
 
+@pytest.mark.extra
 def test_the_demo_writes_predictions_for_a_table(tmp_path):
     path = written(tmp_path, extra="9,\n,1.5")
     run_python(

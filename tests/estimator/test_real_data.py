@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 import kdensity as kd
 from tests.helpers import coverage, quick
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extra]
 
 
 def default(**options):

@@ -33,6 +33,7 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("seed", "rows", "family"), [(0, 100, "auto"), (1, 40, "lognormal")])
+@pytest.mark.extra
 def test_no_mean_lies_three_ranges_from_the_data(kind, seed, rows, family):
     rng = np.random.default_rng(seed)
     x, weights = rng.normal(size=(rows, 3)), rng.lognormal(0, seed, rows)
