@@ -7,7 +7,7 @@ Sampled futures of a series that switches between two regimes.
 .. image:: /images/forecast.png
    :alt: Sampled futures stay near one of two levels, while their mean drifts between them.
 
-A GRU with `MixtureSampler`. The futures switch at 3.6% of steps, and the series at 4%.
+A GRU with `MixtureSampler`. The futures switch at 4% of steps, as the series does.
 """
 
 # sphinx_gallery_thumbnail_path = "images/forecast.png"

@@ -7,7 +7,7 @@ MDN beside CEC on a zigzag and an ellipse at k=10: the paper's Figure 3.
 .. image:: /images/zigzag_ellipse.png
    :alt: Surviving components of MDN and CEC on a zigzag and an ellipse.
 
-CEC keeps 6 components on the zigzag and 4 on the ellipse, where the paper keeps 9 and 6. Unlike
+CEC keeps 5 components on the zigzag and 4 on the ellipse, where the paper keeps 9 and 6. Unlike
 the paper, we see no region that CEC fits and MDN misses.
 """
 
