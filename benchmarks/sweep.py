@@ -73,7 +73,8 @@ def report(ours: pd.DataFrame, release: pd.DataFrame, forest: pd.DataFrame) -> N
         f"{len(table)} fits, {errors} errors. The furthest mean is "
         f"{table['furthest mean'].max(skipna=False):.3g} ranges from the training mean. CRPS over "
         f"the forest's: median {ratios.median():.3f} ({RELEASE}: {table[RELEASE].median():.3f}), "
-        f"worst {ratios.max():.3f}. 90% intervals cover {table['coverage'].mean():.1%}."
+        f"worst {ratios.max():.3f}. 90% intervals cover {table['coverage'].mean():.1%}, "
+        f"and {table['blind coverage'].mean():.1%} with the column emptied that costs them most."
     )
 
 

@@ -27,17 +27,23 @@ def estimator(x, y, x_test, y_test, seed: int) -> dict:
     start = time.perf_counter()
     model = kd.MixtureDensityRegressor(random_state=seed, verbose=False).fit(x, y)
     seconds, dist = time.perf_counter() - start, model.predict_distribution(x_test)
-    lower, upper = dist.interval(0.9)
+    blind = [model.predict_distribution(x_test.assign(**{name: None})) for name in x]
     means = np.r_[dist.mean(), model.predict(x)]
     return {
         "crps": dist.crps(y_test).mean(),
         "nll": -dist.log_prob(y_test).mean(),
-        "coverage": np.mean((lower <= y_test) & (y_test <= upper)),
+        "coverage": coverage(dist, y_test),
+        "blind coverage": min(coverage(each, y_test) for each in blind),
         "furthest mean": np.abs(means - y.mean()).max() / np.ptp(y),
         "branches": dist.n_branches.mean(),
         "family": model.family_,
         "seconds": seconds,
     }
+
+
+def coverage(dist, y) -> float:
+    lower, upper = dist.interval(0.9)
+    return np.mean((lower <= y) & (y <= upper))
 
 
 def forest(x, y, x_test, y_test, seed: int) -> dict:

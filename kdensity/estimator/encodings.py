@@ -6,7 +6,8 @@ import functools
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.estimator.folds import Folds
 from kdensity.tables.columns import MISSING
 
 REACH = 5.0  # every encoded value lies within ±REACH
@@ -31,7 +32,8 @@ class Scale:
         fill: Stands for a missing value.
         knots: Quantiles, and below them their standardised ranks: shape `(2, q)`, or `(2, 0)`.
         flag: The second feature for a value that is present and one that is not, if any was.
-        bounds: The least and the greatest value in training.
+        bounds: The least and the greatest value of each stretch that training covers. A wide
+            gap ends a stretch, so that a stray value vouches for nothing but itself.
         end_spreads: The unit of distance past each of those. A trend cannot have kept its
             slope all along a long tail, so there it is more than `spread`, the default.
     """
@@ -41,8 +43,8 @@ class Scale:
     spread: float
     knots: Floats
     flag: tuple[float, float] | None
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    end_spreads: tuple[float, float] | None = None
+    bounds: tuple[float, ...] = (-np.inf, np.inf)
+    end_spreads: tuple[float, ...] | None = None
 
     @classmethod
     def fit(cls, values: Floats) -> Scale:
@@ -62,8 +64,10 @@ class Scale:
         places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
         ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
-        below, above = np.maximum(np.abs(known[[0, -1]] - center) / _ENDS, spread)
-        return cls(fill, center, spread, knots, flag, (known[0], known[-1]), (below, above))
+        units = np.maximum(np.abs(known - center) / _ENDS, spread)
+        gaps = np.flatnonzero(np.diff(known) > 2 * np.minimum(units[:-1], units[1:]))
+        ends = np.sort(np.r_[0, gaps, gaps + 1, len(known) - 1])
+        return cls(fill, center, spread, knots, flag, tuple(known[ends]), tuple(units[ends]))
 
     @property
     def width(self) -> int:
@@ -80,9 +84,13 @@ class Scale:
         return z[:, None] if self.flag is None else np.c_[z, np.take(self.flag, missing)]
 
     def beyond(self, values: Floats) -> Floats:
-        """The distance outside the training range, in spreads."""
-        (low, high), (below, above) = self.bounds, self.end_spreads or (self.spread, self.spread)
-        return np.fmax(low - values, 0) / below + np.fmax(values - high, 0) / above
+        """The distance from the nearest stretch, in spreads; 0 for a missing value."""
+        rows = np.flatnonzero((np.searchsorted(self.bounds, values) % 2 == 0) & ~np.isnan(values))
+        apart = np.abs(values[rows, None] - self.bounds)
+        units = np.array(self.end_spreads or (self.spread, self.spread))
+        distance = np.zeros(len(values))
+        distance[rows] = apart.min(axis=1) / units[apart.argmin(axis=1)]
+        return distance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,21 +112,28 @@ class Levels:
 
     @classmethod
     def fit(
-        cls, labels: np.ndarray, y: Floats, weights: Floats, folds: Ints
+        cls, labels: np.ndarray, y: Floats, weights: Floats, folds: Folds
     ) -> tuple[Levels, np.ndarray]:
-        """Also the training rows' features, whose means leave out each row's own fold."""
+        """Also the training rows' features, whose means leave out each row's own fold.
+
+        A feature of its own would be untrained for a level that is held out all at once. So a
+        subject's ID becomes only the mean of the subject's other rows, and that is hidden in
+        half of the rows: members learn to predict both known subjects and new ones.
+        """
         codes, distinct = pd.factorize(labels, sort=True)
-        counts = np.bincount(codes)
-        many = (counts > 1).sum() > _MOST_LEVELS
+        counts, shared = np.bincount(codes), folds.span_groups(codes)
+        many = shared.sum() > _MOST_LEVELS
+        is_id = shared.sum() < (counts > 1).sum() / 2
         order = np.argsort(-counts, kind="stable")[: _COMMON_LEVELS if many else _MOST_LEVELS]
-        common = distinct[np.sort(order[counts[order] > 1])].tolist()
+        common = distinct[np.sort(order[shared[order]])].tolist()
         levels = cls(common, len(common) < len(distinct), [], np.empty((1, 0)))
-        if not many:
+        if not many and not is_id:
             return levels, levels.encode(labels)
-        own = np.empty((len(y), y.shape[1] + 1))
-        for fold in np.unique(folds):
-            held = folds == fold
-            own[held] = _level_statistics(codes, y, weights * ~held)[codes[held]]
+        own, parts = np.empty((len(y), y.shape[1] + 1)), folds.within if is_id else folds.labels
+        for fold in np.unique(parts):
+            held = parts == fold
+            level = -1 if is_id and fold % 2 else codes[held]
+            own[held] = _level_statistics(codes, y, weights * ~held)[level]
         whole = dataclasses.replace(
             levels, known=distinct.tolist(), statistics=_level_statistics(codes, y, weights)
         )
@@ -138,6 +153,10 @@ class Levels:
         common, known = (index.get_indexer(pd.Index(labels, object)) for index in self._indexes)
         one_hot = np.eye(len(self.common) + 1, len(self.common) + self.has_other, dtype=np.float32)
         return np.concatenate([one_hot[common], self.statistics[known]], axis=1, dtype=np.float32)
+
+    def are_new(self, labels: np.ndarray) -> Bools:
+        """Which labels have no feature or mean of their own."""
+        return self._indexes[bool(self.known)].get_indexer(pd.Index(labels, object)) < 0
 
     def missing_share(self, labels: np.ndarray) -> float:
         """Of these labels."""

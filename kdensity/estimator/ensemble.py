@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats
+from kdensity.core.arrays import NUMPY, Array, Bools, Floats
 from kdensity.core.ceiling import under_ceiling
 from kdensity.core.components import Components, concatenate
 from kdensity.estimator.network import Architecture
@@ -99,7 +99,8 @@ class Ensemble:
         shares: Each member's weight in the pooled mixture; 0 for one that is left out.
         pull: How far each member is moved towards their common centre, from 0 to 1.
         narrowing: The factor on all scales once they are pooled.
-        effects: How much the target varies with each feature, in its own unit.
+        effects: How much the targets change over a spread of each feature, in their own unit:
+            shape `(features, d)`, or `(features,)` for all alike.
         has_tails: Whether wide, light components are added.
         extent: As for `under_ceiling`, if the components are lognormal.
         atom_shares: The probability that each atom has before the members share the rest,
@@ -107,6 +108,8 @@ class Ensemble:
         experts: On the first member's last hidden layer. They come first among the components,
             and take `expert_share` of the weight from the members.
         track_points: As for `Batch`.
+        blind_errors: A factor of the covariance of the errors that come from not knowing each
+            column, shape `(d, r, columns)`. Columns that say the same thing err together.
     """
 
     units: Units
@@ -122,6 +125,7 @@ class Ensemble:
     experts: Experts | None = None
     expert_share: float = 0.0
     track_points: tuple[float, ...] = ()
+    blind_errors: Floats | None = None
 
     @functools.cached_property
     def members(self) -> tuple[int, ...]:
@@ -147,18 +151,28 @@ class Ensemble:
             return None
         return float(end * self.units.unit[0] + self.units.offset[0])
 
-    def doubt(self, beyond: dict[int, Floats], rows: int) -> Floats:
-        """The spread to add for rows outside the training range: the trend that they may be on."""
-        squares = np.zeros(rows)
+    def doubt(self, beyond: dict[int, Floats], unknown: Bools) -> Floats:
+        """The spread to add for what the members cannot know, shape `(n, d)`.
+
+        That is the trend that a row outside the training range may be on, and the part that its
+        unknown values play. The arguments are those of `Encoded`.
+        """
+        squares = np.zeros((len(unknown), len(self.units.unit)))
         if self.effects is not None:
             for feature, distance in beyond.items():
-                squares += np.minimum(self.effects[feature] * distance, _WIDEST_DOUBT) ** 2
+                squares += np.minimum(self.effects[feature] * distance[:, None], _WIDEST_DOUBT) ** 2
+        if self.units.family == "lognormal":
+            squares = np.minimum(squares, (_WIDEST_LOG_DOUBT / self.units.unit) ** 2)
+        if self.blind_errors is not None:
+            rows = unknown.any(axis=1)
+            for target, factor in enumerate(self.blind_errors):
+                squares[rows, target] += ((unknown[rows] @ factor.T) ** 2).sum(axis=1)
         return np.minimum(np.sqrt(squares), _WIDEST_DOUBT)
 
     def predict(self, x: np.ndarray, doubt: Floats) -> Iterator[Components]:
         """The pooled mixtures in the user's units, for a run of rows at a time."""
         width = max(each.architecture.members * each.architecture.ramps for each in self.committees)
-        size, is_log = max(_PREDICTED_VALUES // width, 1), self.units.family == "lognormal"
+        size, doubt = max(_PREDICTED_VALUES // width, 1), doubt.reshape(len(x), -1, 1)
         for start in range(0, len(x), size):
             rows = x[start : start + size]
             trend = self._trend(rows)
@@ -170,9 +184,8 @@ class Ensemble:
             if self.experts:
                 experts = like(pooled, self.experts.predict(self.committees[0].hidden(rows, 0)))
                 pooled = pool([experts, pooled], [self.expert_share, 1 - self.expert_share])
-            added = doubt[start : start + size, None, None] * self.units.unit[:, None]
+            added = doubt[start : start + size] * self.units.unit[:, None]
             if added.any():
-                added = np.minimum(added, _WIDEST_LOG_DOUBT) if is_log else added
                 pooled = dataclasses.replace(pooled, scale=np.hypot(pooled.scale, added))
             if self.atom_shares is not None:
                 pooled = _with_atom_shares(pooled, self.atom_shares)

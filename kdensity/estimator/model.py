@@ -56,8 +56,8 @@ class Fitted:
 
     def encode(self, X: TableLike) -> tuple[np.ndarray, Floats]:
         """The members' inputs, and the spread to add to each row."""
-        x, beyond = self.table.encode(as_frame(X), has_names(X))
-        return x, self.ensemble.doubt(beyond, len(x))
+        x, beyond, unknown = self.table.encode(as_frame(X), has_names(X))
+        return x, self.ensemble.doubt(beyond, unknown)
 
     def predict(self, x: np.ndarray, doubt: Floats) -> Mixture:
         """For encoded rows."""

@@ -22,7 +22,6 @@ _SAMPLE_ROWS = 4000  # enough to place that many quantiles, and it bounds the ti
 _STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
 _SIZES = (32, 96, 160, 288)
 STRAY = 15.0  # spreads from the median: no target counts as further out when trends are sought
-_EFFECT_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
 
 
 class Ramp(NamedTuple):
@@ -41,29 +40,25 @@ class Ramps(NamedTuple):
         fine: Many ramps for every feature, for precise data.
         selective: Fewer, scaled by relevance, and the trees' best splits as steps.
         lines: The features themselves, scaled by relevance.
-        effects: The spread of the target that each feature explains.
     """
 
     fine: list[Ramp]
     selective: list[Ramp]
     lines: list[Ramp]
     relevance: Floats
-    effects: Floats
 
     @classmethod
     def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> Ramps:
         """For encoded features and standardised targets."""
         rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
         x, y, ones = x[rows].astype(np.float64), y[rows].clip(-STRAY, STRAY), np.ones(x.shape[1])
-        of_mean, of_spread, explained = _tree_splits(x, y, rng)
-        splits = of_mean.add(of_spread, fill_value=0)
+        splits = _tree_splits(x, y, rng)
         share = _gain_shares(splits, x.shape[1]) + 1e-4
         relevance = np.sqrt(share / share.mean())
         fine = _lines(ones) + _bins(x, _FINE_BINS, _MOST_RAMPS, share, ones)
         coarse = _bins(x, _COARSE_BINS, _MOST_RAMPS - _STEPS, share, 0.4 * relevance)
         selective = _lines(relevance) + coarse + _steps(splits, x.shape[1])
-        effects = _EFFECT_MARGIN * np.sqrt(explained * _gain_shares(of_mean, x.shape[1]))
-        return cls(fine, selective, _lines(relevance), relevance, effects)
+        return cls(fine, selective, _lines(relevance), relevance)
 
 
 def shared_size(size: int) -> int:
@@ -113,21 +108,18 @@ def _bins(x: Floats, most: int, budget: int, share: Floats, heights: Floats) -> 
     ]
 
 
-def _tree_splits(
-    x: Floats, y: Floats, rng: np.random.Generator
-) -> tuple[pd.Series, pd.Series, float]:
-    """The gains of splits for the targets and for their errors' size, and the variance explained.
+def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
+    """The gain of each column and threshold, for the targets and for their errors' size.
 
     Branches that mirror each other show only in the second.
     """
-    of_mean, of_spread, explained = [], [], []
+    splits = []
     for target in y.T[:4]:
         target = target.clip(*np.quantile(target, [0.005, 0.995]))
         fitted, gains = _boost(x, target, 40, rng)
-        of_mean.append(gains)
-        of_spread.append(_boost(x, np.abs(target - fitted), 15, rng)[1])
-        explained.append(fitted.var())
-    return _summed(of_mean), _summed(of_spread), float(np.mean(explained))
+        splits += [gains, _boost(x, np.abs(target - fitted), 15, rng)[1]]
+    columns, thresholds, gains = np.concatenate(splits).T
+    return pd.Series(gains.clip(0)).groupby([columns.astype(int), thresholds]).sum()
 
 
 def _boost(x: Floats, y: Floats, trees: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -149,11 +141,6 @@ def _boost(x: Floats, y: Floats, trees: int, rng: np.random.Generator) -> tuple[
         gain = error - error[tree.children_left] - error[tree.children_right]
         found.append(np.c_[tree.feature, tree.threshold, gain][tree.feature >= 0])
     return boosted.predict(x), np.concatenate(found)
-
-
-def _summed(splits: list[Floats]) -> pd.Series:
-    columns, thresholds, gains = np.concatenate(splits).T
-    return pd.Series(gains.clip(0)).groupby([columns.astype(int), thresholds]).sum()
 
 
 def _gain_shares(splits: pd.Series, columns: int) -> Floats:

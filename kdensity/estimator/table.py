@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.core.arrays import Bools, Floats, Ints
 from kdensity.core.limits import LIMITS
 from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.folds import Folds
@@ -22,10 +22,12 @@ class Encoded(NamedTuple):
         x: Shape `(n, features)`, in float32.
         beyond: For the features that any row takes beyond their training range, how far
             each row does, in that feature's spreads.
+        unknown: Whether each cell is a missing number or a new label, shape `(n, columns)`.
     """
 
     x: np.ndarray
     beyond: dict[int, Floats]
+    unknown: Bools
 
 
 class Cells(NamedTuple):
@@ -64,6 +66,20 @@ class Column:
     def width(self) -> int:
         """The number of its features."""
         return sum(scale.width for scale in self.scales) + (self.levels.width if self.levels else 0)
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        """Shape `(n, width)`."""
+        parts = [scale.encode(v) for scale, v in zip(self.scales, cells.numbers.T, strict=True)]
+        if self.levels and cells.labels is not None:
+            parts.append(self.levels.encode(cells.labels))
+        return np.concatenate(parts, axis=1)
+
+    def is_unknown(self, cells: Cells) -> Bools:
+        """Which cells hold neither a number nor a label that training has seen."""
+        unknown = np.isnan(cells.numbers).all(axis=1)
+        if self.levels and cells.labels is not None:
+            unknown &= self.levels.are_new(cells.labels)
+        return unknown
 
     def describe(self) -> dict[str, Any]:
         """A line of the estimator's `columns_`."""
@@ -111,7 +127,7 @@ class Table:
             parts += [scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)]
             levels, missing = None, float(np.isnan(numbers[:, :1]).any(axis=1).mean())
             if labels is not None:
-                levels, encoded = Levels.fit(labels, y, weights, folds.labels)
+                levels, encoded = Levels.fit(labels, y, weights, folds)
                 missing = missing if scales else levels.missing_share(labels)
                 parts.append(encoded)
             fitted.append(Column(name, reader, scales, levels, missing))
@@ -131,18 +147,26 @@ class Table:
     def encode(self, frame: pd.DataFrame, named: bool) -> Encoded:
         """For a table with the same columns."""
         x, beyond = np.empty((len(frame), self.starts[-1]), np.float32), {}
-        frame = self._matched(frame, named)
-        for column, start, (_, cells) in zip(
-            self.columns, self.starts, frame.items(), strict=False
-        ):
-            numbers, labels = Cells.read(column.reader, cells)
-            parts = [scale.encode(v) for scale, v in zip(column.scales, numbers.T, strict=True)]
-            if column.levels and labels is not None:
-                parts.append(column.levels.encode(labels))
-            if column.scales and (distance := column.scales[0].beyond(numbers[:, 0])).any():
-                beyond[int(start)] = distance
-            x[:, start : start + column.width] = np.concatenate(parts, axis=1)
-        return Encoded(x, beyond)
+        unknown = np.empty((len(frame), len(self.columns)), bool)
+        for i, (_, given) in enumerate(self._matched(frame, named).items()):
+            column, start = self.columns[i], int(self.starts[i])
+            if (
+                column.missing == 1 and column.scales and not column.levels
+            ):  # it was empty, so it teaches nothing
+                given = pd.Series(np.full(len(given), None))
+            cells = Cells.read(column.reader, given)
+            x[:, start : start + column.width] = column.encode(cells)
+            unknown[:, i] = column.is_unknown(cells)
+            if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
+                beyond[start] = distance
+        return Encoded(x, beyond, unknown)
+
+    def hide(self, x: np.ndarray, index: int) -> np.ndarray:
+        """Encoded rows, were this column unknown in all of them."""
+        column, x = self.columns[index], x.copy()
+        blank = Cells(np.full((1, len(column.scales)), np.nan), np.array([None]))
+        x[:, self.starts[index] : self.starts[index + 1]] = column.encode(blank)
+        return x
 
     def _matched(self, frame: pd.DataFrame, named: bool) -> pd.DataFrame:
         names = [column.name for column in self.columns]

@@ -21,7 +21,7 @@ def fitted(table):
     readers = {name: Reader.settle(column) for name, column in frame.items()}
     columns = {name: (r, Cells.read(r, frame[name])) for name, r in readers.items()}
     rows = np.arange(len(frame))
-    folds = Folds(rows % 10, rows, np.ones_like(rows))
+    folds = Folds(rows % 10, rows, np.ones_like(rows), rows % 10)
     return Table.fit(columns, True, np.zeros((len(rows), 1)), np.ones(len(rows)), folds)[0]
 
 

@@ -137,6 +137,5 @@ class Ensembling:
             self.process,
             pooling.pull,
             pooling.narrowing * few_rows_widening((1 / self.folds.copies).sum()),
-            self.problem.ramps.effects,
-            needs_tails(units.family),
+            has_tails=needs_tails(units.family),
         )

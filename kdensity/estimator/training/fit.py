@@ -27,6 +27,7 @@ from kdensity.estimator.training.experts import with_experts
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.training.start import Problem
 from kdensity.estimator.training.weighting import fold_rows, trim_weights
+from kdensity.estimator.training.effects import with_effects
 from kdensity.estimator.units import Units
 from kdensity.experts.experts import SEARCH_TARGETS
 from kdensity.families import FAMILIES, NORMAL, Family, get_family
@@ -72,6 +73,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
         atom_shares=atom_shares if atom_shares.any() else None,
     )
+    ensemble = with_effects(ensemble, table, cells, x, folds, order)
     stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     exact = targets.values[targets.values == targets.high]
@@ -128,7 +130,13 @@ def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
 
 def _warn_of_unused(table: Table, rows: int) -> None:
     for column in table.columns:
-        if not column.scales and column.levels and not column.levels.common and rows > 20:
+        if (
+            not column.scales
+            and column.levels
+            and column.width == 1
+            and not column.levels.common
+            and rows > 20
+        ):
             warnings.warn(
                 f"No value repeats in column {column.name!r}, so as labels it teaches nothing. "
                 "Drop it if it is an ID; convert it if it holds numbers or dates.",

@@ -39,7 +39,7 @@ def fold_rows(
         low, high = targets.values[rows], targets.high[rows]
         weights = (targets.weights / times)[rows]
         taken = [each.take(rows) for each in cells]
-        numbers = [each.numbers[:, 0] for each in taken if each.numbers.size]
+        numbers = [each.numbers for each in taken if each.numbers.size]
         labels = [each.labels for each in taken if each.labels is not None]
         own_groups = None if groups is None else groups[rows]
         folds = Folds.draw(numbers, labels, low, own_groups, rng)
