@@ -39,7 +39,8 @@ def read_table(
     }
     if readers[target].kind != "number" or readers[target].codes:
         texts = text.tidy(table[target].dropna())
-        words = texts[~text.Amounts(texts).found & ~text.is_placeholder(texts)]
+        words = texts.drop(text.find_amounts(texts).index)
+        words = words[~words.str.fullmatch(text.PLACEHOLDER)]
         word = [*words, *texts, ""][0]
         raise ValueError(f"The target {target} must hold numbers, but has {word!r}. Correct it.")
     y = pd.Series(readers[target].values(table[target]), table.index, name=target).dropna()

@@ -65,7 +65,7 @@ class Scale:
         ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
         units = np.maximum(np.abs(known - center) / _ENDS, spread)
-        gaps = np.flatnonzero(np.diff(known) > 2 * np.minimum(units[:-1], units[1:]))
+        gaps = np.flatnonzero(np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:]))
         ends = np.sort(np.r_[0, gaps, gaps + 1, len(known) - 1])
         return cls(fill, center, spread, knots, flag, tuple(known[ends]), tuple(units[ends]))
 

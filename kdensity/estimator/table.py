@@ -38,7 +38,16 @@ class Cells(NamedTuple):
 
     @classmethod
     def read(cls, reader: Reader, column: pd.Series) -> Cells:
-        """A date is seven numbers. The labels of a number are its codes."""
+        """A date is seven numbers. The labels of a number are its codes.
+
+        A label's number says which of the reader's `spellings` it has, if any. So `Ayr` and
+        `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
+        """
+        if reader.spellings:
+            places = pd.Index(reader.spellings).get_indexer(
+                Reader("label", exact=True).labels(column)
+            )
+            return cls(1.0 * places[:, None], reader.labels(column))
         if reader.kind == "label":
             return cls(np.empty((len(column), 0)), reader.labels(column))
         values = reader.values(column)
@@ -76,7 +85,7 @@ class Column:
 
     def is_unknown(self, cells: Cells) -> Bools:
         """Which cells hold neither a number nor a label that training has seen."""
-        unknown = np.isnan(cells.numbers).all(axis=1)
+        unknown = np.isnan(cells.numbers).all(axis=1) | (self.reader.kind == "label")
         if self.levels and cells.labels is not None:
             unknown &= self.levels.are_new(cells.labels)
         return unknown
@@ -86,6 +95,8 @@ class Column:
         reader, notes = self.reader, []
         if reader.kind == "label" and self.levels:
             notes.append(self.levels.describe())
+        if reader.spellings:
+            notes.append(f"{len(reader.spellings)} more spellings")
         if reader.mark == ",":
             notes.append("decimal comma")
         if reader.unit:
@@ -128,7 +139,7 @@ class Table:
             levels, missing = None, float(np.isnan(numbers[:, :1]).any(axis=1).mean())
             if labels is not None:
                 levels, encoded = Levels.fit(labels, y, weights, folds)
-                missing = missing if scales else levels.missing_share(labels)
+                missing = levels.missing_share(labels) if reader.kind == "label" else missing
                 parts.append(encoded)
             fitted.append(Column(name, reader, scales, levels, missing))
             width += fitted[-1].width
@@ -150,9 +161,7 @@ class Table:
         unknown = np.empty((len(frame), len(self.columns)), bool)
         for i, (_, given) in enumerate(self._matched(frame, named).items()):
             column, start = self.columns[i], int(self.starts[i])
-            if (
-                column.missing == 1 and column.scales and not column.levels
-            ):  # it was empty, so it teaches nothing
+            if column.missing == 1 and not column.levels:  # it was empty, so it teaches nothing
                 given = pd.Series(np.full(len(given), None))
             cells = Cells.read(column.reader, given)
             x[:, start : start + column.width] = column.encode(cells)

@@ -170,7 +170,9 @@ def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture
     reader = Reader.settle(cells)
     values = None if reader.kind == "label" else reader.values(cells)
     if values is None or (reader.kind == "number" and pd.Series(values).nunique() <= 2):
-        labels = pd.Series(Reader("label").labels(cells))
+        labels = pd.Series(
+            Reader("label", exact=reader.exact or bool(reader.spellings)).labels(cells)
+        )
         common = labels[cells.notna()].value_counts().index[:_MOST_LEVELS].sort_values()
         firsts = cells.iloc[[labels.eq(level).argmax() for level in common]]
         rows = common.get_indexer(labels)
@@ -190,6 +192,8 @@ def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture
     rows = np.where((values >= low) & (values <= high), values, np.nan)
     is_whole = len(distinct) <= _POINTS and (distinct % 1 == 0).all()
     places = distinct if is_whole else places
+    if reader.kind == "time":
+        return _Axis(pd.to_timedelta(places, unit="s"), places, rows, cells)
     if reader.kind != "date":
         return _Axis(places, places, rows, cells)
     if high - low <= _WEEKLY_FROM or (is_whole and np.diff(distinct).min() >= 7):

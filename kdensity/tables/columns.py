@@ -7,16 +7,19 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from kdensity.core.arrays import Floats
 from kdensity.core.checks import refuse_rows
 from kdensity.tables import dates, text
+from kdensity.tables.clashes import find_habits, refuse_clashes
+
+type Kind = Literal["number", "date", "time", "label"]
 
 MISSING = "\0missing"  # the label of an empty cell
-_LEAST_NUMBERS = 10  # with fewer distinct ones beside its words, a column loses nothing as labels
+_LEAST_NUMBERS = 11  # with fewer distinct ones beside its words, a column loses nothing as labels
 _MOST_CODES = 32
-_NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+_TYPES: dict[str, Kind] = {"datetime64": "date", "period": "date", "timedelta64": "time"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +32,20 @@ class Reader:
         formats: Those of dates in text, beside the ones that can be read in one way only.
         codes: The words among numbers or dates, such as `<1`, which are labels of their own.
         exact: Whether labels keep their case and spaces.
+        spellings: The other ways in which labels are often written, after each one's commonest.
+        earliest: The first day, since 1970, that a date with a short year can be.
+        habits: As from `find_habits`.
     """
 
-    kind: Literal["number", "date", "time", "label"]
+    kind: Kind
     mark: str | None = None
     unit: str = ""
     formats: tuple[str, ...] = ()
     codes: tuple[str, ...] = ()
     exact: bool = False
+    spellings: tuple[str, ...] = ()
+    earliest: int = dates.EARLIEST
+    habits: tuple[str, ...] = ()
 
     @classmethod
     def settle(cls, column: pd.Series, mark: str | None = ".") -> Reader:
@@ -45,96 +54,95 @@ class Reader:
         Args:
             mark: The decimal mark to take where `1.234` alone is in doubt; None to refuse it.
         """
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            return cls("label")
-        inferred = types.infer_dtype(column.dropna())
-        if inferred == "complex":
-            raise ValueError(f"Complex data not supported: split column {column.name!r} in two.")
-        if inferred.startswith(("date", "period")):
-            return cls("date")
-        if inferred.startswith("timedelta") or inferred in _NUMBER_TYPES:
-            return cls("number")
+        if column.dtype == "category":
+            return cls("label", exact=not _as_labels(_distinct(column)[1]).is_unique)
         with _naming(column, "cannot be read"):
-            texts = text.tidy(_distinct(column)[1]).drop_duplicates()
-            return cls._of_text(texts[~text.is_placeholder(texts)], mark)
+            if kind := _type_of(column.infer_objects()):
+                return cls(kind, habits=find_habits(column.iloc[:: len(column) // 50 + 1].dropna()))
+            distinct = _distinct(column)[1]
+            if reader := cls._of_text(distinct, mark):
+                return dataclasses.replace(reader, habits=find_habits(distinct[:1000]))
+        repeated = column[column.duplicated()].value_counts().index
+        return cls(
+            "label", spellings=tuple(map(text.spelled, repeated[_as_labels(repeated).duplicated()]))
+        )
 
     @classmethod
-    def _of_text(cls, texts: pd.Series, default_mark: str | None) -> Reader:
+    def _of_text(cls, distinct: np.ndarray, mark: str | None) -> Reader | None:
+        texts = text.tidy(distinct)
+        texts = texts[~texts.str.fullmatch(text.PLACEHOLDER)]
         if texts.empty:
-            return cls("label")
-        amounts = text.Amounts(texts)
-        words, count = texts[~amounts.found], amounts.found.sum()
-        has_zeros = texts.str.fullmatch(r"0\d+").any() and texts[amounts.found].str.isdigit().all()
-        if (words.empty or count > max(len(words), _LEAST_NUMBERS)) and not has_zeros:
-            units = amounts.units
-            if len(units) == 2 and "%" in units and amounts.are_mostly_bare:
-                units = []  # a few cells that a spreadsheet has dressed
-            if len(units) < 2:
-                mark = amounts.decimal_mark(default_mark)
-                amounts.values(mark)
-                return cls("number", mark, "".join(units), codes=_as_codes(words, "number"))
-            are_units = len(units) < 4 or " " in amounts.example(units[0])
-            if count > 4 * _LEAST_NUMBERS and are_units and dates.settle_formats(texts) is None:
-                raise ValueError(
-                    f"it mixes units, as in {amounts.example(units[0])!r} and "
-                    f"{amounts.example(units[1])!r}. Convert them to one, or make it a category."
-                )
-        if np.isfinite(dates.clock_seconds(texts[:100])).mean() > 0.5:
-            return cls("time", codes=_as_codes(texts[np.isnan(dates.clock_seconds(texts))], "time"))
-        if (formats := dates.settle_formats(texts)) is None:
-            return cls("label")
-        codes = _as_codes(texts[~dates.is_date_like(texts)], "date")
-        return cls("date", formats=tuple(formats), codes=codes)
+            return cls("number")
+        if np.isfinite(dates.clock_seconds(texts[:200])).mean() > 0.5:
+            return cls("time", codes=_as_codes(texts[np.isnan(dates.clock_seconds(texts))]))
+        if found := dates.settle(texts):
+            codes = _as_codes(texts[~dates.is_date_like(texts)])
+            return cls("date", formats=found[0], codes=codes, earliest=found[1])
+        amounts = text.find_amounts(distinct)
+        unit = min(amounts.unit.mode(), default="")
+        alike = amounts[(amounts.unit == unit) | ~amounts.unit.str.contains("[a-z]")]
+        has_zeros = texts.str.fullmatch(r"0\d\w*").any() and alike.text.str.isalnum().all()
+        if has_zeros or len(alike) < min(len(texts), max(len(texts) / 2, _LEAST_NUMBERS)):
+            return None
+        # Among plain numbers `10k` is a code. Among kilograms `3 lb` is none, and gets refused.
+        codes = _as_codes(texts.drop((amounts if unit else alike).index))
+        return cls("number", text.decimal_mark(alike, mark), unit, codes=codes)
 
     def labels(self, column: pd.Series) -> np.ndarray:
         """Each cell as text that equal values share."""
         places, distinct = _distinct(column)
-        if self.exact:
-            return np.array([*map(text.spelled, distinct), MISSING], object)[places]
-        # A postal code is the same whether or not a spreadsheet has dropped its zeros.
-        texts = text.tidy(distinct).str.replace(r"^0+(?=\d+$)", "", regex=True)
-        return np.array([*texts.replace("", MISSING), MISSING], object)[places]
+        texts = map(text.spelled, distinct) if self.exact else _as_labels(distinct)
+        return np.array([*texts, MISSING], object)[places]
 
     def values(self, column: pd.Series) -> Floats:
         """Each cell as a number, seconds, or days since 1970; NaN where missing or a code."""
-        with _naming(column, f"must hold {self.kind}s, as in training"):
-            if isinstance(column.dtype, pd.CategoricalDtype):
+        with _naming(column, f"must hold {self.kind}s"):
+            if column.dtype == "category":
                 column = column.astype(object)
-            inferred = types.infer_dtype(column.dropna() if column.dtype == object else column)
-            if self.kind == "date" and inferred.startswith(("date", "period")):
-                return dates.to_days(column)
-            if inferred.startswith("timedelta"):
-                column, inferred = pd.to_timedelta(column).dt.total_seconds(), "floating"
-            if self.kind != "date" and inferred in _NUMBER_TYPES:
-                values = column.to_numpy(np.float64, na_value=np.nan)
-                refuse_rows(np.isinf(values), "it holds inf", "Replace it with NaN.")
-                return values
+            match _type_of(column := column.infer_objects()), self.kind:
+                case "number", "number":
+                    values = column.to_numpy(float, na_value=np.nan)
+                    refuse_rows(np.isinf(values), "it holds inf", "Replace it with NaN.")
+                    return values
+                case ("date", "date") | ("time", "time" | "number"):
+                    refuse_clashes(column.dropna().iloc[:1], self.habits)
+                    is_date = self.kind == "date"
+                    return dates.to_days(column) if is_date else column.dt.total_seconds().values
             places, distinct = _distinct(column)
-            return np.r_[self._parse(distinct), np.nan][places]
+            return np.r_[self._parse(distinct) if len(distinct) else [], np.nan][places]
 
     def _parse(self, distinct: np.ndarray) -> Floats:
-        if not len(distinct):
-            return np.empty(0)
         texts = text.tidy(distinct)
-        excused = text.is_placeholder(texts) | texts.isin(self.codes)
+        excused = texts.str.fullmatch(text.PLACEHOLDER) | texts.isin(self.codes)
+        refuse_clashes(distinct[~excused], self.habits)
         if self.kind == "date":
-            values = dates.text_to_days(texts, list(self.formats))
-            excused |= dates.is_date_like(texts) & np.isnan(dates.text_to_days(texts, _ANY_ORDER))
+            values = dates.text_to_days(texts, self.formats, self.earliest)
+            excused |= dates.is_date_like(texts)  # or impossible, as is 30 February
         elif self.kind == "time":
             values = dates.clock_seconds(texts)
         else:
-            amounts = text.Amounts(texts, self.unit)
-            values = amounts.values(self.mark or amounts.decimal_mark()).copy()
-            if self.unit and (others := set(amounts.units) - {self.unit}):
-                raise ValueError(f"{amounts.example(others.pop())!r} is not in {self.unit}.")
-            plain = np.array([isinstance(value, int | float) for value in distinct])
-            values[plain] = distinct[plain]
-        if (unread := ~np.isfinite(values) & ~excused.to_numpy(bool)).any():
-            raise ValueError(f"{distinct[unread][0]!r} is not one. Correct it, or empty the cell.")
+            amounts = text.find_amounts(np.where(excused, "", distinct))
+            units = ["", *([text.singular(self.unit)] if self.unit else "%$€£¥₹")]
+            for cell in amounts.text[~amounts.unit.isin(units)]:
+                raise ValueError(f"it mixes units, as {cell!r} shows. Convert them to one.")
+            numbers = text.to_numbers(amounts, self.mark or text.decimal_mark(amounts))
+            values = np.array(
+                [
+                    v if isinstance(v, int | float) else numbers.get(i, np.nan)
+                    for i, v in enumerate(distinct)
+                ]
+            )
+        for cell in distinct[~np.isfinite(values) & ~excused]:
+            raise ValueError(f"{cell!r} is not one. Correct it, or empty the cell.")
         return values
 
 
-_ANY_ORDER = dates.DAY_FIRST + dates.MONTH_FIRST
+def _type_of(column: pd.Series) -> Kind | None:
+    """None for text."""
+    inferred = pd.api.types.infer_dtype(column)
+    if inferred == "complex":
+        raise ValueError("Complex data not supported. Split it in two.")
+    return "number" if inferred in _NUMBERS else _TYPES.get(inferred)
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -149,13 +157,18 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return places, np.asarray(distinct, object)
 
 
-def _as_codes(words: pd.Series, kind: str) -> tuple[str, ...]:
+def _as_labels(distinct: np.ndarray) -> pd.Series:
+    """A postal code is the same whether or not a spreadsheet has dropped its zeros."""
+    return text.tidy(distinct).str.replace(r"^0+(?=\d+$)", "", regex=True).replace("", MISSING)
+
+
+def _as_codes(words: pd.Series) -> tuple[str, ...]:
     if len(words) > _MOST_CODES and words.str.contains(r"\d").mean() > 0.5:
         raise ValueError(
-            f"it mixes {kind}s with {len(words)} other texts, such as {words.iloc[0]!r}. Correct "
-            "those, or make the column a category."
+            f"{len(words)} of its cells, such as {words.iloc[0]!r}, are not written like the "
+            "others. Correct those, or make the column a category."
         )
-    return tuple(sorted(words))
+    return tuple(sorted({*words} - {"today", "now"}))  # which mean another date each time
 
 
 @contextlib.contextmanager

@@ -24,21 +24,18 @@ type TableLike = Frame | ArrayLike
 
 def has_names(X: Any) -> bool:
     """Whether this is a table whose columns are known by name."""
-    return isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame)
+    return isinstance(_as_narwhals(X), nw.DataFrame)
 
 
 def as_frame(X: Any) -> pd.DataFrame:
     """The columns of an array are numbered."""
-    if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
-        name = X.columns[X.columns.duplicated()][0]
-        raise ValueError(f"X has two columns named {name!r}. Rename one.")
-    if isinstance(X, pd.DataFrame):
-        frame = X
+    if isinstance(frame := X, pd.DataFrame):
+        for name in X.columns[X.columns.duplicated()]:
+            raise ValueError(f"X has two columns named {name!r}. Rename one.")
         if any(isinstance(dtype, pd.ArrowDtype) for dtype in X.dtypes):
-            frame = pd.DataFrame({name: _without_arrow(column) for name, column in X.items()})
+            frame = _to_pandas(X)
     elif has_names(X):
-        table = nw.from_native(X, eager_only=True)
-        frame = pd.DataFrame({name: _to_pandas(table[name]) for name in table.columns})
+        frame = _to_pandas(X)
     else:
         frame = pd.DataFrame(_as_matrix(X))
     if frame.empty:
@@ -49,18 +46,22 @@ def as_frame(X: Any) -> pd.DataFrame:
     return frame
 
 
-def _without_arrow(column: pd.Series) -> pd.Series:
-    if not isinstance(column.dtype, pd.ArrowDtype):
-        return column
-    return _to_pandas(nw.from_native(column, series_only=True)).set_axis(column.index)
+def _as_narwhals(X: Any) -> Any:
+    if type(X).__name__ == "RecordBatch":  # which narwhals takes only as a stream
+        return nw.from_arrow(X, backend="pyarrow")
+    return nw.from_native(X, eager_only=True, pass_through=True)
 
 
-def _to_pandas(column: nw.Series) -> pd.Series:
-    if column.dtype.is_numeric():
-        return pd.Series(column.cast(nw.Float64).to_numpy())
-    values = pd.Series(column.to_list(), dtype=object)
-    values = values.mask(values.isna(), None).infer_objects()
-    return values.astype("category") if column.dtype in (nw.Categorical, nw.Enum) else values
+def _to_pandas(X: Any) -> pd.DataFrame:
+    """By way of NumPy and lists, since Polars would need pyarrow for it."""
+    columns = {}
+    for column in _as_narwhals(X).iter_columns():
+        kind = "category" if column.dtype in (nw.Categorical, nw.Enum) else None
+        cells = (
+            column.cast(nw.Float64).to_numpy() if column.dtype.is_numeric() else column.to_list()
+        )
+        columns[column.name] = pd.Series(cells, dtype=kind)
+    return pd.DataFrame(columns)
 
 
 def _as_matrix(X: Any) -> np.ndarray:
@@ -68,8 +69,8 @@ def _as_matrix(X: Any) -> np.ndarray:
         as_count(X.shape[-1], "The number of features", 0, LIMITS.features)
         require_memory(X.shape, "X as a dense matrix")
         X = X.toarray()
-    # Listed rows of numbers and strings keep their types.
-    matrix = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+    # Listed rows of numbers and strings keep their types, and a masked array its mask.
+    matrix = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asanyarray(X)
     if matrix.ndim != 2:
         raise ValueError(
             f"X must be a table or a 2D array, but has shape {matrix.shape}. Reshape your data: "

@@ -1,101 +1,94 @@
-"""Numbers and labels in text. pandas does the parsing; what is ambiguous is refused."""
+"""Cells as text, and the numbers in it. pandas does the parsing; what is ambiguous is refused."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_MISSING = r"\W*|\W?(n\.?/?a\.?|nan|nat|null|none|missing|unknown)"
-# A sign, a currency, the digits, and a currency, a percent sign or a unit.
+PLACEHOLDER = r"\W*|\W?(n\.?/?a\.?|nan|nat|null|none|missing|unknown)"
+# Where these are spent, a comma parts thousands. With the others, `1.234` can mean 1234.
+_POINT_MONEY = r"(?:us|[acs]|au|ca|nz|hk)?\$|[£¥₹₩]|usd|gbp|jpy|cny|inr|aud|cad|nzd|hkd|sgd|rs\.?"
+_OTHER_MONEY = r"r\$|[€₽₺]|euro?|chf|sek|nok|dkk|pln|czk|huf|brl|ars|idr|rp|kr\.?|zł|kč"
 _AMOUNT = (
-    r"^(?P<open>\()?(?P<sign>[-+])?\s*(?P<before>[$€£¥₹])?\s*(?P<inner>[-+])?"
-    r"(?P<digits>[.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:e[-+]?\d+)?)"
-    r"\s*(?P<after>[$€£¥₹%]|[^\W\d_°]{1,4}[23]?|°\w?)?(?(open)\))$"
+    r"^(?P<open>\()?(?P<sign>[-+]?)\s*"
+    rf"(?:(?P<money>{_POINT_MONEY}|{_OTHER_MONEY})|(?P<word>[^\W\d]+) )?\s*(?P<inner>[-+]?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:e[-+]?\d+)?)(?!(?:st|nd|rd|th)$)"
+    r"\s*(?P<suffix>(?:/?[^\W\d_]|[$€£¥₹₩₽₺%‰°^])[^\s)]*(?: [a-z]+)?)?(?(open)\))$"
 )
 _WITH_POINT = r"(?:\d*|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?(?:e[-+]?\d+)?"
-_SWAPPED = str.maketrans(".,", ",.")
-
-
-def tidy(values: Any) -> pd.Series:
-    """Distinct values as comparable text: one case, and no spaces around it."""
-    # Python's strings, since Arrow's regular expressions lack what the patterns here use.
-    texts = pd.Series([spelled(value) for value in values], dtype=object)
-    return texts.str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
 
 
 def spelled(value: Any) -> str:
     """One missing cell turns a column of integers into floats; 3.0 is still category 3."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
+    return str(
+        int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    )
 
 
-def is_placeholder(texts: pd.Series) -> pd.Series:
-    """Which tidy texts say that a value is missing, such as `?` or `n/a`."""
-    return texts.str.fullmatch(_MISSING).astype(bool)
+def tidy(values: Iterable[Any]) -> pd.Series:
+    """Distinct values as comparable text: one case, and no spaces around it."""
+    # Python's strings, since Arrow's regular expressions lack what the patterns here use.
+    texts = pd.Series(map(spelled, values), dtype=object)
+    return texts.str.normalize("NFKC").str.strip().str.casefold().str.replace("−", "-")
 
 
-class Amounts:
-    """The numbers among tidy texts, whichever their decimal mark.
+def singular(unit: str) -> str:
+    """`years` and `year` are one unit, but `ms` and `m` are two."""
+    return re.sub("(?<=..)s$", "", unit)
 
-    Attributes:
-        found: Which texts are numbers.
+
+def find_amounts(values: Iterable[Any]) -> pd.DataFrame:
+    """A line for each value that is a number, by its place among them.
+
+    It has the `text`, its `unit`, and what it means with a decimal `point` and a decimal `comma`.
     """
-
-    def __init__(self, texts: pd.Series, unit: str | None = None) -> None:
-        parts = texts.str.extract(_AMOUNT).fillna("").astype(object)
-        digits = parts["digits"].str.replace(r"[ '’]", "", regex=True)
-        negative = (parts["open"] + parts["sign"] + parts["inner"]).str.contains(r"[-(]")
-        self._texts, self._units = texts, parts["before"] + parts["after"]
-        self._point, self._comma = (
-            pd.to_numeric(
-                each.where(each.str.fullmatch(_WITH_POINT)).str.replace(",", ""), errors="coerce"
-            ).astype(float)
-            * np.where(negative, -1, 1)
-            for each in (digits, digits.str.translate(_SWAPPED))
+    # Tidied as it is, 10² would be 102.
+    texts = tidy(re.sub("(?<=[0-9])(?=[¹²³⁰-⁹])", "^", spelled(value)) for value in values)
+    parts = texts.str.extract(_AMOUNT).fillna("").astype(object)
+    digits = parts.digits.str.replace("[ '’]", "", regex=True)
+    if not digits.str.contains("[.,]").any():  # `pH 7.2` is a number, and `Store 7` a name
+        digits[parts.word != ""] = ""
+    signs = np.where((parts.open + parts.sign + parts.inner).str.contains("[-(]"), -1.0, 1.0)
+    table = pd.DataFrame(
+        {"text": texts, "unit": (parts.money + parts.word + parts.suffix).map(singular)}
+    )
+    table["point"], table["comma"] = (
+        signs
+        * pd.to_numeric(
+            each.where(each.str.fullmatch(_WITH_POINT), "").str.replace(",", ""), "coerce"
         )
-        self.found = self._point.notna() | self._comma.notna()
-        # Letters are a unit only if every number has some: else 10k would be read as 10.
-        lettered = self._units.str.contains(r"[^\W\d]")
-        if not (lettered[self.found].all() if unit is None else unit):
-            self.found &= ~lettered
+        for each in (digits, digits.str.translate(str.maketrans(".,", ",.")))
+    )
+    return table.dropna(thresh=3)
 
-    @property
-    def units(self) -> list[str]:
-        """The distinct units, from the commonest."""
-        return [unit for unit in self._units[self.found].value_counts().index if unit]
 
-    @property
-    def are_mostly_bare(self) -> bool:
-        """Whether most numbers have no unit."""
-        return bool((self._units[self.found] == "").mean() > 0.5)
+def decimal_mark(amounts: pd.DataFrame, default: str | None = ".") -> str | None:
+    """The mark that the cells or their currency show, or None if they show none or both.
 
-    def example(self, unit: str) -> str:
-        """A text with this unit."""
-        return self._texts[self.found & (self._units == unit)].iloc[0]
+    Args:
+        default: The mark to take where only the point in a plain `1.234` is in doubt.
+    """
+    comma = amounts.point.isna()
+    point = amounts.comma.isna() | (amounts.unit.str.fullmatch(_POINT_MONEY) & ~comma)
+    if point.any() != comma.any():
+        return "." if point.any() else ","
+    is_open = _doubtful(amounts).str.contains(f",|{_OTHER_MONEY}").any()
+    return None if is_open or comma.sum() > point.sum() else default
 
-    def decimal_mark(self, default: str | None = ".") -> str | None:
-        """The mark that the texts show, or None if they show none or both.
 
-        Args:
-            default: The mark to take where only the point in `1.234` is in doubt.
-        """
-        point = (self._comma.isna() | (self._units == "$")) & self._point.notna() & self.found
-        comma = self._point.isna() & self.found
-        if point.any() != comma.any():
-            return "." if point.any() else ","
-        no_comma = not self._texts[self._doubtful].str.contains(",").any()
-        return default if no_comma and point.sum() >= comma.sum() else None
+def to_numbers(amounts: pd.DataFrame, mark: str | None) -> pd.Series:
+    """A cell that only the other mark fits is read by that."""
+    if not mark and len(doubtful := _doubtful(amounts)):
+        raise ValueError(
+            f"{doubtful.iloc[0]!r} is ambiguous: its mark could be decimal or part thousands. "
+            "Write the numbers with a decimal point, no separator and no currency."
+        )
+    return (
+        amounts.comma.fillna(amounts.point) if mark == "," else amounts.point.fillna(amounts.comma)
+    )
 
-    @property
-    def _doubtful(self) -> pd.Series:
-        return self.found & ((self._point - self._comma).abs() > 0)
 
-    def values(self, mark: str | None) -> np.ndarray:
-        """The numbers, and NaN for the other texts."""
-        if mark is None and self._doubtful.any():
-            raise ValueError(
-                f"{self._texts[self._doubtful].iloc[0]!r} is ambiguous: its mark could be decimal "
-                "or part thousands. Write the numbers with a decimal point and no separator."
-            )
-        first, second = (self._comma, self._point) if mark == "," else (self._point, self._comma)
-        return first.fillna(second).where(self.found).to_numpy(float)
+def _doubtful(amounts: pd.DataFrame) -> pd.Series:
+    return amounts.text[abs(amounts.point - amounts.comma) > 0]

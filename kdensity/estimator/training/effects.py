@@ -13,8 +13,8 @@ import pandas as pd
 from kdensity.core.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.core.components import concatenate
 from kdensity.estimator.ensemble import Ensemble
-from kdensity.estimator.folds import Folds
 from kdensity.estimator.table import Cells, Table
+from kdensity.estimator.training.ensembling import Ensembling
 
 _ROWS, _PREDICTIONS = (16, 256), 16_000  # for each column, and for all of them
 _COMPARED_ROWS = 2000
@@ -23,34 +23,35 @@ _TREND_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on 
 
 
 def with_effects(
-    ensemble: Ensemble, table: Table, cells: list[Cells], x: np.ndarray, folds: Folds, order: Ints
+    ensemble: Ensemble, trained: Ensembling, table: Table, cells: list[Cells]
 ) -> Ensemble:
     """Measure its `effects` and `blind_errors`.
 
     Args:
-        cells: The training rows' columns, which `x` holds encoded.
-        order: Those rows, shuffled.
+        cells: The training rows' columns.
     """
-    sample = x[order[: np.clip(_PREDICTIONS // len(cells), *_ROWS)]]
-    seeing, average = _moments(ensemble, sample), sample.mean(axis=0)
+    x, y = trained.examples.x, ensemble.units.standardise(trained.problem.working.values)
+    sample = x[trained.order[: np.clip(_PREDICTIONS // len(cells), *_ROWS)]]
+    extent = np.quantile(y, [0, 1], axis=0)[..., None]
+    seeing, average = _moments(ensemble, sample, extent), sample.mean(axis=0)
 
     def change(rows: np.ndarray) -> Floats:
-        return _without_strays(seeing - _moments(ensemble, rows))
+        return _without_strays(seeing - _moments(ensemble, rows, extent))
 
     effects, errors = np.zeros((x.shape[1], seeing.shape[-1])), []
     for i, (column, own) in enumerate(zip(table.columns, cells, strict=True)):
         blind, examples, margin = sample, column.is_unknown(own), 1.0
-        if not column.scales:
+        if is_label := column.reader.kind == "label":
             codes = pd.factorize(own.labels)[0]
-            examples |= ~folds.span_groups(codes)[codes]
+            examples |= ~trained.folds.span_groups(codes)[codes]
             margin += 2 / max(codes.max(), 1)  # a new level lies further out than a few seen ones
             # Members also know a town by its latitude, which is of no help in a new town.
             blind = np.where(_is_fixed_by(codes, x), average, sample)
         shifts, lost_variance = change(table.hide(blind, i))
-        excess = np.mean(margin * shifts**2 + lost_variance, axis=0).clip(0)
+        excess = np.maximum(margin * shifts**2 + lost_variance, 0).mean(axis=0)
         excess /= 1 + (examples.sum() / _ENOUGH_EXAMPLES) ** 2
         errors.append(shifts * np.sqrt(excess / ((shifts**2).sum(axis=0) + 1e-300)))
-        if column.scales:
+        if not is_label:
             if column.width > 1:  # the trend is in the first feature, not in a flag or a season
                 is_trend = np.arange(x.shape[1]) == table.starts[i]
                 shifts = change(np.where(is_trend, average, sample))[0]
@@ -59,11 +60,21 @@ def with_effects(
     return dataclasses.replace(ensemble, effects=effects, blind_errors=factor)
 
 
-def _moments(ensemble: Ensemble, x: np.ndarray) -> Floats:
-    """The mean and the variance of each row's standardised latent targets, shape `(2, n, d)`."""
+def _moments(ensemble: Ensemble, x: np.ndarray, extent: Floats) -> Floats:
+    """The centre and the squared spread of each row's standardised targets, shape `(2, n, d)`.
+
+    A component counts as two points, a scale from its centre. They are kept within the `extent`
+    of the targets, since one that stands for zeros can lie anywhere below. The spread is a mean
+    distance: a variance can come from components too light to widen an interval.
+    """
     pooled = concatenate(list(ensemble.predict(x, np.zeros(len(x)))), axis=0)
-    centre, spread = pooled.average(pooled.loc, NUMPY), pooled.deviation(NUMPY)[..., 0]
-    return np.array([centre / ensemble.units.unit, (spread / ensemble.units.unit) ** 2])
+    points = np.array([pooled.loc - pooled.scale, pooled.loc + pooled.scale])
+    points = ((points - ensemble.units.offset[:, None]) / ensemble.units.unit[:, None]).clip(
+        *extent
+    )
+    centre = pooled.average(points.mean(axis=0), NUMPY)
+    distances = np.sqrt(np.mean((points - centre[..., None]) ** 2, axis=0))
+    return np.array([centre, pooled.average(distances, NUMPY) ** 2])
 
 
 def _without_strays(changes: Floats) -> Floats:

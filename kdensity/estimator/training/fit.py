@@ -22,12 +22,12 @@ from kdensity.estimator.ramps import Ramps
 from kdensity.estimator.rows import Rows
 from kdensity.estimator.table import Cells, Table, as_name
 from kdensity.estimator.training.batches import Examples, pack
+from kdensity.estimator.training.effects import with_effects
 from kdensity.estimator.training.ensembling import Ensembling
 from kdensity.estimator.training.experts import with_experts
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.training.start import Problem
 from kdensity.estimator.training.weighting import fold_rows, trim_weights
-from kdensity.estimator.training.effects import with_effects
 from kdensity.estimator.units import Units
 from kdensity.experts.experts import SEARCH_TARGETS
 from kdensity.families import FAMILIES, NORMAL, Family, get_family
@@ -73,7 +73,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
         atom_shares=atom_shares if atom_shares.any() else None,
     )
-    ensemble = with_effects(ensemble, table, cells, x, folds, order)
+    ensemble = with_effects(ensemble, ensembling, table, cells)
     stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     exact = targets.values[targets.values == targets.high]
