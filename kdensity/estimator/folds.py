@@ -98,7 +98,7 @@ class _Column(NamedTuple):
     @property
     def chance_of_a_tie(self) -> float:
         """Between unrelated rows. It is small where the values could have had many more digits."""
-        steps = [] if self.numbers is None else np.diff(np.unique(self.numbers[:, 0]))
+        steps = np.diff(np.unique(0 if self.numbers is None else self.numbers[:, 0]))
         filled = np.nanmin(steps) / np.nanmedian(steps) if len(steps) > 1 else 1.0
         return _collisions(self.codes) * filled
 

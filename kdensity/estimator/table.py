@@ -13,6 +13,7 @@ from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.folds import Folds
 from kdensity.tables.columns import Reader
 from kdensity.tables.dates import date_features
+from kdensity.tables.text import spelled
 
 
 class Encoded(NamedTuple):
@@ -44,9 +45,7 @@ class Cells(NamedTuple):
         `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
         """
         if reader.spellings:
-            places = pd.Index(reader.spellings).get_indexer(
-                Reader("label", exact=True).labels(column)
-            )
+            places = pd.Index(reader.spellings).get_indexer(column.map(spelled))
             return cls(1.0 * places[:, None], reader.labels(column))
         if reader.kind == "label":
             return cls(np.empty((len(column), 0)), reader.labels(column))

@@ -22,6 +22,7 @@ _CLASHES = {
     "mega": (_MEGA, 0, _MILLI, _UNIT),
     "milli": (_MILLI, 0, _MEGA, _UNIT),
     "fractions": (r"-?0?[.,]\d+", 0.25, ".*%", _UNIT),
+    "percent": (".*%", 0.5, r"-?0?[.,]\d+", _UNIT),
     "thousands": (r".*\d ?([kKMB]|bn)", 0.5, _BARE, _UNIT),
     "numbers": (_BARE, 0.5, r"-?\d+ days .*", _UNIT),
 }

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,14 @@ from kdensity.core.checks import refuse_rows
 from kdensity.tables import dates, text
 from kdensity.tables.clashes import find_habits, refuse_clashes
 
-type Kind = Literal["number", "date", "time", "label"]
-
 MISSING = "\0missing"  # the label of an empty cell
 _LEAST_NUMBERS = 11  # with fewer distinct ones beside its words, a column loses nothing as labels
 _MOST_CODES = 32
+# Amounts with no letters in their unit; and also those such as `3 lb` or `1.5m`, but not `12b`.
+_UNLETTERED = r"[^a-z]*(\de[-+]?\d+)?"
+_MEASURE = r"[^a-z]*([ .,]\d*[a-z]{1,4})?"
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
-_TYPES: dict[str, Kind] = {"datetime64": "date", "period": "date", "timedelta64": "time"}
+_TYPES = {"datetime64": "date", "period": "date", "timedelta64": "time"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Reader:
     """How to read one column.
 
     Attributes:
+        kind: `"number"`, `"date"`, `"time"` or `"label"`.
         mark: The decimal mark of numbers in text, if any were seen.
         unit: The currency or unit that they had.
         formats: Those of dates in text, beside the ones that can be read in one way only.
@@ -37,14 +38,14 @@ class Reader:
         habits: As from `find_habits`.
     """
 
-    kind: Kind
+    kind: str
     mark: str | None = None
     unit: str = ""
     formats: tuple[str, ...] = ()
     codes: tuple[str, ...] = ()
     exact: bool = False
     spellings: tuple[str, ...] = ()
-    earliest: int = dates.EARLIEST
+    earliest: int = -365  # 1969, as pandas has it
     habits: tuple[str, ...] = ()
 
     @classmethod
@@ -63,9 +64,8 @@ class Reader:
             if reader := cls._of_text(distinct, mark):
                 return dataclasses.replace(reader, habits=find_habits(distinct[:1000]))
         repeated = column[column.duplicated()].value_counts().index
-        return cls(
-            "label", spellings=tuple(map(text.spelled, repeated[_as_labels(repeated).duplicated()]))
-        )
+        others = repeated[_as_labels(repeated).duplicated()]
+        return cls("label", spellings=tuple(map(text.spelled, others)))
 
     @classmethod
     def _of_text(cls, distinct: np.ndarray, mark: str | None) -> Reader | None:
@@ -80,9 +80,11 @@ class Reader:
             return cls("date", formats=found[0], codes=codes, earliest=found[1])
         amounts = text.find_amounts(distinct)
         unit = min(amounts.unit.mode(), default="")
-        alike = amounts[(amounts.unit == unit) | ~amounts.unit.str.contains("[a-z]")]
+        # A few choices such as `1 day` and `1 week` are labels, but many mix their units.
+        others = _MEASURE if unit and len(texts) > _MOST_CODES else _UNLETTERED
+        alike = amounts[(amounts.unit == unit) | amounts.text.str.fullmatch(others)]
         has_zeros = texts.str.fullmatch(r"0\d\w*").any() and alike.text.str.isalnum().all()
-        if has_zeros or len(alike) < min(len(texts), max(len(texts) / 2, _LEAST_NUMBERS)):
+        if has_zeros or len(alike) < min(len(texts), max(len(texts) // 2 + 1, _LEAST_NUMBERS)):
             return None
         # Among plain numbers `10k` is a code. Among kilograms `3 lb` is none, and gets refused.
         codes = _as_codes(texts.drop((amounts if unit else alike).index))
@@ -97,8 +99,6 @@ class Reader:
     def values(self, column: pd.Series) -> Floats:
         """Each cell as a number, seconds, or days since 1970; NaN where missing or a code."""
         with _naming(column, f"must hold {self.kind}s"):
-            if column.dtype == "category":
-                column = column.astype(object)
             match _type_of(column := column.infer_objects()), self.kind:
                 case "number", "number":
                     values = column.to_numpy(float, na_value=np.nan)
@@ -106,10 +106,11 @@ class Reader:
                     return values
                 case ("date", "date") | ("time", "time" | "number"):
                     refuse_clashes(column.dropna().iloc[:1], self.habits)
-                    is_date = self.kind == "date"
-                    return dates.to_days(column) if is_date else column.dt.total_seconds().values
+                    if self.kind == "date":
+                        return dates.to_days(column)
+                    return column.dt.total_seconds().values
             places, distinct = _distinct(column)
-            return np.r_[self._parse(distinct) if len(distinct) else [], np.nan][places]
+            return np.r_[self._parse(distinct), np.nan][places]
 
     def _parse(self, distinct: np.ndarray) -> Floats:
         texts = text.tidy(distinct)
@@ -126,18 +127,17 @@ class Reader:
             for cell in amounts.text[~amounts.unit.isin(units)]:
                 raise ValueError(f"it mixes units, as {cell!r} shows. Convert them to one.")
             numbers = text.to_numbers(amounts, self.mark or text.decimal_mark(amounts))
-            values = np.array(
-                [
-                    v if isinstance(v, int | float) else numbers.get(i, np.nan)
-                    for i, v in enumerate(distinct)
-                ]
-            )
+            values = numbers.reindex_like(texts).to_numpy(copy=True)
+            typed = [isinstance(cell, int | float) for cell in distinct]
+            values[typed] = distinct[typed]
         for cell in distinct[~np.isfinite(values) & ~excused]:
-            raise ValueError(f"{cell!r} is not one. Correct it, or empty the cell.")
+            raise ValueError(
+                f"{cell!r} is not one. Correct it, empty the cell, or fit the column as a category."
+            )
         return values
 
 
-def _type_of(column: pd.Series) -> Kind | None:
+def _type_of(column: pd.Series) -> str | None:
     """None for text."""
     inferred = pd.api.types.infer_dtype(column)
     if inferred == "complex":
@@ -163,12 +163,8 @@ def _as_labels(distinct: np.ndarray) -> pd.Series:
 
 
 def _as_codes(words: pd.Series) -> tuple[str, ...]:
-    if len(words) > _MOST_CODES and words.str.contains(r"\d").mean() > 0.5:
-        raise ValueError(
-            f"{len(words)} of its cells, such as {words.iloc[0]!r}, are not written like the "
-            "others. Correct those, or make the column a category."
-        )
-    return tuple(sorted({*words} - {"today", "now"}))  # which mean another date each time
+    """Any more get refused, as do the words that mean another date each time."""
+    return tuple(sorted({*words} - {"today", "now"})[:_MOST_CODES])
 
 
 @contextlib.contextmanager

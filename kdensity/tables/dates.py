@@ -13,9 +13,8 @@ DAY_FIRST, MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
 _ORDERS = ((), DAY_FIRST, MONTH_FIRST, ("%y %m %d",))
 # These can be read in one way only, so any column may hold them.
 _PLAIN = (
-    "%Y %m %d", "%Y %m", "%m %Y", "%Y #%m %d", "%Y #%m", "#%m %Y", "#%m %y",
-    "%d #%m %Y", "%d #%m %y", "#%m %d %Y", "#%m %d %y",
-)  # fmt: skip
+    "%Y %m %d,%Y %m,%m %Y,%Y #%m %d,%Y #%m,#%m %Y,#%m %y,%d #%m %Y,%d #%m %y,#%m %d %Y,#%m %d %y"
+)
 # A group for each month, since pandas would take the names from the locale. q2 starts in April.
 _MONTH = (
     r"(?<![a-z])(?:(jan|january|q1)|(feb|february)|(mar|march)|(apr|april|q2)|(may)|(june?)"
@@ -24,7 +23,7 @@ _MONTH = (
 )
 # A date; hours, minutes and seconds; the half of the day; and hours and minutes ahead of UTC.
 _CLOCK = (
-    r"^(.*?)(?:(?:^|[ t:])(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
+    r"^(?=.)(.*?)(?:(?:^|[ t:])(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
     r" ?([ap]m)? ?(?:z|utc|gmt)? ?(?:([-+]\d\d):?(\d\d)?)?)?$"
 )
 _DECORATION = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)\b|(?<=^\d{4})m(?=\d)"
@@ -34,20 +33,20 @@ _VERSION_LIKE = r"[1-9]?\d(\.[1-9]?\d){2}"  # some short dotted date would have 
 _YEARS = (1678, 2261)  # beyond these, a date such as 9999-12-31 stands for none
 _CYCLES = (365.2425, 7, 1)  # in days
 _CENTURY = 36525
-EARLIEST = -365  # pandas puts a short year in the century from 1969 on
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 
 
 def settle(texts: pd.Series) -> tuple[tuple[str, ...], int] | None:
     """The `formats` and the `earliest` of distinct tidy texts; None if they are no dates."""
-    if is_date_like(texts[:200]).mean() <= 0.5 or texts.str.fullmatch(_VERSION_LIKE).all():
+    are_versions = texts.str.fullmatch(_VERSION_LIKE).mean() > 0.8 and texts.str[-2:].nunique() > 1
+    if are_versions or is_date_like(texts[:200]).mean() <= 0.5:
         return None
     days = _split(texts)[0].drop_duplicates()
     orders = _ORDERS[:3] if "." in texts.iloc[0][:3] else _ORDERS  # no dot follows a short year
     years = np.array([_parse(days, order) for order in orders]) // _CYCLES[0]
     dated = np.isfinite(years).any(axis=0)
     # A few dates can be impossible. More, as in the seasons 2011-12 and 2012-13, are no dates.
-    impossible = days[~dated].str.fullmatch(_DATE_LIKE).sum()
+    impossible = days[~dated].str.fullmatch(f"(?!0000|9999){_DATE_LIKE}").sum()
     if dated.mean() <= 0.5 or impossible > len(days) / 20 + 1:
         return None
     spans = np.ptp(years[:, dated], axis=1)  # NaN where an order does not fit every date
@@ -91,7 +90,7 @@ def is_date_like(texts: pd.Series) -> pd.Series:
 def clock_seconds(texts: pd.Series) -> Floats:
     """The seconds since midnight of texts that are a time alone, and else NaN."""
     days, seconds = _split(texts)
-    return np.where((days == "") & (texts != ""), seconds, np.nan)
+    return np.where(days == "", seconds, np.nan)
 
 
 def date_features(days: Floats) -> Floats:
@@ -114,10 +113,10 @@ def _in_numbers(day: str) -> str:
     return " ".join(re.sub(_MONTH, lambda month: f" #{month.lastindex} ", day).split())
 
 
-def _parse(days: pd.Series, formats: tuple[str, ...], earliest: int = EARLIEST) -> Floats:
+def _parse(days: pd.Series, formats: tuple[str, ...], earliest: int = 0) -> Floats:
     """By the first format that fits each. A short year is in the century from `earliest` on."""
     found = np.full(len(days), np.nan)
-    for form in *formats, *_PLAIN:
+    for form in *formats, *_PLAIN.split(","):
         if (left := np.isnan(found) & days.notna()).any():
             time = pd.to_datetime(days[left], format=re.sub("[-/.]", " ", form), errors="coerce")
             read = to_days(time)

@@ -1,6 +1,6 @@
 """From any kind of table to a pandas DataFrame with plain dtypes."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import narwhals.stable.v1 as nw
 import numpy as np
@@ -11,15 +11,7 @@ from scipy import sparse
 from kdensity.core.checks import as_count, require_memory
 from kdensity.core.limits import LIMITS
 
-
-class Frame(Protocol):
-    """A pandas, Polars or Arrow table, or a sparse matrix."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-
-type TableLike = Frame | ArrayLike
+type TableLike = ArrayLike | sparse.sparray | sparse.spmatrix  # tables are array-like too
 
 
 def has_names(X: Any) -> bool:
