@@ -49,11 +49,13 @@ def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
 
 
 def as_floats(values: Any, name: str) -> Floats:
-    """`values` as float64, with pandas' missing values as NaN."""
+    """`values` as float64, with masked cells and pandas' missing values as NaN."""
     if hasattr(values, "detach"):  # a PyTorch tensor, which may hold a gradient
         values = values.detach().cpu()
     try:
         array = np.asarray(values)
+        if np.ma.is_masked(values):
+            array = np.where(values.mask, np.nan, array)
         if array.dtype.kind in "mMc":
             kind = "Complex" if array.dtype.kind == "c" else "Time"
             raise TypeError(f"{kind} data not supported")
@@ -64,6 +66,27 @@ def as_floats(values: Any, name: str) -> Floats:
         raise ValueError(
             f"{name} must be an array of real numbers ({error}). Convert it first."
         ) from error
+
+
+def column_names(values: Any) -> tuple[str, ...] | None:
+    """Those of a pandas, Polars or Arrow table, or the name of a series."""
+    names = getattr(values, "column_names", getattr(values, "columns", None))
+    if names is None and isinstance(name := getattr(values, "name", None), str) and name:
+        names = [name]
+    return None if names is None else tuple(map(str, names))
+
+
+def as_named_floats(values: Any, name: str, targets: tuple[str, ...] | None) -> Floats:
+    """Like `as_floats`, with a table's columns in the order of several named `targets`."""
+    given, array = column_names(values), as_floats(values, name)
+    if not given or not targets or given == targets or 1 in (len(targets), array.ndim):
+        return array
+    if sorted(given) != sorted(targets) or len(set(given)) < len(given):
+        raise ValueError(
+            f"{name} has the columns {list(given)}, but the targets are {list(targets)}. Rename "
+            "them, or pass an array with the targets in that order."
+        )
+    return array[:, [given.index(each) for each in targets]]
 
 
 def as_levels(values: Any, name: str) -> Floats:
@@ -116,9 +139,9 @@ def require_same_order(first: Any, values: Any, name: str, first_name: str = "X"
     ours, theirs = first.index, values.index
     if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
         raise ValueError(
-            f"{name} has the index of {first_name} in another order. Pass "
-            f"{name}.loc[{first_name}.index] to pair them by label, or {name}.to_numpy() to pair "
-            "them by position."
+            f"{name} has the index of {first_name} in another order, so it is unclear which rows "
+            "belong together. Take both from one table, after any sorting, shuffling or "
+            "reset_index."
         )
 
 

@@ -46,6 +46,7 @@ class Batch:
         stand_in: Where the family was a guess, the y to score in place of one too low for it.
         follow_up: For one right-censored target, the latent value past which nothing was seen.
         heaping: For one target, the unit that some rows were rounded to, or 0.
+        names: Those of the targets, if they came with any.
     """
 
     family: Family
@@ -61,6 +62,7 @@ class Batch:
     heaping: float = 0.0
     tracks: tuple[int, ...] | None = None
     track_points: tuple[float, ...] = ()
+    names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}

@@ -17,14 +17,15 @@ from kdensity.distribution.solvers.univariate import Univariate
 Columns = dict[str, Array]
 
 
-def tidy(columns: Columns) -> pd.DataFrame:
-    """A DataFrame in which a column for several targets becomes `name_0`, `name_1`, ..."""
+def tidy(columns: Columns, targets: tuple[str, ...] | None) -> pd.DataFrame:
+    """A column for several targets becomes `name_0`, `name_1`, or ends in the `targets`' names."""
     flat = {}
     for name, values in columns.items():
         if values.ndim == 1 or values.shape[1] == 1:
             flat[name] = values.reshape(-1)
         else:
-            flat.update({f"{name}_{i}": column for i, column in enumerate(values.T)})
+            for i, column in enumerate(values.T):
+                flat[f"{name}_{targets[i] if targets else i}"] = column
     return pd.DataFrame(flat, copy=False)
 
 
@@ -56,7 +57,8 @@ def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     live = batch.weights > 0
     fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale} | batch.family.parameters
     columns = {name: values[live] for name, values in fields.items()}
-    return tidy(dict(zip(("row", "component"), np.nonzero(live), strict=True)) | columns)
+    places = dict(zip(("row", "component"), np.nonzero(live), strict=True))
+    return tidy(places | columns, batch.names)
 
 
 def mode_lines(block: Block) -> Columns:

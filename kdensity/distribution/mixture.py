@@ -73,11 +73,11 @@ class Mixture(Assignments, Summaries):
         """
         return cls._of(*read_output(output, centers))
 
-    def marginal(self, targets: int | Sequence[int]) -> Self:
+    def marginal(self, targets: int | str | Sequence[int | str]) -> Self:
         """The distribution of one target, or of some.
 
         Args:
-            targets: An index, or several in the order wanted.
+            targets: An index or one of the `target_names`, or several in the order wanted.
 
         Example:
             >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
@@ -86,11 +86,11 @@ class Mixture(Assignments, Summaries):
         """
         return self._of(joint.marginal(self._batch, self._read_targets(targets)), self._shape)
 
-    def condition(self, known: Mapping[int, ArrayLike]) -> Self:
+    def condition(self, known: Mapping[int | str, ArrayLike]) -> Self:
         """The distribution of the other targets, once some are known.
 
         Args:
-            known: Maps a target's index to its value for each row, or one for all.
+            known: Maps a target's index or name to its value for each row, or one for all.
 
         Example:
             >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
@@ -114,10 +114,14 @@ class Mixture(Assignments, Summaries):
         return self._of(batch, self._shape)
 
     def _read_targets(self, targets: Any) -> list[int]:
-        indices = np.atleast_1d(targets)
+        places = {name: i for i, name in enumerate(self.target_names or ())}
+        given = np.atleast_1d(np.array(targets, object))
+        indices = np.array([places.get(t, t) if isinstance(t, str) else t for t in given])
         valid = indices.dtype.kind in "iu" and indices.ndim == 1 and (-self.dim <= indices).all()
         if not valid or (indices >= self.dim).any() or len({*(indices % self.dim)}) < len(indices):
+            names = f" or by {list(places)}" * bool(places)
             raise ValueError(
-                f"Name targets by distinct indices from 0 to {self.dim - 1}, not {targets!r}."
+                f"Name targets by distinct indices from 0 to {self.dim - 1}{names}, "
+                f"not {targets!r}."
             )
         return (indices % self.dim).tolist()

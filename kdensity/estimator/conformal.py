@@ -32,6 +32,11 @@ class Calibration:
     y: Floats
 
     @functools.cached_property
+    def by_target(self) -> list[Calibration]:
+        """The same rows, with each target alone."""
+        return [dataclasses.replace(self, y=column[:, None]) for column in self.y.T]
+
+    @functools.cached_property
     def _known(self) -> dict[object, object]:
         return {}
 

@@ -38,6 +38,7 @@ class Fitted:
     capped_support: tuple[Support, ...] | None = None
     heaping: float = 0.0
     n_tracks: int | None = None
+    target_names: tuple[str, ...] | None = None
 
     @property
     def dim(self) -> int:
@@ -59,6 +60,17 @@ class Fitted:
         x, beyond, unknown = self.table.encode(as_frame(X), has_names(X))
         return x, self.ensemble.doubt(beyond, unknown)
 
+    def interval(self, dist: Mixture, level: float, target: int) -> tuple[Floats, Floats]:
+        """That of one target in a prediction; conformal if there is a `calibration`."""
+
+        def alone(whole: Mixture) -> Mixture:
+            return whole if self.dim == 1 else whole.marginal(target)
+
+        if self.calibration is None:
+            return alone(dist).interval(level)
+        calibration = self.calibration.by_target[target]
+        return calibration.interval(alone(dist), level, lambda *rows: alone(self.predict(*rows)))
+
     def predict(self, x: np.ndarray, doubt: Floats) -> Mixture:
         """For encoded rows."""
         require_memory((len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures")
@@ -76,5 +88,6 @@ class Fitted:
             heaping=self.heaping,
             tracks=self.ensemble.tracks,
             track_points=self.ensemble.track_points,
+            names=self.target_names,
         )
         return Mixture._of(batch, (len(x),))

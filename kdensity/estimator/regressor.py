@@ -61,8 +61,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         n_features_in_: The number of columns in `fit`.
         feature_names_in_: Their names, if all are strings.
 
-    The other fitted attributes are `columns_`, `family_`, `support_` and `tracks_`. The
-    examples of the methods go on from the `model` below.
+    The other fitted attributes are `columns_`, `family_`, `support_`, `target_names_` and
+    `tracks_`. The examples of the methods go on from the `model` below.
 
     Example:
         >>> x, y = kd.datasets.two_branches(500)
@@ -221,25 +221,30 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         calibration = Calibration(x, doubt, targets.values)
         return self._adopt(dataclasses.replace(self._model, calibration=calibration))
 
-    def predict_interval(self, X: TableLike, level: float = 0.9) -> tuple[Floats, Floats]:
+    def predict_interval(
+        self, X: TableLike, level: float = 0.9, target: int | str | None = None
+    ) -> tuple[Floats, Floats]:
         """The central interval; conformal after `conformalize`.
 
         Args:
             X: As for `predict`.
             level: The share of the targets to cover.
+            target: One of several targets, by its index or its name.
 
         Returns:
-            The lower and the upper ends, each of shape `(n,)`.
+            The lower and the upper ends, each of shape `(n,)`. For several targets and no
+            `target`, shape `(n, d)`: each covers its own, and `predict_region` all at once.
 
         Example:
             >>> lower, upper = model.predict_interval([[0.0]])
             >>> (lower < -1) & (upper > 1)
             array([ True])
         """
-        dist, calibration = self.predict_distribution(X), self._model.calibration
-        if calibration is None:
-            return dist.interval(level)
-        return calibration.interval(dist, as_level(level), self._model.predict)
+        dist, level = self.predict_distribution(X), as_level(level)
+        targets = range(dist.dim) if target is None else dist._read_targets(target)
+        ends = np.stack([self._model.interval(dist, level, each) for each in targets], axis=-1)
+        lower, upper = ends if len(targets) > 1 else ends[..., 0]
+        return lower, upper
 
     def predict_region(self, X: TableLike, level: float = 0.9) -> Region:
         """The highest-density region; conformal after `conformalize`.
@@ -287,6 +292,16 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             None
         """
         return shown(self._model.support)
+
+    @property
+    def target_names_(self) -> tuple[str, ...] | None:
+        """The names of the columns of `y`, which predictions and plots keep; None for an array.
+
+        Example:
+            >>> print(model.target_names_)
+            None
+        """
+        return self._model.target_names
 
     @property
     def tracks_(self) -> Tracks:
@@ -370,7 +385,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         shape, dim = np.shape(y), self._model.dim
         is_exact = shape[1:] == (dim,) or len(shape) == 1
         recording = Recording(self.censored and not is_exact, self.allow_missing)
-        rows = read_rows(X, as_frame(X), y, sample_weight, None, recording)
+        rows = read_rows(X, as_frame(X), y, sample_weight, None, recording, self.target_names_)
         if rows.targets.values.shape[1] != dim:
             raise ValueError(f"y has shape {shape}, but this estimator has {dim} target(s).")
         return rows

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kdensity.core.arrays import NUMPY, Bools
-from kdensity.core.checks import as_floats, refuse_rows, require_same_order
+from kdensity.core.checks import as_named_floats, column_names, refuse_rows, require_same_order
 from kdensity.core.targets import Recording, Targets
 from kdensity.core.weights import read_weights
 
@@ -17,6 +17,7 @@ class Rows(NamedTuple):
     Attributes:
         counted: Which of the given rows they are.
         column_target: Whether `y` had an axis for the targets.
+        target_names: Those of its columns, if each is a target with a name of its own.
     """
 
     frame: pd.DataFrame
@@ -24,28 +25,36 @@ class Rows(NamedTuple):
     groups: np.ndarray | None
     counted: Bools
     column_target: bool
+    target_names: tuple[str, ...] | None
 
 
 def read_rows(
-    X: Any, frame: pd.DataFrame, y: Any, sample_weight: Any, groups: Any, recording: Recording
+    X: Any,
+    frame: pd.DataFrame,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    recording: Recording,
+    fitted_names: tuple[str, ...] | None = None,
 ) -> Rows:
-    """For `X`, which `frame` holds."""
+    """For `X`, which `frame` holds. The columns of `y` are matched to any `fitted_names`."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     for name, values in ("y", y), ("sample_weight", sample_weight), ("groups", groups):
         require_same_order(X, values, name)
-    count, (low, high) = len(frame), recording.ends(as_floats(y, "y"), NUMPY)
+    count, (low, high) = len(frame), recording.ends(as_named_floats(y, "y", fitted_names), NUMPY)
     if low.ndim not in (1, 2) or len(low) != count or not low.size:
         raise ValueError(f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}.")
     column_target, low, high = low.ndim == 2, low.reshape(count, -1), high.reshape(count, -1)
     weights = read_weights(sample_weight, (count,))
     if not (counted := weights > 0).any():
         raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
-    names = y.columns if isinstance(y, pd.DataFrame) else [getattr(y, "name", None) or "y"]
+    names = fitted_names or column_names(y)
+    names = names if len(set(names or ())) == low.shape[1] else None
     cure = "Drop those rows."
     if low.shape[1] > 1:
         cure += " To keep their other targets, pass allow_missing=True; for ends, censored=True."
-    for name, column in zip(np.resize(names, low.shape[1]).tolist(), low.T, strict=True):
+    for name, column in zip(names or ["y"] * low.shape[1], low.T, strict=True):
         missing = counted & ~np.isfinite(column) & recording.is_exact
         refuse_rows(missing, f"The target {name!r} is missing (NaN) or inf", cure)
     recording.check(low, high, counted[:, None], "y")
@@ -60,4 +69,5 @@ def read_rows(
     )
     if recording.censored:
         targets.refuse_event_flags()
-    return Rows(frame if counted.all() else frame[counted], targets, groups, counted, column_target)
+    frame = frame if counted.all() else frame[counted]
+    return Rows(frame, targets, groups, counted, column_target, names)

@@ -4,6 +4,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from kdensity.core.checks import require_same_order
 from kdensity.prediction.predict import final_estimator
 from kdensity.tables.frames import TableLike
 
@@ -25,6 +26,8 @@ def log_likelihood_scorer(
         >>> kd.log_likelihood_scorer(model, *kd.datasets.two_branches(200, seed=1)) > -0.5
         True
     """
+    for name, values in ("y", y), ("sample_weight", sample_weight):
+        require_same_order(X, values, name)  # before a pipeline drops the index
     estimator, X = final_estimator(estimator, X)
     rows = estimator._read_targets(X, y, sample_weight)
     dist, targets = estimator.predict_distribution(X)[rows.counted], rows.targets
@@ -38,5 +41,8 @@ def _routing() -> MetadataRequest:
     return request
 
 
-# Under metadata routing, scikit-learn asks a scorer this before it passes on any weights.
-vars(log_likelihood_scorer)["get_metadata_routing"] = _routing
+# scikit-learn asks a scorer one of these before it passes on any weights: the first under metadata
+# routing, and the second without, where the scorer is one of several.
+vars(log_likelihood_scorer).update(
+    get_metadata_routing=_routing, _accept_sample_weight=lambda: True
+)

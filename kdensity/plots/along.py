@@ -125,7 +125,7 @@ def assignments(
     order = np.argsort(along, kind="stable")
     colors, size = np.array(COLORS)[labels[order] % len(COLORS)], canvas.dot_size(len(along)) * 2
     ax.scatter(along[order], column(y, "y")[order], s=size, c=colors, linewidths=0)
-    canvas.label(ax, x, y)
+    canvas.label(ax, x, y, dist)
     return ax
 
 
@@ -179,7 +179,7 @@ def _along(
     # More rows than pixels show nothing more.
     order = order[np.unique(np.linspace(0, len(order) - 1, 2 * canvas.CELLS).round().astype(int))]
     dist, ax = dist[order], canvas.axes(ax)
-    canvas.label(ax, *(data or (x, None)))
+    canvas.label(ax, data[0] if data else x, data and data[1], dist)
     if data is not None:
         canvas.draw_dots(ax, column(data[0], "data's x"), column(data[1], "data's y"))
         ax.set_ylim(canvas.target_range(dist, _observed(data)))

@@ -3,10 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.checks import as_floats
+from kdensity.core.checks import as_floats, column_names
 from kdensity.core.targets import Recording
 from kdensity.distribution import Mixture
 
@@ -65,13 +64,10 @@ def require_one_target(dist: Mixture) -> None:
         raise ValueError("This plot shows one target. Take one first: dist.marginal(0).")
 
 
-def label(ax: "Axes", x: Any, y: Any) -> None:
-    """By the names of these columns, as plain text."""
-    for values, default, setter in ((x, "x", ax.set_xlabel), (y, "y", ax.set_ylabel)):
-        name = (
-            values.columns[0] if isinstance(values, pd.DataFrame) else getattr(values, "name", None)
-        )
-        setter(default if name is None else str(name), parse_math=False)
+def label(ax: "Axes", x: Any, y: Any, dist: Mixture) -> None:
+    """By the names of these columns, or that of the target, as plain text."""
+    ax.set_xlabel((column_names(x) or "x")[0], parse_math=False)
+    ax.set_ylabel((column_names(y) or dist.target_names or "y")[0], parse_math=False)
 
 
 def dot_size(count: int) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.checks import as_floats
+from kdensity.core.checks import as_named_floats, column_names, require_same_order
 from kdensity.core.intervals import typical_value
 from kdensity.distribution import Mixture
 from kdensity.families import NORMAL
@@ -60,7 +60,7 @@ def profile(
     y: ArrayLike | None = None,
     at: int | pd.Series | pd.DataFrame | Mapping[Hashable, object] | ArrayLike | None = None,
     ax: "Axes | None" = None,
-    target: int | None = None,
+    target: int | str | None = None,
 ) -> "Axes":
     """The prediction along one feature, with the others held at one row.
 
@@ -78,13 +78,14 @@ def profile(
         at: A position in `X`, a row, or some features' values by name. By default
             the row nearest to the medians and the commonest categories.
         ax: The axes to draw on.
-        target: The index of the target to show, if the model has several.
+        target: The index or the name of the target to show, if the model has several.
 
     Example:
         >>> X = np.random.default_rng(0).normal(size=(100, 3))
         >>> model = keras.Sequential([keras.Input((3,)), kd.MixtureHead(k=2)])
         >>> ax = kd.plots.profile(model, X, feature=0, at={1: 0.5})
     """
+    require_same_order(X, y, "y")
     frame = as_frame(X).reset_index(drop=True)
     name = _find(frame, feature)
     some = np.random.default_rng(0).permutation(len(frame))[:_COMPARED]
@@ -104,10 +105,12 @@ def profile(
     axis = _lay_out(frame[name], anchor[name], None if name in given else on_slice)
     dist, ax = on_slice(axis.cells), canvas.axes(ax)
     limits, tracks = canvas.target_range(dist), None
-    if predict_frame(model, anchor, X).dim == 1:
+    if (whole := predict_frame(model, anchor, X)).dim == 1:
         tracks = getattr(model, "tracks_", None)
     elif y is not None and np.ndim(y) > 1:
-        y = y.iloc[:, target] if isinstance(y, pd.DataFrame) else as_floats(y, "y")[:, target or 0]
+        index, names = whole._read_targets(target)[0], whole.target_names or column_names(y)
+        y = as_named_floats(y, "y", whole.target_names)[:, index]
+        y = pd.Series(y, name=names[index]) if names else y
     if y is not None:
         least, greatest = canvas.read_ends(y, (len(frame),))
         observed = typical_value(least, greatest, NORMAL, NUMPY)
@@ -124,7 +127,9 @@ def profile(
     _draw(ax, dist, axis, limits, tracks)
     if isinstance(axis.cells, pd.DatetimeIndex):
         _show_dates(ax)
-    canvas.label(ax, frame[name].rename(name if isinstance(name, str) else f"feature {name}"), y)
+    canvas.label(
+        ax, frame[name].rename(name if isinstance(name, str) else f"feature {name}"), y, dist
+    )
     _write_held(ax, anchor.drop(columns=[name]), axis.weekday)
     return ax
 

@@ -51,7 +51,8 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
                 ax.vlines(point, 0, 1.08 * top, color=COLORS[1], lw=1 + 3 * held)
                 ax.annotate(f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1])
     ax.plot(modes["value"], modes["density"], "o", color=COLORS[1], label="modes")
-    ax.set(xlabel="y", ylabel="probability" if step else "density", ylim=(0, 1.3 * top))
+    ax.set_xlabel((dist.target_names or "y")[0], parse_math=False)
+    ax.set(ylabel="probability" if step else "density", ylim=(0, 1.3 * top))
     ax.legend(frameon=False, ncols=2, loc="upper center")
     return ax
 
@@ -92,7 +93,9 @@ def contour(
         >>> ax = kd.plots.contour(kd.Mixture([0.5, 0.5], [[-5, 0], [5, 2]], 1))
     """
     dist, ax = _one_row(dist, 2), canvas.axes(ax)
-    ax.set(xlabel="target 0", ylabel="target 1")
+    first, second = dist.target_names or ("target 0", "target 1")
+    ax.set_xlabel(first, parse_math=False)
+    ax.set_ylabel(second, parse_math=False)
     if dist.support:
         values, counts = np.unique(dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True)
         ax.scatter(
@@ -107,8 +110,7 @@ def contour(
         style: dict[str, Any] = {"alpha": alpha, "colors": COLORS[0]}
         ax.contourf(*sides, height.reshape(CELLS, CELLS), [edge, np.inf], **style)
         ax.fill([], [], color=COLORS[0], alpha=alpha, lw=0, label=f"{100 * share:g}%")
-    modes = dist.modes()
-    ax.plot(modes["value_0"], modes["value_1"], "o", color=COLORS[1], label="modes")
+    ax.plot(*dist.modes().filter(regex="^value_").to_numpy().T, "o", color=COLORS[1], label="modes")
     ax.legend(frameon=False)
     return ax
 

@@ -136,7 +136,8 @@ class Tracks:
         weight, mean, std = self._moments(dist)
         rows, track = at = np.nonzero(weight)
         return frames.tidy(
-            {"row": rows, "track": track, "weight": weight[at], "mean": mean[at], "std": std[at]}
+            {"row": rows, "track": track, "weight": weight[at], "mean": mean[at], "std": std[at]},
+            dist.target_names,
         )
 
     def drivers(self, model: "Model | BaseEstimator", X: TableLike) -> pd.DataFrame:

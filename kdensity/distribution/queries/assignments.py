@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.core.checks import as_named_floats, refuse_rows
 from kdensity.distribution import frames
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.probabilities import Probabilities
@@ -129,14 +129,14 @@ class Assignments(Probabilities):
         columns |= {"mean": table.mean[at], "std": table.std[at]}
         if self._batch.members:
             columns["agreement"] = self._branching.agreement()[at]
-        return frames.tidy(columns)
+        return frames.tidy(columns, self.target_names)
 
     @functools.cached_property
     def _branching(self) -> Branching:
         return Branching(self._batch)
 
     def _possible(self, y: ArrayLike) -> Floats:
-        values = as_floats(y, "y")
+        values = as_named_floats(y, "y", self.target_names)
         if self._batch.support or self._batch.stand_in:
             impossible = np.isinf(self.log_prob(values))
         else:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.core.checks import as_named_floats, refuse_rows
 from kdensity.core.intervals import require_independent
 from kdensity.core.targets import Recording
 from kdensity.distribution.batch import Block
@@ -40,7 +40,8 @@ class Probabilities(Rows):
             >>> dist.log_prob([[10.0, np.inf]], censored=True).round(3)  # log 0.15
             array([-1.897])
         """
-        given = Recording(censored, allow_missing).ends(as_floats(y, "y"), NUMPY)
+        y = as_named_floats(y, "y", self.target_names)
+        given = Recording(censored, allow_missing).ends(y, NUMPY)
         low, shape = self._read_y(given[0])
         high = low if given[1] is given[0] else self._read_y(given[1])[0]
         if high is low or np.array_equal(low, high):
@@ -174,7 +175,7 @@ class Probabilities(Rows):
         return self._at(y, scores.crps, cost=lambda k: k * k)
 
     def _on_grid(self, grid: ArrayLike, solver: Callable[[Block, Floats], Array]) -> Floats:
-        points = as_floats(grid, "grid")
+        points = as_named_floats(grid, "grid", self.target_names)
         if points.ndim == 0 or points.size != len(points) * self.dim:
             wanted = "(g,)" if self.dim == 1 else f"(g, {self.dim})"
             raise ValueError(f"grid must have shape {wanted}, but has {points.shape}.")

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.checks import as_temperature, as_threshold
+from kdensity.core.checks import as_named_floats, as_temperature, as_threshold
 from kdensity.core.components import prune_log_weights
 from kdensity.core.support import Support, SupportArrays, Supports, shown
 from kdensity.distribution import frames
@@ -62,6 +62,18 @@ class Rows:
             1
         """
         return self._batch.dim
+
+    @property
+    def target_names(self) -> tuple[str, ...] | None:
+        """The columns of the `y` that an estimator was fitted on; None if it had no names.
+
+        A `y` of several named columns is matched to them, in whatever order it comes.
+
+        Example:
+            >>> print(kd.Mixture([1.0], [0.0], [1.0]).target_names)
+            None
+        """
+        return self._batch.names
 
     @property
     def family(self) -> str:
@@ -206,7 +218,7 @@ class Rows:
         """A line for each live component: `row`, `component`, `weight`, `loc` and `scale`.
 
         In every DataFrame, `row` counts through the flattened batch, and a
-        column for several targets is numbered: `loc_0`, `loc_1`.
+        column for several targets ends in their `target_names`, or is numbered: `loc_0`, `loc_1`.
 
         Example:
             >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
@@ -281,6 +293,7 @@ class Rows:
     def _read_y(
         self, y: ArrayLike, name: str = "y", dim: int = 0
     ) -> tuple[Floats, tuple[int, ...]]:
+        y = as_named_floats(y, name, self.target_names)
         return read_y(y, name, self._shape, dim or self.dim)
 
     def _at(self, y: ArrayLike, solver: Callable[[Block, Floats], Array], **how: Any) -> Array:

@@ -190,9 +190,8 @@ class Summaries(Rows):
         """
         self._require_modes()
         empty = {"value": np.empty((0, self.dim)), "density": np.empty(0), "mass": np.empty(0)}
-        return frames.tidy(
-            frames.collect(self._batch, frames.mode_lines, empty, frames.mode_cost(self.dim))
-        )
+        lines = frames.collect(self._batch, frames.mode_lines, empty, frames.mode_cost(self.dim))
+        return frames.tidy(lines, self.target_names)
 
     def sample(
         self,

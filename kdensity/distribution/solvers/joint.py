@@ -13,14 +13,16 @@ from kdensity.distribution.batch import Batch
 def marginal(batch: Batch, targets: list[int]) -> Batch:
     """The mixtures of these targets alone, in this order."""
     stand_in = batch.stand_in and tuple(batch.stand_in[i] for i in targets)
+    names = batch.names and tuple(batch.names[i] for i in targets)
     if batch.lower is None:
-        return dataclasses.replace(_independent_marginal(batch, targets), stand_in=stand_in)
+        independent = _independent_marginal(batch, targets)
+        return dataclasses.replace(independent, stand_in=stand_in, names=names)
     # QR refactors the chosen rows of L without squaring their condition number.
     upper: Any = np.linalg.qr(batch.factor()[..., targets, :].swapaxes(-1, -2), mode="r")
     factor = upper.swapaxes(-1, -2) * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
     result = Batch.from_factor(batch.family, batch.weights, batch.loc[..., targets], factor)
     return dataclasses.replace(
-        result, members=batch.members, tracks=batch.tracks, stand_in=stand_in
+        result, members=batch.members, tracks=batch.tracks, stand_in=stand_in, names=names
     )
 
 
@@ -56,5 +58,6 @@ def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -
     stretch, family = batch.family.given((z**2).sum(axis=(-2, -1)), count)
     rest = factor[..., count:, count:] * np.asarray(stretch)[..., None, None]
     result = Batch.from_factor(family, weights, loc, rest)
-    result = dataclasses.replace(result, members=batch.members, tracks=batch.tracks)
+    names = ordered.names and ordered.names[count:]
+    result = dataclasses.replace(result, members=batch.members, tracks=batch.tracks, names=names)
     return dataclasses.replace(result, lower=None) if batch.lower is None else result

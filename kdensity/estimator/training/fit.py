@@ -87,6 +87,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         stand_in,
         heaping=heaping,
         n_tracks=plan.n_tracks,
+        target_names=rows.target_names,
     )
 
 
