@@ -24,6 +24,7 @@ test-backends: $(VENV)/has-dev $(VENV)/has-backends
 
 test-fast: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution tests/estimator/test_table.py \
+		tests/estimator/test_columns.py tests/estimator/test_folds.py \
 		tests/estimator/test_storage.py $(KERAS_TESTS)
 
 test-oldest:

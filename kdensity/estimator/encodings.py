@@ -64,10 +64,7 @@ class Scale:
         places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
         ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
-        units = np.maximum(np.abs(known - center) / _ENDS, spread)
-        gaps = np.flatnonzero(np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:]))
-        ends = np.sort(np.r_[0, gaps, gaps + 1, len(known) - 1])
-        return cls(fill, center, spread, knots, flag, tuple(known[ends]), tuple(units[ends]))
+        return cls(fill, center, spread, knots, flag, *_stretches(known, center, spread))
 
     @property
     def width(self) -> int:
@@ -169,6 +166,16 @@ class Levels:
         if not self.common:
             return "not used: no value repeats"
         return f"{len(self.common)} levels" + ", and the rare ones together" * self.has_other
+
+
+def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float, ...]]:
+    """The `bounds` and the `end_spreads` of sorted values."""
+    units = np.maximum(np.abs(known - center) / _ENDS, spread)
+    starts = 1 + np.flatnonzero(np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:]))
+    ends = known[np.sort(np.r_[0, starts - 1, starts, len(known) - 1])]
+    # A far cluster, such as a code 999, has widened the spread.
+    spread = min(spread, max(np.split(known, starts), key=len).std() or spread)
+    return [tuple(ends), tuple(np.maximum(np.abs(ends - center) / _ENDS, spread))]
 
 
 def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:

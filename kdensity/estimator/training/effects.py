@@ -18,8 +18,11 @@ from kdensity.estimator.training.ensembling import Ensembling
 
 _ROWS, _PREDICTIONS = (16, 256), 16_000  # for each column, and for all of them
 _COMPARED_ROWS = 2000
-_ENOUGH_EXAMPLES = 30  # of an unknown value in training, from which on the members take over
 _TREND_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
+# Training rows in which a column was unknown. From the first number on, their own errors are
+# heeded, and around the second the members take over.
+_SOME_EXAMPLES, _ENOUGH_EXAMPLES = 8, 40
+_OVERFITTING = 3.0  # a new row's squared error, at most, over that of a few training rows
 
 
 def with_effects(
@@ -30,51 +33,74 @@ def with_effects(
     Args:
         cells: The training rows' columns.
     """
-    x, y = trained.examples.x, ensemble.units.standardise(trained.problem.working.values)
-    sample = x[trained.order[: np.clip(_PREDICTIONS // len(cells), *_ROWS)]]
-    extent = np.quantile(y, [0, 1], axis=0)[..., None]
-    seeing, average = _moments(ensemble, sample, extent), sample.mean(axis=0)
-
-    def change(rows: np.ndarray) -> Floats:
-        return _without_strays(seeing - _moments(ensemble, rows, extent))
-
-    effects, errors = np.zeros((x.shape[1], seeing.shape[-1])), []
+    probe = _Probe(ensemble, trained, np.clip(_PREDICTIONS // len(cells), *_ROWS))
+    effects, errors = np.zeros((probe.x.shape[1], probe.y.shape[1])), []
     for i, (column, own) in enumerate(zip(table.columns, cells, strict=True)):
-        blind, examples, margin = sample, column.is_unknown(own), 1.0
+        rows, examples, margin = probe.sample, column.is_unknown(own), 1.0
         if is_label := column.reader.kind == "label":
             codes = pd.factorize(own.labels)[0]
             examples |= ~trained.folds.span_groups(codes)[codes]
-            margin += 2 / max(codes.max(), 1)  # a new level lies further out than a few seen ones
+            margin += 4 / (codes.max() + 1)  # about as Student has it for a few levels
             # Members also know a town by its latitude, which is of no help in a new town.
-            blind = np.where(_is_fixed_by(codes, x), average, sample)
-        shifts, lost_variance = change(table.hide(blind, i))
+            rows = probe.averaged(_is_fixed_by(codes, probe.x))
+        shifts, lost_variance = probe.change(table.hide(rows, i))
         excess = np.maximum(margin * shifts**2 + lost_variance, 0).mean(axis=0)
-        excess /= 1 + (examples.sum() / _ENOUGH_EXAMPLES) ** 2
+        excess = probe.left_to_add(excess, np.flatnonzero(examples))
         errors.append(shifts * np.sqrt(excess / ((shifts**2).sum(axis=0) + 1e-300)))
         if not is_label:
             if column.width > 1:  # the trend is in the first feature, not in a flag or a season
-                is_trend = np.arange(x.shape[1]) == table.starts[i]
-                shifts = change(np.where(is_trend, average, sample))[0]
+                shifts = probe.change(probe.averaged(table.starts[i]))[0]
             effects[table.starts[i]] = _TREND_MARGIN * shifts.std(axis=0)
     factor = np.linalg.qr(np.transpose(errors), mode="r")
     return dataclasses.replace(ensemble, effects=effects, blind_errors=factor)
 
 
-def _moments(ensemble: Ensemble, x: np.ndarray, extent: Floats) -> Floats:
-    """The centre and the squared spread of each row's standardised targets, shape `(2, n, d)`.
+class _Probe:
+    """An ensemble, its encoded rows `x` and standardised targets `y`, and a `sample` of `x`."""
 
-    A component counts as two points, a scale from its centre. They are kept within the `extent`
-    of the targets, since one that stands for zeros can lie anywhere below. The spread is a mean
-    distance: a variance can come from components too light to widen an interval.
-    """
-    pooled = concatenate(list(ensemble.predict(x, np.zeros(len(x)))), axis=0)
-    points = np.array([pooled.loc - pooled.scale, pooled.loc + pooled.scale])
-    points = ((points - ensemble.units.offset[:, None]) / ensemble.units.unit[:, None]).clip(
-        *extent
-    )
-    centre = pooled.average(points.mean(axis=0), NUMPY)
-    distances = np.sqrt(np.mean((points - centre[..., None]) ** 2, axis=0))
-    return np.array([centre, pooled.average(distances, NUMPY) ** 2])
+    def __init__(self, ensemble: Ensemble, trained: Ensembling, rows: int) -> None:
+        self.ensemble, self.x = ensemble, trained.examples.x
+        self.y = ensemble.units.standardise(trained.problem.working.values)
+        self.extent = np.quantile(self.y, [0, 1], axis=0)[..., None]
+        self.sample = self.x[trained.order[:rows]]
+        self.seeing = self.moments(self.sample)
+
+    def averaged(self, features: Bools | int) -> np.ndarray:
+        """The sample, with these features at their means."""
+        rows = self.sample.copy()
+        rows[:, features] = rows[:, features].mean(axis=0)
+        return rows
+
+    def change(self, altered: np.ndarray) -> Floats:
+        """What the `moments` lose when the sample is altered so."""
+        return _without_strays(self.seeing - self.moments(altered))
+
+    def left_to_add(self, variance: Floats, examples: Ints) -> Floats:
+        """What remains of it, given the training rows in which the column was unknown.
+
+        A gap can have a meaning, such as no garage. Its rows are then easier to predict than
+        those whose value was hidden.
+        """
+        if len(examples) >= _SOME_EXAMPLES:
+            some = examples[: len(self.sample)]
+            errors = self.y[some] - self.moments(self.x[some])[0]
+            variance = np.minimum(variance, _OVERFITTING * np.mean(errors**2, axis=0))
+        return variance * np.exp(-((len(examples) / _ENOUGH_EXAMPLES) ** 2))
+
+    def moments(self, x: np.ndarray) -> Floats:
+        """The centre and the squared spread of each row's targets, shape `(2, n, d)`.
+
+        A component counts as two points, a scale from its centre. They are kept within the
+        targets' extent, since one that stands for zeros can lie anywhere below. The spread is a
+        mean distance: a variance can come from components too light to widen an interval.
+        """
+        units = self.ensemble.units
+        pooled = concatenate(list(self.ensemble.predict(x, np.zeros(len(x)))), axis=0)
+        points = np.array([pooled.loc - pooled.scale, pooled.loc + pooled.scale])
+        points = ((points - units.offset[:, None]) / units.unit[:, None]).clip(*self.extent)
+        centre = pooled.average(points.mean(axis=0), NUMPY)
+        distances = np.sqrt(np.mean((points - centre[..., None]) ** 2, axis=0))
+        return np.array([centre, pooled.average(distances, NUMPY) ** 2])
 
 
 def _without_strays(changes: Floats) -> Floats:
