@@ -135,11 +135,13 @@ def _repeats_agree(same_x: Ints, same_y: Ints) -> bool:
 def _are_subjects(columns: list[_Column], same_x: Ints) -> bool:
     """Whether rows with the same features are one subject, and not alike by nature.
 
-    They are where measurements, and not labels alone, tell them from the other rows.
+    They are where measurements tell them from the other rows. A few subjects with an ID are
+    taken as its levels: holding them out would leave too little to learn the known ones from.
     """
     count = same_x.max() + 1
     numeric = [(codes, numbers[:, 0]) for codes, numbers in columns if numbers is not None]
-    if count < _LEAST_SUBJECTS:
+    has_id = any(codes.max() + 1 == count for codes, numbers in columns if numbers is None)
+    if count < _LEAST_SUBJECTS * (1 + has_id):
         return False
     measured = any(
         codes.max() >= max(count / 4, _LEAST_SUBJECTS) and (values % 1 > 0).any()

@@ -120,7 +120,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             sample_weight: Shape `(n,)`. Rows of weight 0 are left out. Whole numbers count as
                 that many equal rows.
             groups: Shape `(n,)`. Rows of one group, such as one patient's, are held out
-                together. Repeated rows and subjects with fixed features need none.
+                together. Repeated rows and subjects with fixed features need none, whatever
+                key columns `X` has.
 
         Returns:
             The estimator itself.

@@ -88,7 +88,8 @@ class Reader:
             return None
         # Among plain numbers `10k` is a code. Among kilograms `3 lb` is none, and gets refused.
         codes = _as_codes(texts.drop((amounts if unit else alike).index))
-        return cls("number", text.decimal_mark(alike, mark), unit, codes=codes)
+        text.to_numbers(alike, mark := text.decimal_mark(alike, mark))  # refuses what is in doubt
+        return cls("number", mark, unit, codes=codes)
 
     def labels(self, column: pd.Series) -> np.ndarray:
         """Each cell as text that equal values share."""

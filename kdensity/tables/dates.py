@@ -28,7 +28,7 @@ _CLOCK = (
 )
 _DECORATION = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)\b|(?<=^\d{4})m(?=\d)"
 _NO_DATE = r"\D+|\d+[.,]\d+|[a-z]+[ .]*\d\d?|q\d.\d\d"  # today, 2020.5, May 12, Q1-10
-_DATE_LIKE = r"(#?\d\d?|\d{4})( (#?\d\d?|\d{4})){1,2}"
+_DATE_LIKE = r"(?!#?\d\d? #?\d$|\d\d? #?\d\d$)(#?\d\d?|\d{4})( (#?\d\d?|\d{4})){1,2}"  # with a year
 _VERSION_LIKE = r"[1-9]?\d(\.[1-9]?\d){2}"  # some short dotted date would have a leading zero
 _YEARS = (1678, 2261)  # beyond these, a date such as 9999-12-31 stands for none
 _CYCLES = (365.2425, 7, 1)  # in days

@@ -124,6 +124,8 @@ def test_a_column_that_could_be_read_two_ways_is_refused(cells):
         (DAYS, ["market closed"]),
         (DAYS, ["45123.5"]),
         (DAYS, ["2020.5"]),
+        (DAYS, ["3 Feb"]),
+        (DAYS, ["14/02"]),
         (TIMES, [45123.5]),
         (ZONED, TIMES),
         (TIMES, ZONED),

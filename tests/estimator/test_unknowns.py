@@ -85,7 +85,7 @@ def subjects(rng, count, rows, first=0, slope=0):
 
 @pytest.mark.parametrize(
     ("count", "slope", "grouped"),
-    [(200, 0, False), (100, 0, False), (60, 1, False), (100, 1, True)],
+    [(200, 0, False), (100, 0, False), (35, 0, False), (60, 1, False), (100, 1, True)],
 )
 def test_an_id_narrows_known_subjects_alone(count, slope, grouped, rng):
     table, y, again = subjects(rng, count, 10, slope=slope)
@@ -93,7 +93,7 @@ def test_an_id_narrows_known_subjects_alone(count, slope, grouped, rng):
     model.fit(table, y, groups=table["id"] if grouped else None)
     assert 0.85 < coverage(model, *subjects(rng, 1000, 1, count, slope)[:2]) < 0.99
     assert coverage(model, table, again) > 0.87
-    assert width(model, table) < 2.3
+    assert width(model, table) < (2.3 if grouped else 1.6)
 
 
 def test_a_search_by_groups_needs_no_routing_where_there_is_an_id(rng):
