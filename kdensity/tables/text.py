@@ -9,13 +9,16 @@ import pandas as pd
 
 PLACEHOLDER = r"\W*|\W?(n\.?/?a\.?|nan|nat|null|none|missing|unknown)"
 # Where these are spent, a comma parts thousands. With the others, `1.234` can mean 1234.
-_POINT_MONEY = r"(?:us|[acs]|au|ca|nz|hk)?\$|[£¥₹₩]|usd|gbp|jpy|cny|inr|aud|cad|nzd|hkd|sgd|rs\.?"
-_OTHER_MONEY = r"r\$|[€₽₺]|euro?|chf|sek|nok|dkk|pln|czk|huf|brl|ars|idr|rp|kr\.?|zł|kč"
+_POINT_MONEY = (
+    r"(?:us|[acs]|au|ca|nz|hk)?\$|[£¥₹₩₪₱₦฿]|rs\.?"
+    r"|usd|gbp|jpy|cny|inr|krw|aud|cad|nzd|hkd|sgd|mxn|aed|thb|myr|ngn"
+)
+_OTHER_MONEY = r"r\$|[€₽₺₫₴]|euro?|chf|sek|nok|dkk|pln|czk|huf|rub|zar|brl|ars|idr|rp|kr\.?|zł|kč"
 _AMOUNT = (
     r"^(?P<open>\()?(?P<sign>[-+]?)\s*"
     rf"(?:(?P<money>{_POINT_MONEY}|{_OTHER_MONEY})|(?P<word>[^\W\d]+) )?\s*(?P<inner>[-+]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:e[-+]?\d+)?)(?!(?:st|nd|rd|th)$)"
-    r"\s*(?P<suffix>(?:/?[^\W\d_]|[$€£¥₹₩₽₺%‰°^])[^\s)]*(?: [a-z]+)?)?(?(open)\))$"
+    r"\s*(?P<suffix>(?:/?[^\W\d_]|[$£¥₠-₿%‰°^])[^\s)]*(?: [a-z]+){0,2})?(?(open)\))$"
 )
 _WITH_POINT = r"(?:\d*|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?(?:e[-+]?\d+)?"
 

@@ -29,7 +29,17 @@ def days(dates):
 
 
 @pytest.mark.parametrize(
-    "form", ["{} km/h", "USD {}", "{} mg/dL", "{} years", "{} m²", "${}/hr", "pH {}", "{} sq ft"]
+    "form",
+    [
+        "{} km/h",
+        "USD {}",
+        "{} mg/dL",
+        "{} years",
+        "{} m²",
+        "${}/hr",
+        "pH {}",
+        "{} beats per minute",
+    ],
 )
 def test_a_shared_prefix_or_suffix_is_removed(form):
     assert_allclose(read(written(form)), NUMBERS)
