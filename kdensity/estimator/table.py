@@ -62,13 +62,19 @@ class Cells(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """How one column is read and encoded: its numbers first, and then its labels."""
+    """How one column is read and encoded: its numbers first, and then its labels.
+
+    Attributes:
+        missing: The share of the training rows.
+        is_key: Whether it is a row number or the like, so that one beyond its range is unknown.
+    """
 
     name: Any
     reader: Reader
     scales: list[Scale]
     levels: Levels | None
-    missing: float = np.nan  # the share of the training rows
+    missing: float = np.nan
+    is_key: bool = False
 
     @property
     def width(self) -> int:
@@ -163,10 +169,15 @@ class Table:
             if column.missing == 1 and not column.levels:  # it was empty, so it teaches nothing
                 given = pd.Series(np.full(len(given), None))
             cells = Cells.read(column.reader, given)
+            if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
+                if column.is_key:
+                    cells = cells._replace(
+                        numbers=np.where(distance[:, None], np.nan, cells.numbers)
+                    )
+                else:
+                    beyond[start] = distance
             x[:, start : start + column.width] = column.encode(cells)
             unknown[:, i] = column.is_unknown(cells)
-            if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
-                beyond[start] = distance
         return Encoded(x, beyond, unknown)
 
     def hide(self, x: np.ndarray, index: int) -> np.ndarray:

@@ -103,12 +103,19 @@ def test_a_search_by_groups_needs_no_routing_where_there_is_an_id(rng):
     assert 0.85 < coverage(model, *subjects(rng, 1000, 1, 200)[:2]) < 0.95
 
 
-def test_copies_behind_a_row_number_keep_their_coverage(rng):
+@pytest.mark.parametrize("key", [np.arange(1000), np.arange(1000) // 5])
+def test_copies_behind_a_row_number_or_an_id_keep_their_coverage(key, rng):
     x = rng.normal(size=(1200, 4))
     y = x[:, 0] + rng.normal(size=1200)
     model = kd.MixtureDensityRegressor(random_state=0)
-    model.fit(np.c_[x[:200].repeat(5, axis=0), np.arange(1000)], y[:200].repeat(5))
-    assert 0.86 < coverage(model, np.c_[x[200:], np.arange(1000, 2000)], y[200:]) < 0.97
+    model.fit(np.c_[x[:200].repeat(5, axis=0), key], y[:200].repeat(5))
+    assert 0.86 < coverage(model, np.c_[x[200:], np.arange(5000, 6000)], y[200:]) < 0.96
+
+
+def test_a_counter_with_a_trend_still_widens(rng):
+    step = np.arange(600.0)
+    y = step / 100 + rng.normal(size=600)
+    assert coverage(quick().fit(step[:300, None], y[:300]), step[300:, None], y[300:]) > 0.8
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from kdensity.core.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.core.components import concatenate
@@ -22,19 +23,21 @@ _TREND_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on 
 # Training rows in which a column was unknown. From the first number on, their own errors are
 # heeded, and around the second the members take over.
 _SOME_EXAMPLES, _ENOUGH_EXAMPLES = 8, 40
+_LEAST_KEYS, _BY_CHANCE = 30, 5.0  # the second bounds the square of a trend's t statistic
 _OVERFITTING = 3.0  # a new row's squared error, at most, over that of a few training rows
 
 
 def with_effects(
     ensemble: Ensemble, trained: Ensembling, table: Table, cells: list[Cells]
-) -> Ensemble:
-    """Measure its `effects` and `blind_errors`.
+) -> tuple[Ensemble, Table]:
+    """Measure the ensemble's `effects` and `blind_errors`, and mark the table's keys.
 
     Args:
         cells: The training rows' columns.
     """
     probe = _Probe(ensemble, trained, np.clip(_PREDICTIONS // len(cells), *_ROWS))
     effects, errors = np.zeros((probe.x.shape[1], probe.y.shape[1])), []
+    columns = list(table.columns)
     for i, (column, own) in enumerate(zip(table.columns, cells, strict=True)):
         rows, examples, margin = probe.sample, column.is_unknown(own), 1.0
         if is_label := column.reader.kind == "label":
@@ -51,8 +54,11 @@ def with_effects(
             if column.width > 1:  # the trend is in the first feature, not in a flag or a season
                 shifts = probe.change(probe.averaged(table.starts[i]))[0]
             effects[table.starts[i]] = _TREND_MARGIN * shifts.std(axis=0)
+        if column.reader.kind == "number" and probe.is_key(own.numbers[:, 0], shifts):
+            columns[i] = dataclasses.replace(column, is_key=True)
     factor = np.linalg.qr(np.transpose(errors), mode="r")
-    return dataclasses.replace(ensemble, effects=effects, blind_errors=factor)
+    ensemble = dataclasses.replace(ensemble, effects=effects, blind_errors=factor)
+    return ensemble, dataclasses.replace(table, columns=columns)
 
 
 class _Probe:
@@ -62,7 +68,8 @@ class _Probe:
         self.ensemble, self.x = ensemble, trained.examples.x
         self.y = ensemble.units.standardise(trained.problem.working.values)
         self.extent = np.quantile(self.y, [0, 1], axis=0)[..., None]
-        self.sample = self.x[trained.order[:rows]]
+        self.rows, self.subjects = trained.order[:rows], trained.folds.independent_rows
+        self.sample = self.x[self.rows]
         self.seeing = self.moments(self.sample)
 
     def averaged(self, features: Bools | int) -> np.ndarray:
@@ -74,6 +81,17 @@ class _Probe:
     def change(self, altered: np.ndarray) -> Floats:
         """What the `moments` lose when the sample is altered so."""
         return _without_strays(self.seeing - self.moments(altered))
+
+    def is_key(self, values: Floats, shifts: Floats) -> bool:
+        """Whether a column numbers the rows or the subjects, and its `shifts` are small and flat."""
+        if (values % 1).any() or len(np.unique(values)) < max(self.subjects, _LEAST_KEYS):
+            return False
+        trends, noise = (
+            stats.zscore(values[self.rows]) @ shifts / len(shifts),
+            self.seeing[1].mean(0),
+        )
+        is_flat = trends**2 < _BY_CHANCE * noise / self.subjects
+        return bool((is_flat & (shifts.var(axis=0) < noise)).all())
 
     def left_to_add(self, variance: Floats, examples: Ints) -> Floats:
         """What remains of it, given the training rows in which the column was unknown.

@@ -73,7 +73,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
         atom_shares=atom_shares if atom_shares.any() else None,
     )
-    ensemble = with_effects(ensemble, ensembling, table, cells)
+    ensemble, table = with_effects(ensemble, ensembling, table, cells)
     stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     exact = targets.values[targets.values == targets.high]
