@@ -17,7 +17,7 @@ from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Cells, Table
 from kdensity.estimator.training.ensembling import Ensembling
 
-_ROWS, _PREDICTIONS = (16, 128), 8000  # for each column, and for all of them
+_ROWS, _PREDICTIONS = (16, 256), 6000  # for each column, and for all of them
 _COMPARED_ROWS = 2000
 _TREND_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
 # Training rows in which a column was unknown. From the first number on, their own errors are
