@@ -72,6 +72,32 @@ def test_a_stray_target_sets_no_effect(rng):
     assert width(model, [[np.nan]]) < 120
 
 
+def test_a_counter_with_a_bend_is_no_key():
+    step = np.arange(-50.0, 51)[:, None]
+    assert quick().fit(step, step[:, 0] ** 2).predict([[52]]) > 1500
+
+
+def test_a_season_without_a_trend_stays_sharp_next_year(rng):
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=1460)})
+    y = 10 * np.sin(np.arange(1460) * 2 * np.pi / 365.25) + rng.normal(size=1460)
+    assert width(quick(max_steps=600).fit(days[:1095], y[:1095]), days[1095:]) < 6
+
+
+def test_a_new_label_may_lie_beyond_a_few_seen_ones(rng):
+    y = np.tile([-5, 0, 5], 200) + rng.normal(0, 0.3, 600)
+    model = quick().fit(pd.DataFrame({"town": [*"abc"] * 200}), y)
+    assert coverage(model, pd.DataFrame({"town": ["d", "d"]}), np.array([-8.5, 8.5])) == 1
+
+
+def test_a_column_that_moves_only_the_components_on_zeros_has_no_effect(rng):
+    x = np.c_[rng.integers(2, size=900), rng.integers(8, 20, 900), rng.normal(size=(900, 3))]
+    model = kd.MixtureDensityRegressor(
+        random_state=0, family="lognormal", support=kd.Support(0, step=1)
+    )
+    model.fit(x, x[:, 0] * x[:, 1])
+    assert width(model, [[1, 16, 6, 6, 6]]) < 3
+
+
 def subjects(rng, count, rows, first=0, slope=0):
     """A table, its targets, and other targets of the same subjects."""
     table = pd.DataFrame(rng.normal(size=(count, 4)).repeat(rows, axis=0), columns=[*"abcd"])
