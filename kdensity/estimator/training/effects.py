@@ -83,13 +83,11 @@ class _Probe:
         return _without_strays(self.seeing - self.moments(altered))
 
     def is_key(self, values: Floats, shifts: Floats) -> bool:
-        """Whether a column numbers the rows or the subjects, and its `shifts` are small and flat."""
+        """Whether a column numbers the rows or the subjects, with small and flat `shifts`."""
         if (values % 1).any() or len(np.unique(values)) < max(self.subjects, _LEAST_KEYS):
             return False
-        trends, noise = (
-            stats.zscore(values[self.rows]) @ shifts / len(shifts),
-            self.seeing[1].mean(0),
-        )
+        trends = stats.zscore(values[self.rows]) @ shifts / len(shifts)
+        noise = self.seeing[1].mean(axis=0)
         is_flat = trends**2 < _BY_CHANCE * noise / self.subjects
         return bool((is_flat & (shifts.var(axis=0) < noise)).all())
 
