@@ -45,7 +45,7 @@ class Cells(NamedTuple):
         `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
         """
         if reader.spellings:
-            places = pd.Index(reader.spellings).get_indexer(column.map(spelled))
+            places = pd.Index(reader.spellings).unique().get_indexer(column.map(spelled))
             return cls(1.0 * places[:, None], reader.labels(column))
         if reader.kind == "label":
             return cls(np.empty((len(column), 0)), reader.labels(column))
@@ -171,9 +171,7 @@ class Table:
             cells = Cells.read(column.reader, given)
             if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
                 if column.is_key:
-                    cells = cells._replace(
-                        numbers=np.where(distance[:, None], np.nan, cells.numbers)
-                    )
+                    cells = Cells(np.where(distance[:, None], np.nan, cells.numbers), cells.labels)
                 else:
                     beyond[start] = distance
             x[:, start : start + column.width] = column.encode(cells)

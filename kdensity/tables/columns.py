@@ -84,10 +84,11 @@ class Reader:
         others = _MEASURE if unit and len(texts) > _MOST_CODES else _UNLETTERED
         alike = amounts[(amounts.unit == unit) | amounts.text.str.fullmatch(others)]
         has_zeros = texts.str.fullmatch(r"0\d\w*").any() and alike.text.str.isalnum().all()
-        if has_zeros or len(alike) < min(len(texts), max(len(texts) // 2 + 1, _LEAST_NUMBERS)):
+        needed = min(len(texts), max(len(texts) // 2 + 1, _LEAST_NUMBERS))
+        if len(alike) < needed or has_zeros or alike.text.str.fullmatch(text.NAME).all():
             return None
-        # Among plain numbers `10k` is a code. Among kilograms `3 lb` is none, and gets refused.
-        codes = _as_codes(texts.drop((amounts if unit else alike).index))
+        # Among plain numbers or dollars, `10k` is a code. `3 lb` among kilograms gets refused.
+        codes = _as_codes(texts.drop((amounts if unit.islower() else alike).index))
         text.to_numbers(alike, mark := text.decimal_mark(alike, mark))  # refuses what is in doubt
         return cls("number", mark, unit, codes=codes)
 

@@ -13,10 +13,13 @@ _POINT_MONEY = (
     r"(?:us|[acs]|au|ca|nz|hk)?\$|[£¥₹₩₪₱₦฿]|rs\.?"
     r"|usd|gbp|jpy|cny|inr|krw|aud|cad|nzd|hkd|sgd|mxn|aed|thb|myr|ngn"
 )
-_OTHER_MONEY = r"r\$|[€₽₺₫₴]|euro?|chf|sek|nok|dkk|pln|czk|huf|rub|zar|brl|ars|idr|rp|kr\.?|zł|kč"
+_OTHER_MONEY = (
+    r"r\$|[€₽₺₫₴]|eur(?:os?)?|chf|sek|nok|dkk|pln|czk|huf|rub|zar|brl|ars|idr|rp|kr\.?|zł"
+)
+_MONEY = f"{_POINT_MONEY}|{_OTHER_MONEY}"
+NAME = rf"(?!(?:{_MONEY}) )[^\W\d]+ \d[\w ]*"  # Store 7, but not pH 7.2
 _AMOUNT = (
-    r"^(?P<open>\()?(?P<sign>[-+]?)\s*"
-    rf"(?:(?P<money>{_POINT_MONEY}|{_OTHER_MONEY})|(?P<word>[^\W\d]+) )?\s*(?P<inner>[-+]?)"
+    rf"^(?P<open>\()?[-+]?\s*(?P<prefix>{_MONEY}|[^\W\d]+(?= ))?\s*[-+]?"
     r"(?P<digits>[.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*(?:e[-+]?\d+)?)(?!(?:st|nd|rd|th)$)"
     r"\s*(?P<suffix>(?:/?[^\W\d_]|[$£¥₠-₿%‰°^])[^\s)]*(?: [a-z]+){0,2})?(?(open)\))$"
 )
@@ -49,22 +52,18 @@ def find_amounts(values: Iterable[Any]) -> pd.DataFrame:
     """
     # Tidied as it is, 10² would be 102.
     texts = tidy(re.sub("(?<=[0-9])(?=[¹²³⁰-⁹])", "^", spelled(value)) for value in values)
-    parts = texts.str.extract(_AMOUNT).fillna("").astype(object)
+    parts = texts.str.extract(_AMOUNT).fillna("")
     digits = parts.digits.str.replace("[ '’]", "", regex=True)
-    if not digits.str.contains("[.,]").any():  # `pH 7.2` is a number, and `Store 7` a name
-        digits[parts.word != ""] = ""
-    signs = np.where((parts.open + parts.sign + parts.inner).str.contains("[-(]"), -1.0, 1.0)
-    table = pd.DataFrame(
-        {"text": texts, "unit": (parts.money + parts.word + parts.suffix).map(singular)}
-    )
-    table["point"], table["comma"] = (
-        signs
-        * pd.to_numeric(
+    units = (parts.prefix + parts.suffix).map(singular)
+    signs = np.where(texts.str.match(r"\D*[-(]"), -1.0, 1.0)
+    point, comma = (
+        pd.to_numeric(
             each.where(each.str.fullmatch(_WITH_POINT), "").str.replace(",", ""), "coerce"
         )
         for each in (digits, digits.str.translate(str.maketrans(".,", ",.")))
     )
-    return table.dropna(thresh=3)
+    table = {"text": texts, "unit": units, "point": signs * point, "comma": signs * comma}
+    return pd.DataFrame(table).dropna(thresh=3)
 
 
 def decimal_mark(amounts: pd.DataFrame, default: str | None = ".") -> str | None:
@@ -77,7 +76,7 @@ def decimal_mark(amounts: pd.DataFrame, default: str | None = ".") -> str | None
     point = amounts.comma.isna() | (amounts.unit.str.fullmatch(_POINT_MONEY) & ~comma)
     if point.any() != comma.any():
         return "." if point.any() else ","
-    is_open = _doubtful(amounts).str.contains(f",|{_OTHER_MONEY}").any()
+    is_open = _doubtful(amounts).str.contains(f",|(?<![a-z])(?:{_OTHER_MONEY})(?![a-z])").any()
     return None if is_open or comma.sum() > point.sum() else default
 
 

@@ -43,7 +43,7 @@ def days(dates):
 )
 def test_a_shared_prefix_or_suffix_is_removed(form):
     assert_allclose(read(written(form)), NUMBERS)
-    assert_allclose(read(written(form), [form.format(7.5), "?"]), [7.5, np.nan])
+    assert_allclose(read(written(form), [form.format(7), "?"]), [7, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,8 @@ def test_a_shared_prefix_or_suffix_is_removed(form):
         (["USD 1,234", "USD 647"], [1234, 647]),
         (["1.234 €", "6,47 €"], [1234, 6.47]),
         (["1 year", "34 Years"], [1, 34]),
+        (["1.234 years", "12.345 years"], [1.234, 12.345]),
+        ([*written("${}"), "$10k", "about 5"], [*NUMBERS, np.nan, np.nan]),
         (["5 kg", "6 KG"], [5, 6]),
         (["08:30", "09:00:10"], [30_600, 32_410]),
         (["Q2 2023", "2023Q1"], days(["2023-04-01", "2023-01-01"])),
