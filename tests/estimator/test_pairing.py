@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import kdensity as kd
 from tests.helpers import quick
 
+pytestmark = pytest.mark.extra
 NOISE = np.random.default_rng(0).normal(size=(3, 900))
 X = pd.DataFrame({"size": NOISE[0], "wait": pd.to_timedelta(np.arange(900), unit="min")})
 Y = pd.DataFrame({"cost": NOISE[0] + NOISE[1], "$mass$": 100 - NOISE[0] + 5 * NOISE[2]})
