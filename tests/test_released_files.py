@@ -1,5 +1,6 @@
 """What release 0.3.0 saved, with the predictions that it gave for `X`."""
 
+import dataclasses
 import pickle
 
 import keras
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import kdensity as kd
 from kdensity.estimator import format_2
+from kdensity.estimator.conformal import Calibration
 from tests.helpers import ROOT
 
 SAVED = ROOT / "tests" / "saved"
@@ -84,6 +86,14 @@ def test_a_mended_estimator_saves_anew(tmp_path):
     old.save(tmp_path / "model")
     assert old.support_ == kd.Support(0, step=1)
     assert_allclose(kd.MixtureDensityRegressor.load(tmp_path / "model").predict(X), old.predict(X))
+
+
+def test_calibration_rows_far_beyond_the_range_still_widen_by_at_most_1_in_log_y():
+    fitted = kd.MixtureDensityRegressor.load(SAVED / "format_2_lognormal.kd")._fitted
+    unit = fitted.ensemble.units.unit
+    rows = Calibration(fitted.sample[:2], np.array([0.5, 8]) / unit, np.ones((2, 1)))
+    migrated = format_2.migrate(dataclasses.replace(fitted, calibration=rows))
+    assert_allclose(migrated.calibration.doubt.ravel() * unit, [0.5, 1])
 
 
 def test_pickled_tracks_assign_as_they_did():

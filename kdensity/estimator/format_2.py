@@ -27,6 +27,9 @@ def migrate(fitted: Fitted) -> Fitted:
     ensemble, units = fitted.ensemble, fitted.ensemble.units
     if units.family != "lognormal":
         return fitted
+    if rows := fitted.calibration:  # whose doubt was saved without its limit of 1 in log y
+        doubt = np.minimum(rows.doubt[:, None], 1 / units.unit)
+        fitted = dataclasses.replace(fitted, calibration=dataclasses.replace(rows, doubt=doubt))
     offset, unit = units.offset[:, None], units.unit[:, None]
     weights = ensemble.committees[0].weights
     start = offset + unit * np.atleast_2d(weights["start" if "start" in weights else "centers"])
