@@ -13,7 +13,6 @@ from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.folds import Folds
 from kdensity.tables.columns import Reader
 from kdensity.tables.dates import date_features
-from kdensity.tables.text import spelled
 
 
 class Encoded(NamedTuple):
@@ -45,7 +44,8 @@ class Cells(NamedTuple):
         `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
         """
         if reader.spellings:
-            places = pd.Index(reader.spellings).unique().get_indexer(column.map(spelled))
+            written = Reader("label", exact=True).labels(column)
+            places = pd.Index(reader.spellings).unique().get_indexer(written)
             return cls(1.0 * places[:, None], reader.labels(column))
         if reader.kind == "label":
             return cls(np.empty((len(column), 0)), reader.labels(column))
@@ -167,7 +167,7 @@ class Table:
         for i, (_, given) in enumerate(self._matched(frame, named).items()):
             column, start = self.columns[i], int(self.starts[i])
             if column.missing == 1 and not column.levels:  # it was empty, so it teaches nothing
-                given = pd.Series(np.full(len(given), None))
+                given = pd.Series(np.nan, given.index)
             cells = Cells.read(column.reader, given)
             if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
                 if column.is_key:

@@ -21,15 +21,12 @@ def has_names(X: Any) -> bool:
 
 def as_frame(X: Any) -> pd.DataFrame:
     """The columns of an array are numbered."""
-    if isinstance(frame := X, pd.DataFrame):
+    if isinstance(X, pd.DataFrame):
         for name in X.columns[X.columns.duplicated()]:
             raise ValueError(f"X has two columns named {name!r}. Rename one.")
-        if any(isinstance(dtype, pd.ArrowDtype) for dtype in X.dtypes):
-            frame = _to_pandas(X)
-    elif has_names(X):
-        frame = _to_pandas(X)
+        frame = _to_pandas(X) if any(isinstance(kind, pd.ArrowDtype) for kind in X.dtypes) else X
     else:
-        frame = pd.DataFrame(_as_matrix(X))
+        frame = _to_pandas(X) if has_names(X) else pd.DataFrame(_as_matrix(X))
     if frame.empty:
         raise ValueError(
             f"X needs rows and columns, but has {frame.shape[1]} feature(s) (shape={frame.shape}) "

@@ -131,13 +131,7 @@ def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
 
 def _warn_of_unused(table: Table, rows: int) -> None:
     for column in table.columns:
-        if (
-            not column.scales
-            and column.levels
-            and column.width == 1
-            and not column.levels.common
-            and rows > 20
-        ):
+        if column.width == 1 and column.levels and not column.levels.common and rows > 20:
             warnings.warn(
                 f"No value repeats in column {column.name!r}, so as labels it teaches nothing. "
                 "Drop it if it is an ID; convert it if it holds numbers or dates.",
