@@ -23,7 +23,8 @@ test-backends: $(VENV)/has-dev $(VENV)/has-backends
 	KERAS_BACKEND=torch $(BIN)/pytest -n 2 $(KERAS_TESTS)
 
 test-fast: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 -m "not slow" tests/core tests/distribution tests/estimator/test_table.py \
+	$(BIN)/pytest -n 2 -m "not slow" tests/support tests/heads tests/test_limits.py \
+		tests/distribution tests/estimator/test_table.py \
 		tests/estimator/test_columns.py tests/estimator/test_folds.py \
 		tests/estimator/test_storage.py $(KERAS_TESTS)
 

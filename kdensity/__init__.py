@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kdensity import datasets, plots
-from kdensity.core.centers import make_centers
-from kdensity.core.support import Support
-from kdensity.core.targets import right_censored
+from kdensity import datasets, format_2, plots
 from kdensity.distribution import Mixture, Region
+from kdensity.heads.centers import make_centers
 from kdensity.prediction.predict import predict_distribution
+from kdensity.support.support import Support
+from kdensity.support.targets import right_censored
 from kdensity.tracks import Tracks
 
 # Importing these registers them with Keras. Predictions and a loaded estimator work without it.
@@ -26,6 +26,8 @@ except ModuleNotFoundError as error:
 
 if TYPE_CHECKING:
     from kdensity.estimator import MixtureDensityRegressor, log_likelihood_scorer
+
+format_2.register_old_modules()
 
 __version__ = "0.3.0"
 __all__ = [

@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from kdensity.core.arrays import NUMPY, Bools, Floats, Ints, Seed
-from kdensity.core.checks import as_count, as_floats
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Bools, Floats, Ints, Seed
+from kdensity.checks import as_count, as_floats
 from kdensity.families import NORMAL
+from kdensity.families.components import Components
 
 Curve = tuple[Any, Any, Any]  # weight, location and scale: each a number or an array like x
 

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
-from kdensity.core.targets import Recording
+from kdensity.arrays import Array
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import can_assign, get_source, ops
 from kdensity.layers.output_reader import OutputReader, masked_weights
+from kdensity.support.targets import Recording
 
 # Until a head has the target's units, a loss above this comes from them and not from the fit.
 # Its gradient would swell Adam's running mean of squares, and stall thousands of steps.

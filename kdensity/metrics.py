@@ -15,16 +15,16 @@ from typing import Any
 import keras
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
-from kdensity.core.checks import as_level, as_threshold
-from kdensity.core.components import SAFE_THRESHOLD, Components, prune_log_weights
-from kdensity.core.intervals import Intervals
-from kdensity.core.recorded_moments import MOST_CELLS, interior_moments, total_moments
-from kdensity.core.targets import Recording
+from kdensity.arrays import Array
+from kdensity.checks import as_level, as_threshold
 from kdensity.families import NORMAL
+from kdensity.families.components import SAFE_THRESHOLD, Components, prune_log_weights
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import DirectedMean, ops
 from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader, masked_weights
+from kdensity.support.intervals import Intervals
+from kdensity.support.moments import MOST_CELLS, interior_moments, total_moments
+from kdensity.support.targets import Recording
 
 __all__ = ["CRPS", "MAE", "NLL", "RMSE", "ComponentCount", "Coverage"]
 

@@ -9,10 +9,8 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.checks import as_floats
-from kdensity.core.targets import EXACT, Recording, iterate_batches
-from kdensity.core.weights import read_weights
+from kdensity.arrays import NUMPY, Array, Floats
+from kdensity.checks import as_floats
 from kdensity.distribution import Mixture
 from kdensity.layers import Head, keras_compat
 from kdensity.losses import MixtureLoss
@@ -24,6 +22,8 @@ from kdensity.prediction.model_outputs import (
     read_outputs,
     unpruned,
 )
+from kdensity.sample_weights import read_weights
+from kdensity.support.targets import EXACT, Recording, iterate_batches
 
 _MOST_ROWS = 20_000  # more would cost time and change no choice
 _FROM_A_BATCH = 100  # rows, so that a sample of a long epoch comes from many places in it

@@ -11,7 +11,7 @@ from scipy import optimize
 
 from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut
-from kdensity.core.checks import as_count
+from kdensity.checks import as_count
 from kdensity.layers import Head
 
 

@@ -12,9 +12,9 @@ from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut, Validation
 from kdensity.callbacks.refit import refit_heads
 from kdensity.callbacks.threshold import PruningReport, choose_threshold
-from kdensity.core.checks import as_threshold
-from kdensity.core.components import SAFE_THRESHOLD
+from kdensity.checks import as_threshold
 from kdensity.distribution import Mixture
+from kdensity.families.components import SAFE_THRESHOLD
 from kdensity.layers import keras_compat
 from kdensity.prediction.model_outputs import find_heads
 

@@ -5,14 +5,14 @@ from collections import Counter
 import keras
 import numpy as np
 
+from kdensity.arrays import Floats
 from kdensity.callbacks.held_out import HeldOut, Validation
-from kdensity.core.arrays import Floats
-from kdensity.core.intervals import is_censored
 from kdensity.distribution import Mixture
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS, SEARCH_TARGETS
 from kdensity.experts.sample import HEAVY_BOUND, LEAST_ROWS, MOST_ROWS, bounds
 from kdensity.layers import Head
+from kdensity.support.intervals import is_censored
 
 _MOST_FEATURES = 1024  # of the head's input; their principal components cost the cube
 # A refit is kept unless it is worse by this many nats a row, and this many standard errors more.

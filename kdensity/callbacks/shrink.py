@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Ints
+from kdensity.arrays import Ints
 from kdensity.distribution import Mixture
 from kdensity.layers import MixtureHead
 from kdensity.layers.keras_compat import all_layers

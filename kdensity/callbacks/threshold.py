@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from kdensity.arrays import Floats
 from kdensity.callbacks.held_out import HeldOut
-from kdensity.core.arrays import Floats
-from kdensity.core.components import SAFE_THRESHOLD
+from kdensity.families.components import SAFE_THRESHOLD
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Ints
-from kdensity.core.checks import require_memory
-from kdensity.core.components import Components, as_fields, lower_indices, present_arrays
-from kdensity.core.support import Supports
+from kdensity.arrays import Array, Floats, Ints
+from kdensity.checks import require_memory
 from kdensity.families import Family
+from kdensity.families.components import Components, as_fields, lower_indices, present_arrays
+from kdensity.support.support import Supports
 
 BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache
 _SORTED_VALUES = 2**21  # how many weights are grouped by their live count at a time

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import NUMPY, Array
-from kdensity.core.checks import require_memory
+from kdensity.arrays import NUMPY, Array
+from kdensity.checks import require_memory
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.solvers import landscape
 from kdensity.distribution.solvers.peaks import find_peaks

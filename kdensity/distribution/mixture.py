@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.support import Support
 from kdensity.distribution.parameters import read_output, read_parameters, with_support
 from kdensity.distribution.queries.assignments import Assignments
 from kdensity.distribution.queries.summaries import Summaries
 from kdensity.distribution.solvers import joint
 from kdensity.families import get_family
+from kdensity.support.support import Support
 
 
 class Mixture(Assignments, Summaries):

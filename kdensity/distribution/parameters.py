@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Bools, Floats
-from kdensity.core.centers import as_centers
-from kdensity.core.checks import as_floats, refuse_rows, require_memory
-from kdensity.core.components import NO_ODDS, Components
-from kdensity.core.intervals import require_independent
-from kdensity.core.output_format import SupportLayout, read_layout, unpack_kernels
-from kdensity.core.support import SupportArrays, Supports, as_supports
+from kdensity.arrays import NUMPY, Bools, Floats
+from kdensity.checks import as_floats, refuse_rows, require_memory
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
 from kdensity.families import FAMILIES, Family
+from kdensity.families.components import NO_ODDS, Components
+from kdensity.heads.centers import as_centers
+from kdensity.heads.output_format import SupportLayout, read_layout, unpack_kernels
+from kdensity.support.intervals import require_independent
+from kdensity.support.support import SupportArrays, Supports, as_supports
 
 _SUM_TOLERANCE = 1e-4  # a float32 softmax is well within this of summing to 1
 _SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1

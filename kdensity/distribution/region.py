@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Bools, Floats
-from kdensity.core.support import is_possible
+from kdensity.arrays import Bools, Floats
 from kdensity.distribution import frames
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.rows import Rows
 from kdensity.distribution.solvers import landscape, recorded_regions
 from kdensity.distribution.solvers.level_sets import highest_density
 from kdensity.distribution.solvers.univariate import Univariate
+from kdensity.support.support import is_possible
 
 
 class Region:

@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Bools, Floats
-from kdensity.core.support import SupportArrays
+from kdensity.arrays import NUMPY, Bools, Floats
 from kdensity.distribution import Mixture, Region
+from kdensity.support.support import SupportArrays
 
 _SLACK = 1e-8  # so that rounding does not leave out the many rows that tie on an atom
 

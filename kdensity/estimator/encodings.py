@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.arrays import Bools, Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.tables.columns import MISSING
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Bools, Floats
-from kdensity.core.ceiling import under_ceiling
-from kdensity.core.components import Components, concatenate
+from kdensity.arrays import NUMPY, Array, Bools, Floats
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Process
 from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.units import Units
 from kdensity.experts import Experts
 from kdensity.families import NORMAL, get_family
+from kdensity.families.components import Components, concatenate
+from kdensity.heads.ceiling import under_ceiling
 
 _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working memory
 # Three wide, light components carry the tails: their scales over the mixture's own spread,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.arrays import Bools, Floats, Ints
 
 FOLDS = 10
 _LEAST_SUBJECTS = 30  # fewer distinct rows are the cells of a design, which new rows fall in too

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.parameterization import NO_GATES, SHARED, kernel_units
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import Floats
 from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale, squash
@@ -21,6 +19,8 @@ from kdensity.estimator.model import Fitted
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.storage import require_format
 from kdensity.estimator.table import Column, Table
+from kdensity.heads.parameterization import NO_GATES, SHARED, kernel_units
+from kdensity.heads.scaling import Scaling
 from kdensity.tables import dates, text
 from kdensity.tables.columns import Reader
 

@@ -7,11 +7,11 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.ceiling import ENDLESS
-from kdensity.core.support import Support
+from kdensity.arrays import Floats
 from kdensity.distribution import Mixture
 from kdensity.estimator.model import Fitted
+from kdensity.heads.ceiling import ENDLESS
+from kdensity.support.support import Support
 
 _CAP = 5.0  # times the greatest target, which has to be estimated
 _NEGLIGIBLE = 1e-3  # of a row's probability

@@ -5,14 +5,14 @@ import functools
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import require_memory
-from kdensity.core.support import Support
+from kdensity.arrays import Floats
+from kdensity.checks import require_memory
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Table
+from kdensity.support.support import Support
 from kdensity.tables.frames import TableLike, as_frame, has_names
 from kdensity.tracks import Tracks, TracksError
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Namespace
-from kdensity.core.components import Components
-from kdensity.core.follow_up import FollowUp
-from kdensity.core.output_format import Layout
-from kdensity.core.parameterization import SHARED, atom_odds, kernel_stacks
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import Array, Namespace
 from kdensity.families import NORMAL, get_family
+from kdensity.families.components import Components
+from kdensity.heads.follow_up import FollowUp
+from kdensity.heads.output_format import Layout
+from kdensity.heads.parameterization import SHARED, atom_odds, kernel_stacks
+from kdensity.heads.scaling import Scaling
 
 _DENSE_RAMPS = 64  # up to this many features, a matrix product picks them quicker than a gather
 

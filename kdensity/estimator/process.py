@@ -12,7 +12,7 @@ import functools
 import numpy as np
 from scipy import linalg, special
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.arrays import Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.units import Units
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 from kdensity.estimator.encodings import REACH
 
 # Ramps for a feature in each design, and the trees' best splits to keep as steps.

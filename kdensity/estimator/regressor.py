@@ -13,16 +13,16 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from kdensity.core.arrays import Floats, Seed
-from kdensity.core.checks import as_level, refuse_rows
-from kdensity.core.support import Support, SupportLike, Supports, shown
-from kdensity.core.targets import Recording
+from kdensity.arrays import Floats, Seed
+from kdensity.checks import as_level, refuse_rows
 from kdensity.distribution import Mixture, Region
 from kdensity.estimator import format_1, storage
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.model import Fitted
 from kdensity.estimator.rows import Rows, read_rows
 from kdensity.estimator.scorer import log_likelihood_scorer
+from kdensity.support.support import Support, SupportLike, Supports, shown
+from kdensity.support.targets import Recording
 from kdensity.tables.frames import TableLike, as_frame, has_names
 from kdensity.tracks import Tracks
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import NUMPY, Bools
-from kdensity.core.checks import as_named_floats, column_names, refuse_rows, require_same_order
-from kdensity.core.targets import Recording, Targets
-from kdensity.core.weights import read_weights
+from kdensity.arrays import NUMPY, Bools
+from kdensity.checks import as_named_floats, column_names, refuse_rows, require_same_order
+from kdensity.sample_weights import read_weights
+from kdensity.support.targets import Recording, Targets
 
 
 class Rows(NamedTuple):

@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from kdensity.core.checks import require_same_order
+from kdensity.checks import require_same_order
 from kdensity.prediction.predict import final_estimator
 from kdensity.tables.frames import TableLike
 

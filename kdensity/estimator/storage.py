@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.support import Support
 from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale
@@ -22,6 +21,7 @@ from kdensity.estimator.process import Kernel, Process
 from kdensity.estimator.table import Column, Table
 from kdensity.estimator.units import Units
 from kdensity.experts import Experts
+from kdensity.support.support import Support
 from kdensity.tables.columns import Reader
 
 FORMAT = 3

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Bools, Floats, Ints
-from kdensity.core.limits import LIMITS
+from kdensity.arrays import Bools, Floats, Ints
 from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.folds import Folds
+from kdensity.limits import LIMITS
 from kdensity.tables.columns import Reader
 from kdensity.tables.dates import date_features
 

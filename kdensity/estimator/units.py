@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components, lower_indices
-from kdensity.core.follow_up import FollowUp
-from kdensity.core.intervals import Intervals
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import NUMPY, Floats
 from kdensity.families import get_family
+from kdensity.families.components import Components, lower_indices
+from kdensity.heads.follow_up import FollowUp
+from kdensity.heads.scaling import Scaling
+from kdensity.support.intervals import Intervals
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
-from kdensity.core.arrays import Array, Bools, Floats
+from kdensity.arrays import Array, Bools, Floats
 
 _LINES, _CURVES = 8, 24
 # A curve's size is this power of its principal component's variance. At 0.5 the fit would be a

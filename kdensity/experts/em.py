@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
+from kdensity.arrays import NUMPY, Floats
 from kdensity.experts.basis import Features
 from kdensity.experts.gate import Gate
 from kdensity.experts.regression import Regression, regress

@@ -5,10 +5,7 @@ import dataclasses
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
-from kdensity.core.parameterization import SHARED, gated
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import NUMPY, Floats
 from kdensity.experts.basis import Basis, Features, affine, principal_axes
 from kdensity.experts.em import Fit, Rows
 from kdensity.experts.grouping import group
@@ -16,6 +13,9 @@ from kdensity.experts.regression import Regression
 from kdensity.experts.sample import Sample
 from kdensity.experts.search import search
 from kdensity.families import NORMAL
+from kdensity.families.components import Components
+from kdensity.heads.parameterization import SHARED, gated
+from kdensity.heads.scaling import Scaling
 
 MOST_EXPERTS = 12
 # The search takes at most this many rows, and this many principal components of the targets.

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.parameterization import SHARED, gated
+from kdensity.arrays import NUMPY, Floats
 from kdensity.experts.basis import Features
 from kdensity.experts.regression import Regression, regress
+from kdensity.heads.parameterization import SHARED, gated
 
 
 @dataclasses.dataclass(frozen=True)

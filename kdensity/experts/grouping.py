@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.experts.em import Fit, Rows
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csgraph
 
-from kdensity.core.arrays import Bools, Floats
+from kdensity.arrays import Bools, Floats
 from kdensity.experts.basis import Features
 from kdensity.experts.em import Fit, Rows
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 from kdensity.experts.basis import Features
 
 _VARIANCES = (1e-12, 1e12)  # the least and the greatest

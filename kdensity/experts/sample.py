@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.support import point_values
-from kdensity.core.support_inference import heap_spacing
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution import Mixture
+from kdensity.support.inference import heap_spacing
+from kdensity.support.support import point_values
 
 LEAST_ROWS, MOST_ROWS = 10, 6000  # more would cost time and change little
 HEAVY_BOUND = 0.02  # a bound with less of the probability only cuts a curve's tail

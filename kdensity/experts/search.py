@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 from kdensity.experts import moves
 from kdensity.experts.em import Fit, Rows
 from kdensity.experts.grouping import group

@@ -1,6 +1,6 @@
 """The families that a component can come from, one to a file."""
 
-from kdensity.core.checks import as_choice
+from kdensity.checks import as_choice
 from kdensity.families.base import Family
 from kdensity.families.lognormal import LogNormal
 from kdensity.families.normal import Normal

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from kdensity.core.arrays import Array, Floats, Namespace
+from kdensity.arrays import Array, Floats, Namespace
 
 FAR = 1e15  # a z that stands for infinity, and whose square still fits in float32
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Namespace
+from kdensity.arrays import Array, Floats, Namespace
 from kdensity.families.normal import Normal
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.families.base import Family
 
 _SERIES_FROM = -9.0  # float32 still holds the cdf here, and the series is good to 3e-6

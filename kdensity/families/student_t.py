@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.families.base import FAR, Family
 
 # Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its constant.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array
-from kdensity.core.scaling import COARSEST_RESOLUTION, Scaling, require_range
+from kdensity.arrays import NUMPY, Array
 from kdensity.families import Family
+from kdensity.heads.scaling import COARSEST_RESOLUTION, Scaling, require_range
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
 

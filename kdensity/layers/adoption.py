@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.output_format import Layout
-from kdensity.core.parameterization import SHARED, split_columns
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import NUMPY, Floats
 from kdensity.experts import Experts
 from kdensity.experts.basis import affine
+from kdensity.heads.output_format import Layout
+from kdensity.heads.parameterization import SHARED, split_columns
+from kdensity.heads.scaling import Scaling
 
 _SPARE_LOGIT = -18.0  # below any threshold, even once the cover for outliers has lifted it
 

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.parameterization import atom_odds
+from kdensity.arrays import Array, Floats
+from kdensity.heads.parameterization import atom_odds
 from kdensity.layers.keras_compat import ops
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 
 
 class Dense(keras.layers.Dense):

@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.ceiling import ENDLESS, under_ceiling
-from kdensity.core.components import Components, lower_indices
-from kdensity.core.scaling import Scaling
-from kdensity.core.support import Support, SupportArrays, Supports
+from kdensity.arrays import Array, Floats
+from kdensity.families.components import Components, lower_indices
+from kdensity.heads.ceiling import ENDLESS, under_ceiling
+from kdensity.heads.scaling import Scaling
 from kdensity.layers.keras_compat import ops
+from kdensity.support.support import Support, SupportArrays, Supports
 
 _HIGH_UNITS = 1.5  # above the median: a high target, for a head with too few starts to show one
 _GREATEST, _CAP = 10.0, 3.0  # the greatest target over a high one, and the cap over that

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple, Self
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.checks import as_threshold
-from kdensity.core.components import SAFE_THRESHOLD, prune_log_weights
+from kdensity.arrays import Array, Floats
+from kdensity.checks import as_threshold
 from kdensity.experts import Experts
+from kdensity.families.components import SAFE_THRESHOLD, prune_log_weights
 from kdensity.layers import keras_compat
 from kdensity.layers.dense import Dense
 from kdensity.layers.keras_compat import ops

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import keras
 from keras.src.backend.common import masking, stateless_scope, tensor_attributes
 
-from kdensity.core.arrays import Array, Namespace
+from kdensity.arrays import Array, Namespace
 
 _MATH_MODULES = {"tensorflow": "tensorflow.math", "jax": "jax.lax", "torch": "torch"}
 _SOURCE = "_kdensity_source"

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.centers import as_centers
-from kdensity.core.checks import as_widths
-from kdensity.core.components import Components
-from kdensity.core.parameterization import kernel_stacks, kernel_units
-from kdensity.core.scaling import require_resolution
+from kdensity.arrays import Array, Floats
+from kdensity.checks import as_widths
 from kdensity.experts import Experts
+from kdensity.families.components import Components
+from kdensity.heads.centers import as_centers
+from kdensity.heads.parameterization import kernel_stacks, kernel_units
+from kdensity.heads.scaling import require_resolution
 from kdensity.layers.head import Head, Prior
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead

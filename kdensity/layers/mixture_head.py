@@ -9,19 +9,15 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.checks import as_choice, as_count
-from kdensity.core.components import NO_ODDS, Components
-from kdensity.core.intervals import require_independent
-from kdensity.core.limits import LIMITS
-from kdensity.core.output_format import Layout, SupportLayout
-from kdensity.core.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
-from kdensity.core.scaling import Scaling, require_resolution
-from kdensity.core.support import Support, SupportArrays, SupportLike, Supports, as_supports, shown
-from kdensity.core.targets import Recording, read_targets
-from kdensity.core.working_targets import WorkingTargets, resolve_support
+from kdensity.arrays import Array, Floats
+from kdensity.checks import as_choice, as_count
 from kdensity.experts import Experts
 from kdensity.families import get_family
+from kdensity.families.components import NO_ODDS, Components
+from kdensity.heads.output_format import Layout, SupportLayout
+from kdensity.heads.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
+from kdensity.heads.scaling import Scaling, require_resolution
+from kdensity.heads.working_targets import WorkingTargets, resolve_support
 from kdensity.layers.adaptation import Adaptation
 from kdensity.layers.adoption import as_dense
 from kdensity.layers.atoms import Atoms
@@ -31,6 +27,17 @@ from kdensity.layers.keras_compat import ops
 from kdensity.layers.prior import CHARGES, ComponentPrior
 from kdensity.layers.reach import Reach
 from kdensity.layers.tails import with_doubt, with_tails
+from kdensity.limits import LIMITS
+from kdensity.support.intervals import require_independent
+from kdensity.support.support import (
+    Support,
+    SupportArrays,
+    SupportLike,
+    Supports,
+    as_supports,
+    shown,
+)
+from kdensity.support.targets import Recording, read_targets
 
 
 @keras.saving.register_keras_serializable(package="kdensity")

@@ -6,15 +6,15 @@ Every check here is of static shapes, so it costs a training step nothing.
 import math
 from typing import Any, NoReturn
 
-from kdensity.core.arrays import Array
-from kdensity.core.centers import as_centers
-from kdensity.core.checks import as_count
-from kdensity.core.components import Components
-from kdensity.core.intervals import Intervals, require_independent, typical_value
-from kdensity.core.output_format import Layout, SupportLayout, read_layout, unpack_kernels
-from kdensity.core.support import SupportArrays
-from kdensity.core.targets import EXACT, Recording
+from kdensity.arrays import Array
+from kdensity.checks import as_count
+from kdensity.families.components import Components
+from kdensity.heads.centers import as_centers
+from kdensity.heads.output_format import Layout, SupportLayout, read_layout, unpack_kernels
 from kdensity.layers.keras_compat import get_mask, ops
+from kdensity.support.intervals import Intervals, require_independent, typical_value
+from kdensity.support.support import SupportArrays
+from kdensity.support.targets import EXACT, Recording
 
 Shape = tuple[int | None, ...]
 LEAST_WEIGHT = 1e-30  # a softmax can underflow to 0, whose log has no gradient

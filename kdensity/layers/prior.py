@@ -12,9 +12,9 @@ import math
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats
-from kdensity.core.components import Components
-from kdensity.core.parameterization import SHARED
+from kdensity.arrays import Array, Floats
+from kdensity.families.components import Components
+from kdensity.heads.parameterization import SHARED
 from kdensity.layers import keras_compat
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State

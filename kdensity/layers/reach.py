@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from kdensity.core.arrays import Array
-from kdensity.core.ceiling import empty_extent, under_ceiling
-from kdensity.core.components import Components
-from kdensity.core.follow_up import FollowUp
-from kdensity.core.scaling import Scaling
-from kdensity.core.support import SupportArrays
-from kdensity.core.working_targets import WorkingTargets
+from kdensity.arrays import Array
 from kdensity.families import Family
+from kdensity.families.components import Components
+from kdensity.heads.ceiling import empty_extent, under_ceiling
+from kdensity.heads.follow_up import FollowUp
+from kdensity.heads.scaling import Scaling
+from kdensity.heads.working_targets import WorkingTargets
 from kdensity.layers import format_2
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
+from kdensity.support.support import SupportArrays
 
 
 class Reach:

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array
-from kdensity.core.checks import as_temperature
-from kdensity.core.components import temper_log_weights
+from kdensity.arrays import Array
+from kdensity.checks import as_temperature
+from kdensity.families.components import temper_log_weights
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.output_reader import OutputReader

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats
+from kdensity.arrays import Array, Floats
 from kdensity.layers.keras_compat import ops
 
 

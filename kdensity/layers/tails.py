@@ -7,9 +7,9 @@ here act at inference. Among the training rows they move a few thousandths of th
 import dataclasses
 import math
 
-from kdensity.core.arrays import Array
-from kdensity.core.components import SAFE_THRESHOLD, Components, is_heaviest
+from kdensity.arrays import Array
 from kdensity.families import NORMAL
+from kdensity.families.components import SAFE_THRESHOLD, Components, is_heaviest
 from kdensity.layers.keras_compat import ops
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import as_choice
+from kdensity.arrays import Floats
+from kdensity.checks import as_choice
 from kdensity.distribution import Mixture
 from kdensity.families import get_family
 from kdensity.plots import canvas

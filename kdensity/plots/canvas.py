@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.checks import as_floats, column_names
-from kdensity.core.targets import Recording
+from kdensity.arrays import NUMPY, Floats
+from kdensity.checks import as_floats, column_names
 from kdensity.distribution import Mixture
+from kdensity.support.targets import Recording
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

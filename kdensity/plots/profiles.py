@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.checks import as_named_floats, column_names, require_same_order
-from kdensity.core.intervals import typical_value
+from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.checks import as_named_floats, column_names, require_same_order
 from kdensity.distribution import Mixture
 from kdensity.families import NORMAL
 from kdensity.plots import canvas
 from kdensity.plots.along import draw_bands, draw_density
 from kdensity.prediction.predict import predict_frame
+from kdensity.support.intervals import typical_value
 from kdensity.tables import text
 from kdensity.tables.columns import Reader
 from kdensity.tables.frames import TableLike, as_frame

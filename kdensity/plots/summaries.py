@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import as_levels
+from kdensity.arrays import Floats
+from kdensity.checks import as_levels
 from kdensity.distribution import Mixture
 from kdensity.plots import canvas
 from kdensity.plots.canvas import CELLS, COLORS, INK

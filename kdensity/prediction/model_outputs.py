@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.centers import as_centers
+from kdensity.arrays import Floats
 from kdensity.distribution import Mixture
+from kdensity.heads.centers import as_centers
 from kdensity.layers import Head, KernelMixtureHead, MixtureHead, keras_compat
 from kdensity.losses import MixtureLoss
 

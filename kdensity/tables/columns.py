@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import refuse_rows
+from kdensity.arrays import Floats
+from kdensity.checks import refuse_rows
 from kdensity.tables import dates, text
 from kdensity.tables.clashes import find_habits, refuse_clashes
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 
 # Formats are for a date as `_in_numbers` gives it, with `#` before a month that had a name.
 DAY_FIRST, MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")

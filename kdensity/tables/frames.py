@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from kdensity.core.checks import as_count, require_memory
-from kdensity.core.limits import LIMITS
+from kdensity.checks import as_count, require_memory
+from kdensity.limits import LIMITS
 
 type TableLike = ArrayLike | sparse.sparray | sparse.spmatrix  # tables are array-like too
 

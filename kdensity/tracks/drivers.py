@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.core.arrays import Floats
+from kdensity.arrays import Floats
 from kdensity.distribution import Mixture
 from kdensity.prediction.predict import predict_frame
 from kdensity.tables.frames import as_frame

@@ -4,22 +4,17 @@ They keep the branches of up to 1,000 rows as landmarks. A row takes its labels 
 landmark that is predicted most alike, and swaps two of them beyond a crossing.
 """
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import spatial, special
 
-from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.arrays import Bools, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.solvers.branches import BranchTable
 from kdensity.tracks.grouped import by_row
 
 _MOST_UNLIKE = 0.7  # the log ratio of weights up to which two rows have the same branches
-
-# The pickles name these modules.
-sys.modules["kdensity.tracks.crossings"] = sys.modules[__name__]
-sys.modules["kdensity.tracks.fingerprints"] = sys.modules[__name__]
 
 
 class Crossing(NamedTuple):

@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.components import prune_log_weights
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.distribution.solvers.grouping import LEAST_MASS
@@ -14,6 +13,7 @@ from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import SEARCH_ROWS, SEARCH_TARGETS
 from kdensity.experts.sample import HEAVY_BOUND, LEAST_ROWS, bounds, points
 from kdensity.families import NORMAL, get_family
+from kdensity.families.components import prune_log_weights
 
 _COVER_WEIGHT = 0.01  # a head's cover for outliers weighs less
 _MINOR = 0.3  # the size of a log scale and of a weight in a fingerprint, beside a location

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats, Ints
-from kdensity.core.checks import as_count
+from kdensity.arrays import Floats, Ints
+from kdensity.checks import as_count
 from kdensity.distribution import Mixture, frames
 from kdensity.experts.experts import MOST_EXPERTS
 from kdensity.experts.sample import MOST_ROWS

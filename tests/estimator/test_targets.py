@@ -8,10 +8,10 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 
 import kdensity as kd
-from kdensity.core.arrays import NUMPY
-from kdensity.core.weights import effective_rows
+from kdensity.arrays import NUMPY
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.weighting import trim_weights
+from kdensity.sample_weights import effective_rows
 from tests.helpers import coverage, quick
 
 pytestmark = pytest.mark.slow

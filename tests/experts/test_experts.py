@@ -11,7 +11,7 @@ from scipy.cluster import hierarchy
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
-from kdensity.core.arrays import NUMPY
+from kdensity.arrays import NUMPY
 from kdensity.distribution.batch import Batch
 from kdensity.experts import Experts, Sample, moves
 from kdensity.experts.basis import Features

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.checks import as_named_floats, refuse_rows
+from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.checks import as_named_floats, refuse_rows
 from kdensity.distribution import frames
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.probabilities import Probabilities

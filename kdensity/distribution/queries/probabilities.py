@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.checks import as_named_floats, refuse_rows
-from kdensity.core.intervals import require_independent
-from kdensity.core.targets import Recording
+from kdensity.arrays import NUMPY, Array, Floats
+from kdensity.checks import as_named_floats, refuse_rows
 from kdensity.distribution.batch import Block
 from kdensity.distribution.queries.rows import Rows
 from kdensity.distribution.solvers import densities, scores
+from kdensity.support.intervals import require_independent
+from kdensity.support.targets import Recording
 
 
 class Probabilities(Rows):

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.checks import as_named_floats, as_temperature, as_threshold
-from kdensity.core.components import prune_log_weights
-from kdensity.core.support import Support, SupportArrays, Supports, shown
+from kdensity.arrays import NUMPY, Array, Floats, Ints
+from kdensity.checks import as_named_floats, as_temperature, as_threshold
 from kdensity.distribution import frames
 from kdensity.distribution.batch import BLOCK_VALUES, Batch, Block
 from kdensity.distribution.parameters import read_y
+from kdensity.families.components import prune_log_weights
+from kdensity.support.support import Support, SupportArrays, Supports, shown
 
 
 class Rows:

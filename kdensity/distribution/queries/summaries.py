@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Array, Floats, Seed
-from kdensity.core.checks import (
+from kdensity.arrays import Array, Floats, Seed
+from kdensity.checks import (
     as_count,
     as_floats,
     as_level,

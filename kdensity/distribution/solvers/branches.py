@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.support import SupportArrays, point_values
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.solvers import densities, moments, votes
 from kdensity.distribution.solvers.grouping import LEAST_MASS, numbered
 from kdensity.distribution.solvers.recorded import Recorded
+from kdensity.support.support import SupportArrays, point_values
 
 _BLUR = 0.5  # in steps: no valley between neighbouring multiples of a step is real
 _PAST_THE_END = 0.01  # a branch with this share of its mass past follow-up was not seen to end

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.intervals import Intervals, log_miss, to_latent
-from kdensity.core.support import SupportArrays, is_possible
+from kdensity.arrays import NUMPY, Array, Floats
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers.recorded import Recorded
 from kdensity.distribution.solvers.univariate import Univariate
+from kdensity.support.intervals import Intervals, log_miss, to_latent
+from kdensity.support.support import SupportArrays, is_possible
 
 
 def intervals(block: Block, low: Floats, high: Floats) -> Intervals:

@@ -14,9 +14,9 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Bools, Floats, Ints
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.families import NORMAL
+from kdensity.families.components import Components
 
 
 @dataclasses.dataclass(frozen=True)

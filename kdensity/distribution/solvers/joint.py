@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.support import as_supports
+from kdensity.arrays import NUMPY, Floats
 from kdensity.distribution.batch import Batch
+from kdensity.support.support import as_supports
 
 
 def marginal(batch: Batch, targets: list[int]) -> Batch:

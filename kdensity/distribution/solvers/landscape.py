@@ -9,11 +9,11 @@ import operator
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.distribution.batch import Block, cholesky_factors
 from kdensity.distribution.solvers import densities
 from kdensity.distribution.solvers.sampling import draw
+from kdensity.families.components import Components
 
 REGION_POINTS = 4096  # a power of two, as Sobol points need; a region's mass is then good to 1%
 _MOST_CLIMBS = 2000  # only a nearly flat ridge takes more steps

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.solvers.peaks import find_peaks
 from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate

@@ -4,16 +4,16 @@ import operator
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.recorded_moments import (
+from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.distribution.batch import Block, scale_matrices
+from kdensity.support.moments import (
     MOST_CELLS,
     SMOOTH_STEPS,
     Interior,
     interior_moments,
     total_moments,
 )
-from kdensity.core.support import SupportArrays
-from kdensity.distribution.batch import Block, scale_matrices
+from kdensity.support.support import SupportArrays
 
 _CELL_COUNTS = np.array([0, 8, 16, 32, 64, MOST_CELLS])
 _TAIL = 1e-10  # of a component: the cells that are summed reach this far, if they can

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Bools, Floats, Ints
+from kdensity.arrays import Bools, Floats, Ints
 from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
 

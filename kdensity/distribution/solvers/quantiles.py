@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.intervals import to_latent
-from kdensity.core.support import SupportArrays, point_values
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers.quantiles import quantile
 from kdensity.distribution.solvers.univariate import Univariate
+from kdensity.support.intervals import to_latent
+from kdensity.support.support import SupportArrays, point_values
 
 _LEAST_LOG_SHARE = -300.0  # so that a component keeps a weight beside an atom that is certain
 

@@ -6,14 +6,14 @@ density, with a point's mass counted as if it were spread over a sliver of the s
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.intervals import miss_for
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers import densities
 from kdensity.distribution.solvers.grouping import LEAST_MASS
 from kdensity.distribution.solvers.level_sets import Flanks, Pieces
 from kdensity.distribution.solvers.peaks import find_peaks
 from kdensity.distribution.solvers.recorded import Recorded
+from kdensity.support.intervals import miss_for
 
 _SLIVER = 1e-9  # of the row's typical scale
 _LEAST_POINT = 1e-6  # a lighter point is left out of a region

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import Floats, Ints
+from kdensity.arrays import Floats, Ints
 
 _MOST_STEPS = 2200  # bisection alone exhausts any float64 bracket in fewer
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats
-from kdensity.core.components import Components, temper_log_weights
-from kdensity.core.support import SupportArrays, Supports
+from kdensity.arrays import NUMPY, Array, Floats
+from kdensity.families.components import Components, temper_log_weights
+from kdensity.support.support import SupportArrays, Supports
 
 
 def draw(

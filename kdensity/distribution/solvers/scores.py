@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.polynomial import legendre
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.distribution.batch import Block
 from kdensity.distribution.solvers.recorded import Recorded
 from kdensity.distribution.solvers.univariate import Univariate

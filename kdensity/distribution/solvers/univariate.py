@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.families import Family
+from kdensity.families.components import Components
 
 _CACHED_VALUES = 2**14  # the size of a working array; a few of them fit in the processor's cache
 _FAR_TAIL = 1e-25  # a probability that float64 loses beside any that a query can ask for

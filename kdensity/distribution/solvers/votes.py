@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Ints
+from kdensity.arrays import Array, Floats, Ints
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.solvers.grouping import label_branches, numbered
 

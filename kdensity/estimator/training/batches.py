@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Ints, Namespace
-from kdensity.core.components import Components
-from kdensity.core.intervals import Intervals
+from kdensity.arrays import Array, Floats, Ints, Namespace
 from kdensity.estimator.network import Weights
+from kdensity.families.components import Components
+from kdensity.support.intervals import Intervals
 
 STEPS_PER_CALL = 25  # to the back end
 _MEAN_WEIGHT = 0.1  # of `mean_cost`, beside the log-likelihood

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Floats
 from kdensity.estimator.ensemble import pulled
 from kdensity.estimator.training.batches import log_likelihood
+from kdensity.families.components import Components
 
 
 @dataclasses.dataclass(frozen=True)

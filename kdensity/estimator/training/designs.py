@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats
-from kdensity.core.parameterization import SHARED, split_columns
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import NUMPY, Floats
 from kdensity.estimator.network import Architecture
+from kdensity.heads.parameterization import SHARED, split_columns
+from kdensity.heads.scaling import Scaling
 
 
 @dataclasses.dataclass(frozen=True)

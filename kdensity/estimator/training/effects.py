@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kdensity.core.arrays import NUMPY, Bools, Floats, Ints
-from kdensity.core.components import concatenate
+from kdensity.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Cells, Table
 from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.families.components import concatenate
 
 _ROWS, _PREDICTIONS = (16, 256), 6000  # for each column, and for all of them
 _COMPARED_ROWS = 2000

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from tqdm.auto import tqdm
 
-from kdensity.core.arrays import Ints
-from kdensity.core.components import Components, concatenate
+from kdensity.arrays import Ints
 from kdensity.estimator import process
 from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails, pool, pulled
 from kdensity.estimator.folds import Folds
@@ -18,6 +17,7 @@ from kdensity.estimator.training.calibration import calibrate, few_rows_widening
 from kdensity.estimator.training.designs import Design
 from kdensity.estimator.training.loop import Run, train
 from kdensity.estimator.training.start import Problem, fresh_committee
+from kdensity.families.components import Components, concatenate
 
 _MOST_HELD_OUT = 2000  # a member loses few rows, and more would only make judging slower
 _PROGRESS_DELAY = 15  # seconds

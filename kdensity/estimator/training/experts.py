@@ -5,9 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.components import Components, concatenate
-from kdensity.core.support import Supports
+from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.estimator.ensemble import Ensemble, like
@@ -15,6 +13,8 @@ from kdensity.estimator.training.ensembling import Ensembling
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS
 from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS
+from kdensity.families.components import Components, concatenate
+from kdensity.support.support import Supports
 from kdensity.tracks.grouped import heavy_points
 
 _SHARES = np.linspace(0.005, 0.8, 160)

@@ -7,14 +7,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.ceiling import ENDLESS
-from kdensity.core.checks import as_choice
-from kdensity.core.intervals import Intervals, is_censored, require_independent
-from kdensity.core.support import SupportArrays, Supports
-from kdensity.core.support_inference import heap_spacing
-from kdensity.core.targets import Targets
-from kdensity.core.working_targets import WorkingTargets, resolve_support
+from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.checks import as_choice
 from kdensity.estimator import process
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.model import Fitted
@@ -31,6 +25,12 @@ from kdensity.estimator.training.weighting import fold_rows, trim_weights
 from kdensity.estimator.units import Units
 from kdensity.experts.experts import SEARCH_TARGETS
 from kdensity.families import FAMILIES, NORMAL, Family, get_family
+from kdensity.heads.ceiling import ENDLESS
+from kdensity.heads.working_targets import WorkingTargets, resolve_support
+from kdensity.support.inference import heap_spacing
+from kdensity.support.intervals import Intervals, is_censored, require_independent
+from kdensity.support.support import SupportArrays, Supports
+from kdensity.support.targets import Targets
 from kdensity.tables.columns import Reader
 
 _LEAST_ROWS_FOR_POWER = 30

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Floats, Ints
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.estimator.ensemble import Committee
 from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.training.batches import (
@@ -18,6 +17,7 @@ from kdensity.estimator.training.batches import (
     mean_cost,
 )
 from kdensity.estimator.training.trainer import borrow
+from kdensity.families.components import Components
 
 
 @dataclasses.dataclass(frozen=True)

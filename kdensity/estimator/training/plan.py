@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.checks import as_choice, as_count, as_widths
-from kdensity.core.limits import LIMITS
+from kdensity.checks import as_choice, as_count, as_widths
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.training.designs import NETWORKS, NOISY, Design
+from kdensity.limits import LIMITS
 from kdensity.tracks.tracks import as_track_count
 
 

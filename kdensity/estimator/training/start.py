@@ -4,10 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.centers import make_centers
-from kdensity.core.parameterization import SHARED, kernel_units
-from kdensity.core.working_targets import WorkingTargets
+from kdensity.arrays import Floats
 from kdensity.estimator.ensemble import Committee
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.ramps import Ramps, ramp_weights, shared_size
@@ -16,6 +13,9 @@ from kdensity.estimator.training.designs import Design, dense_weights, head_bias
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
+from kdensity.heads.centers import make_centers
+from kdensity.heads.parameterization import SHARED, kernel_units
+from kdensity.heads.working_targets import WorkingTargets
 
 _NARROWEST = 0.75  # of the floor under the scales: as far as held-out rows may narrow them
 _CENTERS = 40  # fixed centres must cover the whole range

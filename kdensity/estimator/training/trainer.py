@@ -15,10 +15,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Namespace
-from kdensity.core.components import Components, as_fields
+from kdensity.arrays import NUMPY, Array, Namespace
 from kdensity.estimator.network import Architecture, Weights
 from kdensity.estimator.training.batches import log_likelihood, mean_cost
+from kdensity.families.components import Components, as_fields
 from kdensity.layers.keras_compat import ops
 
 _KINDS = ("kernel", "bias", "fixed")

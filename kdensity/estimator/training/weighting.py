@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import Bools, Floats, Ints
-from kdensity.core.targets import Targets
-from kdensity.core.weights import are_counts, effective_rows
+from kdensity.arrays import Bools, Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.table import Cells
+from kdensity.sample_weights import are_counts, effective_rows
+from kdensity.support.targets import Targets
 
 _MOST_REPEATS = 30_000  # rows that counts are repeated to; the rest of a count stays a weight
 _FEW_EFFECTIVE, _UNEVEN = 500, 0.25  # weights are trimmed below this many rows, and this share

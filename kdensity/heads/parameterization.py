@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.components import Components, as_fields, lower_indices
-from kdensity.core.output_format import Layout, center_gaps
-from kdensity.core.scaling import FLOOR_PER_GAP, Scaling
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.families.components import Components, as_fields, lower_indices
+from kdensity.heads.output_format import Layout, center_gaps
+from kdensity.heads.scaling import FLOOR_PER_GAP, Scaling
 
 Activation = Callable[[Array], Array]
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import Floats, Ints
-from kdensity.core.checks import as_choice, as_count, as_floats, refuse_rows
-from kdensity.core.limits import LIMITS
-from kdensity.core.targets import read_targets
+from kdensity.arrays import Floats, Ints
+from kdensity.checks import as_choice, as_count, as_floats, refuse_rows
+from kdensity.limits import LIMITS
+from kdensity.support.targets import read_targets
 
 _JENKSPY_VALUES = 2_000  # its time is quadratic in the number of values
 _CANDIDATES = 1_800  # cuts for dynamic programming, whose table then takes 26 MB

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from kdensity.core.arrays import Bools, Floats
-from kdensity.core.limits import LIMITS
+from kdensity.arrays import Bools, Floats
+from kdensity.limits import LIMITS
 
 _ALWAYS_FITS = 2**20  # bytes: asking the system would take longer than the query
 _CONTAINER_LIMITS = (

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.components import Components
-from kdensity.core.support import SupportArrays
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.families import Family
 from kdensity.families.base import FAR
+from kdensity.families.components import Components
+from kdensity.support.support import SupportArrays
 
 _NEVER = -1e30  # the log of 0, but finite, so that its gradient is not NaN
 # An interval that holds less than this share of the tail beyond it is a density times a width:

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kdensity as kd
-from kdensity.core.targets import read_targets
+from kdensity.support.targets import read_targets
 
 X, Y = np.full((12, 1), 99.0), np.arange(12.0)[:, None]
 BATCHES = [[X[i : i + 4], Y[i : i + 4]] for i in (0, 4, 8)]

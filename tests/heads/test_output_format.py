@@ -1,7 +1,7 @@
 import pytest
 
-from kdensity.core.output_format import Layout
 from kdensity.families import FAMILIES
+from kdensity.heads.output_format import Layout
 
 
 def test_a_width_tells_family_covariance_and_dim():

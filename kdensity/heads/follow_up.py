@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
 from kdensity.families import Family
+from kdensity.families.components import Components
 
 _LATE_EVENTS = 0.2  # the share of the events whose hazard is taken to go on
 _LONGEST_WAIT = 3.0  # in ranges of the recorded values, where that hazard is next to none

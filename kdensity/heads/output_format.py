@@ -18,10 +18,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Namespace
-from kdensity.core.components import Components, as_fields
-from kdensity.core.support import SupportArrays
+from kdensity.arrays import Array, Floats, Namespace
 from kdensity.families import FAMILIES, NORMAL, Family
+from kdensity.families.components import Components, as_fields
+from kdensity.support.support import SupportArrays
 
 _FAMILIES = list(FAMILIES.values())
 _KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]]  # kind i

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import NUMPY, Bools, Floats
-from kdensity.core.checks import refuse_rows
-from kdensity.core.components import NO_ODDS
-from kdensity.core.follow_up import FollowUp, remaining_time
-from kdensity.core.intervals import Intervals, require_independent, typical_value
-from kdensity.core.scaling import Scaling
-from kdensity.core.support import Support, SupportArrays, Supports, as_supports, is_possible
-from kdensity.core.targets import Targets
+from kdensity.arrays import NUMPY, Bools, Floats
+from kdensity.checks import refuse_rows
 from kdensity.families import NORMAL, Family
+from kdensity.families.components import NO_ODDS
+from kdensity.heads.follow_up import FollowUp, remaining_time
+from kdensity.heads.scaling import Scaling
+from kdensity.support.intervals import Intervals, require_independent, typical_value
+from kdensity.support.support import Support, SupportArrays, Supports, as_supports, is_possible
+from kdensity.support.targets import Targets
 
 _FLOOR_IN_STEPS = 0.05  # narrow enough for a component to put all its mass on one multiple
 

@@ -4,10 +4,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from kdensity.core.arrays import NUMPY
-from kdensity.core.components import Components
-from kdensity.core.follow_up import FollowUp, remaining_time
+from kdensity.arrays import NUMPY
 from kdensity.families import NORMAL
+from kdensity.families.components import Components
+from kdensity.heads.follow_up import FollowUp, remaining_time
 
 TIME, EVENT = np.arange(3.0, 23), np.arange(20) % 2
 

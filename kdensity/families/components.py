@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Namespace
+from kdensity.arrays import Array, Namespace
 from kdensity.families import NORMAL, Family
 
 NO_ODDS = -1e4  # the log odds of an atom that only fills up an array

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.checks import as_floats, refuse_rows, require_same_order
-from kdensity.core.weights import read_weights
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.checks import as_floats, refuse_rows, require_same_order
+from kdensity.sample_weights import read_weights
 
 STREAM_SAMPLE = 500_000  # values kept from a stream, which bounds the memory used
 _INFINITE = -1  # tf.data's cardinality for a dataset that repeats for ever

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Namespace
-from kdensity.core.components import Components
-from kdensity.core.intervals import to_latent
-from kdensity.core.support import SupportArrays
+from kdensity.arrays import Array, Namespace
 from kdensity.families import Family
 from kdensity.families.base import FAR
+from kdensity.families.components import Components
+from kdensity.support.intervals import to_latent
+from kdensity.support.support import SupportArrays
 
 MOST_CELLS = 128
 SMOOTH_STEPS = 8.0  # a component this many steps wide needs no cells: the error is 1e-6 steps

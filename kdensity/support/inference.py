@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Bools, Floats, Ints
-from kdensity.core.weights import are_counts
+from kdensity.arrays import Array, Bools, Floats, Ints
+from kdensity.sample_weights import are_counts
 
 SAME_VALUE = 2.4e-7  # the relative difference that two roundings to float32 can make
 _MOST_DECIMALS = 6

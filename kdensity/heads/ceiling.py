@@ -10,8 +10,8 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.core.arrays import Array, Floats, Namespace
-from kdensity.core.components import Components, lower_indices
+from kdensity.arrays import Array, Floats, Namespace
+from kdensity.families.components import Components, lower_indices
 
 ENDLESS = 1e4  # a log y beyond every float, which keeps arithmetic and gradients finite
 _LEAST_RANGE = 0.01  # of the greatest target, so that a constant one still has a scale

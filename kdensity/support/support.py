@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.core.checks import as_count, as_floats
-from kdensity.core.limits import LIMITS
-from kdensity.core.support_inference import SAME_VALUE, infer_fields
-from kdensity.core.weights import read_weights
+from kdensity.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.checks import as_count, as_floats
+from kdensity.limits import LIMITS
+from kdensity.sample_weights import read_weights
+from kdensity.support.inference import SAME_VALUE, infer_fields
 
 
 @dataclasses.dataclass(frozen=True)

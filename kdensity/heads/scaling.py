@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.core.arrays import NUMPY, Array, Floats, Ints, Namespace
+from kdensity.arrays import NUMPY, Array, Floats, Ints, Namespace
 
 # On a grid of spacing h, a normal of scale 0.4 h has a density of about 1 / h
 # at its peak: the most that a value rounded to that grid can honestly earn.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.core.arrays import Floats
-from kdensity.core.checks import as_floats, refuse_rows
+from kdensity.arrays import Floats
+from kdensity.checks import as_floats, refuse_rows
 
 
 def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:

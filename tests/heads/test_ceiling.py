@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from kdensity.core.arrays import NUMPY
-from kdensity.core.ceiling import empty_extent, under_ceiling
-from kdensity.core.components import Components
+from kdensity.arrays import NUMPY
 from kdensity.families import get_family
+from kdensity.families.components import Components
+from kdensity.heads.ceiling import empty_extent, under_ceiling
 
 LOGNORMAL = get_family("lognormal")
 

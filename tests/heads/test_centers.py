@@ -42,7 +42,7 @@ def test_small_cases():
 
 
 def test_a_long_stream_is_sampled_evenly_and_keeps_its_extremes(monkeypatch):
-    monkeypatch.setattr("kdensity.core.targets.STREAM_SAMPLE", 3000)
+    monkeypatch.setattr("kdensity.support.targets.STREAM_SAMPLE", 3000)
     batches = np.linspace(0, 1, 50_000).reshape(50, -1)
     assert_allclose(kd.make_centers(iter(batches), 2), [0.25, 0.75], atol=0.02)
     assert kd.make_centers(iter(batches), 2, "uniform").tolist() == [0, 1]

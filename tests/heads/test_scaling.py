@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kdensity.core.arrays import NUMPY
-from kdensity.core.scaling import Scaling
+from kdensity.arrays import NUMPY
+from kdensity.heads.scaling import Scaling
 
 RNG = np.random.default_rng(0)
 

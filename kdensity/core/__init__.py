@@ -1,1 +1,0 @@
-"""Formulas, the output format, adaptation and checks. Nothing here imports Keras."""

@@ -1,0 +1,1 @@
+"""What values a target can take, and how observations of it are read."""
