@@ -7,8 +7,8 @@ import keras
 from numpy.typing import ArrayLike
 
 from kdensity.arrays import Array
-from kdensity.layers.head import wide_dtype
-from kdensity.layers.keras_compat import can_assign, get_source, ops
+from kdensity.layers.head import Head, wide_dtype
+from kdensity.layers.keras_compat import can_assign, get_source, ops, records_gradient, set_source
 from kdensity.layers.output_reader import OutputReader, masked_weights
 from kdensity.support.targets import Recording
 
@@ -18,13 +18,7 @@ _WRONG_UNITS = 100.0
 
 
 class MixtureLoss(keras.losses.Loss):
-    """A loss on the terms log p_i + log f_i(y), with one value a sample.
-
-    Attributes:
-        competitive: Whether only each sample's best component learns from it.
-    """
-
-    competitive = False
+    """A loss on the terms log p_i + log f_i(y), with one value a sample."""
 
     def __init__(
         self,
@@ -41,22 +35,32 @@ class MixtureLoss(keras.losses.Loss):
         super().__init__(name=name or owner, dtype=wide_dtype(dtype), **kwargs)
         self.reader = OutputReader(owner, k, centers, Recording(censored, allow_missing))
 
-    def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> Array:
-        y_true = ops.convert_to_tensor(y_true, self.dtype)
-        y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
-        y_true, sample_weight = self.reader.hide_ignored(y_true, y_pred, sample_weight)
-        value = super().__call__(y_true, y_pred, sample_weight)
+    def __call__(
+        self, y_true: Array, y_pred: Array, sample_weight: Array = None
+    ) -> Array:
         source = get_source(y_pred)
-        if source is None or not source.learning or not can_assign():
+        if source and source.for_training is not None:
+            y_pred = source.for_training
+            set_source(y_pred, source._replace(for_training=None))
+        if not ops.is_tensor(y_pred):
+            y_pred = ops.convert_to_tensor(y_pred, self.dtype)
+        y = ops.convert_to_tensor(y_true, self.dtype)
+        y, sample_weight = self.reader.hide_ignored(y, y_pred, sample_weight)
+        value = super().__call__(y, y_pred, sample_weight)
+        if not (source and source.learning and can_assign()):
             return value
-        dtype = source.head.compute_dtype
-        y = ops.cast(self.reader.typical_targets(y_true, ops.cast(y_pred, self.dtype)), dtype)
-        weights = masked_weights(y_pred, sample_weight, dtype)
-        adapting = source.head.observe(ops.stop_gradient(y), weights, self.competitive)
+        adapting = self._show_batch(source.head, y, y_pred, sample_weight)
         if adapting is None:
             return value
         misleading = ops.logical_and(adapting, value > _WRONG_UNITS)
         return ops.where(misleading, ops.stop_gradient(value), value)
+
+    def _show_batch(self, head: Head, y: Array, output: Array, weights: Array) -> Array:
+        """Let the head `observe` the targets, with one axis for the samples."""
+        y = self.reader.typical_targets(y, ops.cast(output, self.dtype))
+        y = ops.stop_gradient(ops.cast(y, head.compute_dtype))
+        weights = masked_weights(output, weights, y[..., 0])
+        return head.observe(ops.reshape(y, (-1, y.shape[-1])), ops.reshape(weights, (-1,)))
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return -self.score(self.reader.targets(y_true, y_pred), y_pred)
@@ -115,10 +119,12 @@ class cec_nll(MixtureLoss):
         1.612
     """
 
-    competitive = True
 
     def score(self, y: Array, output: Array) -> Array:
-        components = self.reader.components(output)
+        components, source = self.reader.components(output), get_source(output)
+        if source and source.learning and records_gradient(output):
+            noisy = source.head.add_noise(components.log_weights)
+            components = components.replace(log_weights=noisy)
         if (intervals := self.reader.intervals(y, output, components)) is None:
             return ops.max(components.log_terms(y, ops), axis=-1)
         return intervals.log_best_term(components, ops)

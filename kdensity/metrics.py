@@ -45,9 +45,8 @@ class MixtureMetric(DirectedMean):
     def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
         y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
         y, weights = self.reader.hide_ignored(ops.cast(y_true, self.dtype), y_pred, sample_weight)
-        weights = masked_weights(y_pred, weights, self.dtype)
         values = self.measure(y, ops.cast(y_pred, self.dtype))
-        weights = ops.ones_like(values) * (1.0 if weights is None else weights)
+        weights = masked_weights(y_pred, weights, values)
         super().update_state(ops.reshape(values, (-1,)), ops.reshape(weights, (-1,)))
 
     def measure(self, y: Array, output: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from kdensity.arrays import NUMPY, Array, Floats
+from kdensity.callbacks.running_fit import running_fit
 from kdensity.checks import as_floats
 from kdensity.distribution import Mixture
 from kdensity.layers import Head, keras_compat
@@ -107,7 +108,7 @@ class Validation:
 
     def or_that_of_fit(self) -> Validation:
         """This data if there is any, and otherwise that of the `fit` in progress."""
-        fit = keras_compat.running_fit()
+        fit = running_fit()
         if self.data is not None or fit is None:
             return self
         x, y, _ = keras.utils.unpack_x_y_sample_weight(fit.validation_data)
@@ -118,7 +119,7 @@ class Validation:
     @classmethod
     def training_rows(cls, most: int) -> Validation:
         """Those of the `fit` in progress, if they can be read again; of arrays, at most `most`."""
-        fit = keras_compat.running_fit()
+        fit = running_fit()
         if fit is None or isinstance(fit.x, Iterator):
             return cls()
         if fit.y is None:  # a dataset, or arrays for a model that makes its own targets

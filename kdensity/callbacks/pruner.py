@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut, Validation
 from kdensity.callbacks.refit import refit_heads
+from kdensity.callbacks.running_fit import after_other_callbacks
 from kdensity.callbacks.threshold import PruningReport, choose_threshold
 from kdensity.checks import as_threshold
 from kdensity.distribution import Mixture
 from kdensity.families.components import SAFE_THRESHOLD
-from kdensity.layers import keras_compat
 from kdensity.prediction.model_outputs import find_heads
 
 
@@ -109,7 +109,7 @@ class ComponentPruner(HeadCallback):
 
     def on_train_end(self, logs: Any = None) -> None:
         # Another callback may yet restore earlier weights, and with them an earlier threshold.
-        keras_compat.after_other_callbacks(self._finish)
+        after_other_callbacks(self._finish)
 
     def _finish(self) -> None:
         model = self.model

@@ -213,7 +213,7 @@ def pulled(members: list[Components], shares: Floats, pull: float) -> list[Compo
 def pool(members: list[Components], shares: Array) -> Components:
     """One mixture of all their components."""
     pairs = zip(members, shares, strict=True)
-    return concatenate([m.reweigh(m.log_weights + np.log(share)) for m, share in pairs], axis=-1)
+    return concatenate([m.replace(log_weights=m.log_weights + np.log(share)) for m, share in pairs], axis=-1)
 
 
 def like(pooled: Components, normals: Components) -> Components:
@@ -237,7 +237,7 @@ def _with_tails(pooled: Components) -> Components:
     """Add cover for the outlier that training has not seen, which moves no quantile in use."""
     centre, spread = pooled.average(pooled.loc, NUMPY)[..., None], pooled.deviation(NUMPY)
     scale, growth = spread * _TAIL_WIDTHS, 0.0
-    if pooled.family.jacobian_slope:
+    if pooled.family.is_logarithmic:
         scale = np.minimum(scale, _WIDEST_LOG_TAIL)
         growth = 2 * scale**2  # a lognormal's variance grows this much faster
     log_weights = np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth

@@ -19,7 +19,8 @@ from kdensity.estimator.model import Fitted
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.storage import require_format
 from kdensity.estimator.table import Column, Table
-from kdensity.heads.parameterization import NO_GATES, SHARED, kernel_units
+from kdensity.heads.format_1 import NO_GATES, as_shared_form
+from kdensity.heads.parameterization import kernel_units
 from kdensity.heads.scaling import Scaling
 from kdensity.tables import dates, text
 from kdensity.tables.columns import Reader
@@ -128,7 +129,7 @@ def _shared_head(
     shape: Architecture, sharpness: Floats, kernel: Floats, bias: Floats
 ) -> list[Floats]:
     members = [
-        SHARED.from_separate(shape.layout, sharpness, *each)
+        as_shared_form(shape.layout, sharpness, *each)
         for each in zip(kernel, bias, strict=True)
     ]
     kernel, bias = map(np.array, zip(*members, strict=True))

@@ -25,14 +25,14 @@ class Family(abc.ABC):
         parameters: An array for each of `parameter_names`, with one positive
             value for each component.
         lower_bound: Every possible y lies above this.
-        jacobian_slope: The derivative of `log_jacobian`, which must be constant.
+        is_logarithmic: Whether u is log y. Otherwise it is y.
         independent: Whether uncorrelated targets are independent.
     """
 
     name: ClassVar[str]
     parameter_names: ClassVar[tuple[str, ...]] = ()
     lower_bound: ClassVar[float] = -math.inf
-    jacobian_slope: ClassVar[float] = 0.0
+    is_logarithmic: ClassVar[bool] = False
     independent: ClassVar[bool] = True
 
     def __init__(self, **parameters: Array) -> None:
@@ -77,7 +77,7 @@ class Family(abc.ABC):
 
     def peak(self, loc: Floats, variance: Floats) -> Floats:
         """The u at which a component's density of y is greatest."""
-        return loc - self.jacobian_slope * variance
+        return loc - self.is_logarithmic * variance
 
     # The law
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kdensity.arrays import Array, Namespace
 from kdensity.families import NORMAL, Family
+from kdensity.families.moments import mixture_moments, weighted_sum
 
 NO_ODDS = -1e4  # the log odds of an atom that only fills up an array
 SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to be real
@@ -52,13 +53,14 @@ class Components:
         changed = {name: function(value) for name, value in self.arrays().items()}
         return Components(**as_fields(self.family, changed))
 
+    def replace(self, **fields: Any) -> Components:
+        """The same components, but for these fields."""
+        return dataclasses.replace(self, **fields)
+
     def take(self, rows: Array) -> Components:
         """Some rows of the first batch axis."""
         return self.map(lambda value: value[rows])
 
-    def reweigh(self, log_weights: Array) -> Components:
-        """The same components with other weights."""
-        return dataclasses.replace(self, log_weights=log_weights)
 
     def widen(self, factor: Array) -> Components:
         """The same mixtures with every scale multiplied by `factor`."""
@@ -136,17 +138,24 @@ class Components:
         """The mean of y, shape `(..., d)`."""
         return self.average(self.means(xp), xp)
 
+    def weights(self, xp: Namespace) -> Array:
+        """Shape `(..., 1, k)`, to broadcast against `loc`."""
+        return xp.expand_dims(xp.exp(self.log_weights), -2)
+
     def average(self, values: Array, xp: Namespace) -> Array:
         """The weighted mean of `values` of shape `(..., d, k)`, whatever they are where pruned."""
-        weights = xp.expand_dims(xp.exp(self.log_weights), -2)
-        return xp.sum(weights * xp.where(weights > 0, values, 0.0), axis=-1)
+        return weighted_sum(self.weights(xp), values, xp)
 
     def deviation(self, xp: Namespace) -> Array:
-        """That of each latent target, were the components normal: shape `(..., d, 1)`."""
-        unit = xp.expand_dims(self.average(self.scale, xp), -1)  # so that no square overflows
-        offsets = self.loc - xp.expand_dims(self.average(self.loc, xp), -1)
-        squares = (offsets / unit) ** 2 + (self.scale / unit) ** 2
-        return unit * xp.expand_dims(self.average(squares, xp), -1) ** 0.5
+        """The standard deviation of each latent target, shape `(..., d, 1)`.
+
+        Every component counts as a normal.
+        """
+        # In this unit, no square overflows.
+        unit = xp.expand_dims(self.average(self.scale, xp), -1)
+        loc, variances = self.loc / unit, xp.square(self.scale / unit)
+        _, variance = mixture_moments(self.weights(xp), loc, variances, xp)
+        return unit * xp.sqrt(xp.expand_dims(variance, -1))
 
     def cdf(self, y: Array, xp: Namespace) -> Array:
         """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""
@@ -155,7 +164,7 @@ class Components:
 
     def normal_crps(self, y: Array, xp: Namespace) -> Array:
         """E|Y - y| - E|Y - Y'| / 2 for normal components of one target."""
-        weights = xp.expand_dims(xp.exp(self.log_weights), -2)
+        weights = self.weights(xp)
 
         def flip(values: Array) -> Array:
             return xp.swapaxes(values, -1, -2)

@@ -14,7 +14,7 @@ class LogNormal(Normal):
     name = "lognormal"
     latent_name = Normal.name
     lower_bound = 0.0
-    jacobian_slope = 1.0
+    is_logarithmic = True
 
     def to_latent(self, y: Array, xp: Namespace) -> Array:
         return xp.log(y)

@@ -21,7 +21,7 @@ import numpy as np
 from kdensity.arrays import Array, Floats, Namespace
 from kdensity.families import FAMILIES, NORMAL, Family
 from kdensity.families.components import Components, as_fields
-from kdensity.support.support import SupportArrays
+from kdensity.support.support import SupportArrays, Supports
 
 _FAMILIES = list(FAMILIES.values())
 _KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]]  # kind i
@@ -86,7 +86,12 @@ class Layout:
         columns = xp.swapaxes(rows, -1, -2)
         return self.split(columns if self.used == self.width else columns[..., : self.used, :], xp)
 
-    def pack(self, components: Components, xp: Namespace) -> Array:
+    def support(self, output: Array, xp: Namespace) -> None:
+        """This layout carries none."""
+
+    def pack(
+        self, components: Components, support: SupportArrays, xp: Namespace
+    ) -> Array:
         """The inverse of `unpack`."""
         parts = {name: components.arrays()[name] for name in self.sizes}
         for name in self.scalars:
@@ -158,6 +163,18 @@ class SupportLayout:
         lines = xp.reshape(output, (-1, self.dim, 2 + self.atoms, self._columns))[0]
         return SupportArrays._make([*(lines[:, 1, i : i + 1] for i in range(4)), lines[:, 2:, :1]])
 
+
+def output_layout(layout: Layout, supports: Supports | None) -> Layout | SupportLayout:
+    """What a head emits: the short form, if its width alone can tell all."""
+    if supports is None and (layout.family, layout.full) in _KINDS:
+        return layout
+    if layout.full:
+        raise ValueError(
+            f"family={layout.family.name!r} has no output format for full covariance. "
+            "Use covariance='diag'."
+        )
+    atoms = SupportArrays.of(supports, layout.dim).atoms
+    return SupportLayout(layout.family, layout.dim, atoms.shape[1])
 
 def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
     """The layout of a `MixtureHead`'s output of this shape, if there is one."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.arrays import Array, Floats, Namespace
 from kdensity.families.components import Components, as_fields, lower_indices
 from kdensity.heads.output_format import Layout, center_gaps
 from kdensity.heads.scaling import FLOOR_PER_GAP, Scaling
@@ -131,24 +131,9 @@ class Shared:
         scale = activation(own.scale + log_spread) * unit + scaling.floor
         return _completed(own, log_weights, loc, scale, unit, xp), spread * unit
 
-    def from_separate(
-        self, layout: Layout, sharpness: Floats, kernel: Floats, bias: Floats
-    ) -> tuple[Floats, Floats]:
-        """The kernel and bias that, with `NO_GATES`, predict as these do in the other form."""
-        rows = np.vstack([kernel, bias]).reshape(len(kernel) + 1, layout.used, -1)
-        raw, gain = layout.split(rows, NUMPY), float(SEPARATE.gain(sharpness, NUMPY))
-        raw.log_weights[:-1] *= gain / self.gate_rate
-        raw.log_weights[-1] *= gain / self.share_rate
-        raw.scale[:] *= SEPARATE.scale_rate / self.scale_rate
-        raw.scale[-1] += (SEPARATE.scale_start - self.scale_start) / self.scale_rate
-        padded = np.pad(rows.reshape(len(rows), -1), [(0, 0), (0, 2 * layout.dim)])
-        return padded[:-1], padded[-1]
 
 
 SEPARATE, SHARED = Separate(), Shared()
-# A `gate_start` from which no gate saturates, so that the weights are a plain softmax.
-# Any further, and float32 would blur them.
-NO_GATES = -200.0
 
 
 def gated(log_shares: Array, closure: Array, xp: Namespace) -> Array:

@@ -25,7 +25,7 @@ _CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the 
 # The more rows there are, the further they must lie: nearer, they are a branch.
 _STRAY_RULES = ((0.05, 30.0), (0.3, 300.0))
 _VOID = 6.0  # unlike a heavy tail, they are thrice as many as the rows up to 6 times nearer
-_NEAR = 8.0  # units from the centre, within which a component needs no longer reach
+NEAR = 8.0  # units from the centre, within which a component needs no longer reach
 COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
 _UNIT_RANGE = (1e-15, 1e15)  # whose squares still fit in float32
 
@@ -79,7 +79,7 @@ class Scaling(NamedTuple):
         spread = rest.spread(_CLIPPED_TAIL)
         unit = xp.where(spread > 0, spread, _size(center, xp))
         starts = _starts((values - center) / unit, weights, stray_weights, k, xp)
-        reach = xp.maximum(xp.abs(starts) / _NEAR, 1.0)
+        reach = xp.maximum(xp.abs(starts) / NEAR, 1.0)
         parts = (
             starts * unit + center,
             unit,

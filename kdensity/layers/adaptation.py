@@ -1,95 +1,122 @@
-"""How a head gets the target's units: from `adapt`, or else from its first batches."""
+"""How a head gets the target's units: from `adapt`, or else from its batches."""
 
 import numpy as np
 
 from kdensity.arrays import NUMPY, Array
 from kdensity.families import Family
-from kdensity.heads.scaling import COARSEST_RESOLUTION, Scaling, require_range
+from kdensity.heads.scaling import COARSEST_RESOLUTION, NEAR, Scaling, require_range
 from kdensity.layers.keras_compat import ops
+from kdensity.layers.scratch import Scratch
 from kdensity.layers.state import State
 
-_SAMPLE_ROWS = 1024  # enough to meet a branch, or a stray value, that one row in 200 has
-# Targets that all look alike, where the float type's steps are this coarse, have lost their detail.
+SAMPLE_ROWS = 1024  # enough to meet a branch, or a stray value, that one row in 200 has
+# The units are learned anew once this share of about this many rows lies far out.
+_FAR_SHARE, _RECENT_ROWS = 0.25, 64
+# Equal targets, where the float type's steps are this coarse, have lost their detail.
 _COARSE_STEP = 0.01
+
+# The values of the variable "adapted".
+LEARNING, STATED, LEARNED = range(3)
 
 
 class Adaptation:
-    """A head's `Scaling`, kept in its state with the rows that it is being learned from."""
+    """A head's `Scaling`, kept in its state."""
 
     def __init__(self, state: State, k: int, dim: int, family: Family) -> None:
         self._state, self._family = state, family
-        self._empty_sample = np.zeros((_SAMPLE_ROWS, dim + 1))  # latent values, then a weight
-        self._settled = False  # known here to be adapted, so that a step needs no code for it
-        state.add(**Scaling.standard(k, dim)._asdict(), sample=self._empty_sample, adapted=0)
+        state.add(**Scaling.standard(k, dim)._asdict(), adapted=LEARNING)
 
     @property
-    def is_adapted(self) -> bool:
-        """Whether the scaling is final."""
-        return bool(self._state.numpy("adapted"))
+    def stage(self) -> int:
+        """`LEARNING` from batches, `LEARNED` from them, or `STATED` by `adapt`."""
+        return int(self._state.numpy("adapted"))
 
     def read(self) -> Scaling:
         """The scaling, as tensors."""
-        return Scaling(*(self._state[name] for name in Scaling._fields))
+        return Scaling._make(self._state[name] for name in Scaling._fields)
 
     def numpy(self) -> Scaling:
         """The scaling, from outside a compiled function."""
-        return Scaling(*map(self._state.numpy, Scaling._fields))
+        return Scaling._make(map(self._state.numpy, Scaling._fields))
 
-    def settle(self, scaling: Scaling) -> None:
-        """Make this the scaling for good."""
-        self._state.update(**scaling._asdict(), sample=self._empty_sample, adapted=1.0)
-        self._settled = True
+    def set(self, scaling: Scaling, stage: int = STATED) -> None:
+        """Take this scaling; by default, for good."""
+        self._state.update(**scaling._asdict(), adapted=float(stage))
 
-    def observe(self, y: Array, weights: Array) -> Array:
-        """Learn from a batch, unless adapted. Gives whether it did, or None if it cannot have."""
-        if self._settled:
-            return None
-        scaling, sample, adapted = self.read(), self._state["sample"], self._state["adapted"]
-        learning = adapted < 1
-        scaling, sample, adapted = ops.cond(
-            learning,
-            lambda: _refit(scaling, _extend(sample, self._family.to_latent(y, ops), weights)),
-            lambda: (scaling, sample, adapted),
+    def observe(self, y: Array, weights: Array, scratch: Scratch) -> Array:
+        """Learn from a batch if the units are unknown or wrong, and give whether so.
+
+        Args:
+            y: Shape `(n, d)`.
+            weights: Shape `(n,)`.
+        """
+        rows = ops.concatenate([self._family.to_latent(y, ops), weights[:, None]], -1)
+        rows = ops.where(ops.all(ops.isfinite(rows), axis=1, keepdims=True), rows, 0.0)
+        scaling, stage = self.read(), self._state["adapted"]
+        sample = ops.convert_to_tensor(scratch.sample)
+
+        far_share = _running_far_share(scratch.far_share, rows, scaling)
+        far_share = ops.where(ops.equal(stage, LEARNED), far_share, 0.0)
+        outgrown = far_share > _FAR_SHARE
+        learning = ops.logical_or(ops.equal(stage, LEARNING), outgrown)
+
+        def learn() -> tuple[Scaling, Array, Array]:
+            # Half the old rows stay, so that sorted data ends with units for all of it.
+            odd = ops.arange(SAMPLE_ROWS)[:, None] % 2 > 0
+            kept = ops.where(ops.logical_and(outgrown, odd), 0.0, sample)
+            return _refit(scaling, _extend(kept, rows))
+
+        fitted, extended, new_stage = ops.cond(
+            learning, learn, lambda: (scaling, sample, stage)
         )
-        self._state.update(**scaling._asdict(), sample=sample, adapted=adapted)
+        self._state.update(**fitted._asdict(), adapted=new_stage)
+        scratch.sample.assign(extended)
+        scratch.far_share.assign(far_share)
         return learning
 
-    def check(self, dtype: str) -> None:
+    def check(self, scratch: Scratch, dtype: str) -> None:
         """Raise as `adapt` would have, had it been given the targets."""
-        if self._settled:
+        if self.stage == STATED:
             return
-        scaling, sample = self.numpy(), self._state.numpy("sample")
-        centers, values = scaling.center[:, 0].astype(float), sample[sample[:, -1] > 0, :-1]
+        scaling, sample = self.numpy(), scratch.sample.numpy()
+        centers = scaling.center[:, 0].astype(float)
+        typical = self._family.from_latent(centers, NUMPY)
         spreads = scaling.unit[:, 0] * np.exp(self._family.log_jacobian(centers))
-        for typical, spread, seen in zip(
-            self._family.from_latent(centers, NUMPY), spreads, values.T, strict=True
-        ):
+        for target, seen in enumerate(sample[sample[:, -1] > 0, :-1].T):
+            spread = spreads[target]
             if len(seen) > 1 and not np.ptp(seen):
                 spread = min(spread, _COARSE_STEP / COARSEST_RESOLUTION)
-            require_range(typical, spread, dtype)
+            require_range(typical[target], spread, dtype)
 
 
-def _extend(sample: Array, latent: Array, weights: Array) -> Array:
-    """The sample with a batch's rows put first, but for those that are not finite or weigh 0."""
-    weights = ops.ones_like(latent[..., 0]) * (1.0 if weights is None else weights)
-    rows = ops.reshape(ops.concatenate([latent, weights[..., None]], -1), (-1, sample.shape[1]))
-    rows = ops.where(ops.all(ops.isfinite(rows), axis=1, keepdims=True), rows, 0.0)
+def _running_far_share(before: Array, rows: Array, scaling: Scaling) -> Array:
+    """The share of recent rows that lie far from where any component starts."""
+    offsets = ops.abs(rows[:, :-1, None] - scaling.start)
+    distances = ops.min(offsets / (scaling.unit * scaling.reach), axis=-1)
+    counted = ops.cast(rows[:, -1] > 0, rows.dtype)
+    far = ops.where(ops.max(distances, axis=-1) > NEAR, counted, 0.0)
+    share = ops.divide_no_nan(ops.sum(far), ops.sum(counted))
+    return share + (before - share) * ops.exp(-ops.sum(counted) / _RECENT_ROWS)
+
+
+def _extend(sample: Array, rows: Array) -> Array:
+    """The sample with these rows put first, and all those of weight 0 last."""
     rows = ops.concatenate([rows, sample])
     count = ops.shape(rows)[0]
     order = ops.argsort(ops.arange(count) + ops.where(rows[:, -1] > 0, 0, count))
-    return ops.reshape(ops.take(rows, order[:_SAMPLE_ROWS], axis=0), sample.shape)
+    return ops.reshape(ops.take(rows, order[:SAMPLE_ROWS], axis=0), sample.shape)
 
 
 def _refit(scaling: Scaling, sample: Array) -> tuple[Scaling, Array, Array]:
-    """The sample's scaling, the sample, and 1 once that scaling is final.
-
-    The sample is then wiped, so that no saved model holds the user's rows.
-    """
-    values, used = sample[:, :-1], sample[:, -1] > 0
-    started, k = ops.any(used), scaling.start.shape[1]
-    fitted = Scaling.fit(values, ops.where(started, sample[:, -1], 1.0), k, ops)
-    pairs = zip(fitted, scaling, strict=True)
-    scaling = Scaling(*(ops.reshape(ops.where(started, new, old), old.shape) for new, old in pairs))
+    """The sample's scaling, the sample, and the stage that they have reached."""
+    values, weights = sample[:, :-1], sample[:, -1]
+    started, k = ops.any(weights > 0), scaling.start.shape[1]
+    fitted = Scaling.fit(values, ops.where(started, weights, 1.0), k, ops)
+    scaling = Scaling._make(
+        ops.reshape(ops.where(started, new, old), old.shape)
+        for new, old in zip(fitted, scaling, strict=True)
+    )
     # Sorted data can open with one value, which says nothing of the spread.
-    done = ops.logical_and(ops.all(used), ops.any(ops.not_equal(values, values[:1])))
-    return scaling, ops.where(done, 0.0, sample), ops.cast(done, sample.dtype)
+    varies = ops.any(ops.not_equal(values, values[:1]))
+    done = ops.logical_and(ops.all(weights > 0), varies)
+    return scaling, sample, ops.cast(ops.where(done, LEARNED, LEARNING), sample.dtype)

@@ -1,12 +1,13 @@
-"""Bounding the means of a lognormal head that was saved in format 2, or in format 1.
+"""Opening a head that was saved in format 2, or in format 1.
 
-Those files do not hold the greatest target, and a ceiling that is guessed too low would move
+The means of a lognormal one have to be bounded. Those files do not hold the greatest target, and a ceiling that is guessed too low would move
 their cdf. So the guess is kept as an extent with no least value, which sets no ceiling until
 training goes on. Meanwhile only the far tail gives way.
 """
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from kdensity.families.components import Components, lower_indices
 from kdensity.heads.ceiling import ENDLESS, under_ceiling
 from kdensity.heads.scaling import Scaling
 from kdensity.layers.keras_compat import ops
+from kdensity.layers.state import State
 from kdensity.support.support import Support, SupportArrays, Supports
 
 _HIGH_UNITS = 1.5  # above the median: a high target, for a head with too few starts to show one
@@ -22,6 +24,30 @@ _GREATEST, _CAP = 10.0, 3.0  # the greatest target over a high one, and the cap 
 _MOST_MOVED = 0.002  # of a row's probability
 _LIGHT, _LIGHT_UNITS = 1e-3, 4.0  # part of format 2: a weight, and a distance from the median
 
+
+def complete_state(head: Any, loaded: set[str]) -> None:
+    """Set the variables of a `MixtureHead` that are not among those `loaded`."""
+    state = head.state
+    missing = set(state.names) - loaded
+    if "tracks" in missing:
+        for name in "tracks", "least_scale":
+            state[name] = head.form.per_component[name]
+    if "extent" in missing:
+        trained = "steps" in state.names and bool(state.numpy("steps"))
+        scaling = head.adaptation.numpy()
+        state["extent"] = guessed_extent(scaling, head.supports(), trained)
+    if "rows" in state.names and not state.numpy("rows"):  # saved before any training
+        state["rows"] = float(head.stated_rows or 0)
+
+
+def bound_means(
+    components: Components, support: SupportArrays, state: State
+) -> tuple[Components, SupportArrays]:
+    """While a lognormal head's extent is a guess, let its far tail give way."""
+    if "extent" not in state.names:
+        return components, support
+    extent = state["extent"]
+    return without_absurd_means(components, extent), capped(support, extent)
 
 def guessed_extent(scaling: Scaling, supports: Supports | None, trained: bool) -> Floats:
     """Shape `(2, d, 1)`. The starts lie at the targets' quantiles, so the last is a high one.
@@ -51,8 +77,11 @@ def _mixed(chosen: Array, new: dict[str, Array], components: Components) -> Comp
     return dataclasses.replace(components, **{n: ops.where(chosen, new[n], old[n]) for n in names})
 
 
-def as_saved(components: Components, scaling: Scaling, rows: Array, extent: Array) -> Components:
-    """In format 2, a head that trained with a prior keeps its light components near the data."""
+def as_saved(components: Components, scaling: Scaling, rows: Array, state: State) -> Components:
+    """In format 2, a trained prior keeps light lognormal components near the data."""
+    if "extent" not in state.names:
+        return components
+    extent = state["extent"]
     applies = ops.logical_and(rows > 0, ops.any(_guessed_greatest(extent) < ENDLESS))
     light = ops.logical_and(applies, components.log_weights < math.log(_LIGHT))
     center, unit, reach = scaling.center, scaling.unit, _LIGHT_UNITS * scaling.unit

@@ -18,7 +18,7 @@ from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
 
 Shape = tuple[int | None, ...]
-Prior = Literal["auto"] | None
+PriorName = Literal["auto"] | None
 
 
 def wide_dtype(dtype: Any) -> str:
@@ -38,11 +38,18 @@ def _tanh_gelu(values: Array) -> Array:
 
 
 class Source(NamedTuple):
-    """Travels with a head's output, and names the head that made it, and at inference its input."""
+    """Travels with a head's output, and tells a loss or a callback where it is from.
+
+    Attributes:
+        learning: Whether the head learns from a loss on this output.
+        inputs: At inference, what the head was given.
+        for_training: The output to train on in place of this one, if there is one.
+    """
 
     head: Head
     learning: bool
     inputs: Array
+    for_training: Array
 
 
 class Head(keras.layers.Layer):
@@ -58,7 +65,7 @@ class Head(keras.layers.Layer):
     def __init__(
         self,
         threshold: float = 0.0,
-        prior: Prior = "auto",
+        prior: PriorName = "auto",
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
@@ -110,13 +117,36 @@ class Head(keras.layers.Layer):
     def widening(self, value: float) -> None:
         self.state["log_widening"] = math.log(value)
 
-    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
+    def call(
+        self, inputs: Array, training: bool | None = None, mask: Array = None
+    ) -> Array:
+        inputs = ops.cast(inputs, self.compute_dtype)  # Keras casts only floats
+        output = self.emit(inputs, mask, bool(training))
+        for_training = None
+        # Such a model calls us alike to train and to predict, so the loss gets both.
+        untold = training is None and keras_compat.model_takes_no_training_flag()
+        if untold and keras_compat.records_gradient(output):
+            for_training, training = self.emit(inputs, mask, True), True
+            keras_compat.set_mask(for_training, mask)
+        learning = bool(training) and self.trainable
+        source = Source(self, learning, None if training else inputs, for_training)
+        keras_compat.set_source(output, source)
+        return output
+
+    def emit(self, inputs: Array, mask: Array, training: bool) -> Array:
+        """The mixtures. In `training` they are neither widened nor pruned."""
+        raise NotImplementedError
+
+    def add_noise(self, log_weights: Array) -> Array:
+        """The log weights that the CEC loss is to choose a winner by in training."""
+        return log_weights
+
+    def observe(self, y: Array, weights: Array) -> Array:
         """Learn from the loss what only it knows, inside a training step.
 
         Args:
-            y: The targets, shape `(..., d)`.
-            weights: The sample weights with any mask applied, or None.
-            competitive: Whether only each row's best component learns from it.
+            y: The targets, shape `(n, d)`.
+            weights: The sample weights with any mask applied, shape `(n,)`.
 
         Returns:
             Whether the head is still taking the target's units; None if it has them.
@@ -144,8 +174,6 @@ class Head(keras.layers.Layer):
         """Make one of the head's inner layers."""
         return Dense(units, portable_activation(activation), dtype=self.dtype_policy, **kwargs)
 
-    def _is_training(self, training: bool | None) -> bool:
-        return keras_compat.in_train_step() if training is None else bool(training)
 
     def _pruned(self, log_weights: Array) -> Array:
         threshold = ops.maximum(self.state["threshold"], self.state["tuned_threshold"])
@@ -154,10 +182,6 @@ class Head(keras.layers.Layer):
     def _widening(self) -> Array:
         return ops.exp(self.state["log_widening"])
 
-    def _named(self, output: Array, inputs: Array, training: bool) -> Array:
-        source = Source(self, training and self.trainable, None if training else inputs)
-        keras_compat.set_source(output, source)
-        return output
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], *self.event_shape)

@@ -5,26 +5,34 @@ No other file uses a private Keras name. Each use here has a test in
 """
 
 import importlib
-import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import keras
-from keras.src.backend.common import masking, stateless_scope, tensor_attributes
+from keras.src.backend.common import (
+    global_state,
+    masking,
+    stateless_scope,
+    tensor_attributes,
+)
+from keras.src.trainers import compile_utils
 
 from kdensity.arrays import Array, Namespace
 
+BACKEND = keras.backend.backend()
 _MATH_MODULES = {"tensorflow": "tensorflow.math", "jax": "jax.lax", "torch": "torch"}
 _SOURCE = "_kdensity_source"
 
+get_mask, set_mask = masking.get_keras_mask, masking.set_keras_mask
+as_loss = compile_utils.get_loss  # from what `compile` takes, a target and an output
+
 
 class _Ops:
-    """`keras.ops`, and what an older Keras lacks: `erfc` and `lgamma` come from the back end."""
+    """`keras.ops`, with the back end's `erfc` and `lgamma` where Keras has none."""
 
     def __getattr__(self, name: str) -> Any:
         if name in ("erfc", "lgamma") and not hasattr(keras.ops, name):
-            return getattr(importlib.import_module(_MATH_MODULES[keras.backend.backend()]), name)
+            return getattr(importlib.import_module(_MATH_MODULES[BACKEND]), name)
         return getattr(keras.ops, name)
 
 
@@ -42,23 +50,26 @@ class DirectedMean(keras.metrics.Mean):
 
 
 def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
-    """Every layer, however deeply nested: `Model.layers` stops at any that is not a model."""
+    """Every layer, however deeply nested, which `Model.layers` does not give."""
     return model._flatten_layers()
 
 
 def compiled_metrics(model: keras.Model) -> list[Any]:
-    """The `metrics` and `weighted_metrics` that `compile` was given, as it was given them."""
+    """The `metrics` and `weighted_metrics`, as `compile` was given them."""
     compiled = getattr(model, "_compile_metrics", None)
-    return [] if compiled is None else [compiled._user_metrics, compiled._user_weighted_metrics]
+    if compiled is None:
+        return []
+    return [compiled._user_metrics, compiled._user_weighted_metrics]
 
 
-def get_mask(tensor: Array) -> Array:
-    """The mask that travels with a layer's output, or None."""
-    return masking.get_keras_mask(tensor)
+def compiled_loss_weights(model: keras.Model) -> Any:
+    """The `loss_weights`, as `compile` was given them."""
+    compiled = getattr(model, "_compile_loss", None)
+    return None if compiled is None else compiled._user_loss_weights
 
 
 def set_source(tensor: Array, source: Any) -> None:
-    """Let `source` travel with this very tensor, as a mask does. No gradient passes this way."""
+    """Let `source` travel with this very tensor, as a mask does."""
     tensor_attributes.set_tensor_attr(tensor, _SOURCE, source)
 
 
@@ -68,65 +79,44 @@ def get_source(tensor: Array) -> Any:
 
 
 def can_assign() -> bool:
-    """Whether a variable may be assigned here. On JAX, no value may outlive its trace."""
-    return keras.backend.backend() != "jax" or stateless_scope.in_stateless_scope()
+    """Whether a variable may be assigned here. On JAX, no value may leave its trace."""
+    return BACKEND != "jax" or stateless_scope.in_stateless_scope()
 
 
-def in_train_step() -> bool:
-    """Whether a model's `train_step` is running.
+def records_gradient(tensor: Array) -> bool:
+    """Whether a gradient can be taken through this tensor."""
+    if BACKEND == "tensorflow":
+        from tensorflow.python.eager import record
 
-    Keras does not tell the layers of a model whose `call` has no `training` argument.
-    """
-    return next(_model_frames("train_step"), None) is not None
-
-
-class RunningFit(NamedTuple):
-    """What the `fit` in progress was given. Keras shows a callback none of it.
-
-    Attributes:
-        x: With `y` and `sample_weight`, less any rows that `validation_split` took.
-        validation_data: Also if it was split off by `validation_split`.
-        epoch_iterator: Its `num_batches` is the length of an epoch, once that is known.
-    """
-
-    x: Any
-    y: Any
-    sample_weight: Any
-    validation_data: Any
-    validation_steps: int | None
-    epoch_iterator: Any
-    callbacks: keras.callbacks.CallbackList
+        return bool(record.should_record_backprop([tensor]))
+    return hasattr(tensor, "primal") if BACKEND == "jax" else tensor.requires_grad
 
 
-def running_fit() -> RunningFit | None:
-    """The innermost `fit` that is running, if any."""
-    for frame in _model_frames("fit"):
-        if frame.f_globals["__name__"].startswith("keras."):
-            return RunningFit(*(frame.f_locals[name] for name in RunningFit._fields))
-    return None
-
-
-def after_other_callbacks(action: Callable[[], None]) -> None:
-    """From `on_train_end`: put `action` off until every other callback has had its turn."""
-    if (fit := running_fit()) is None:
-        action()
+def when_differentiated(tensor: Array, action: Callable[[], None]) -> None:
+    """Run `action` if this tensor is part of a training step, and not of a mere call."""
+    if not (records_gradient(tensor) and can_assign()):
         return
-    queue = fit.callbacks.callbacks  # the list that Keras is going through
-
-    def act_once(logs: Any) -> None:
-        last.on_train_end = lambda logs: None  # the user may hand this CallbackList to another fit
+    if BACKEND == "torch":  # which records gradients whether or not they are taken
+        tensor.register_hook(lambda gradient: action())
+    else:
         action()
 
-    last = keras.callbacks.LambdaCallback(on_train_end=act_once)
-    queue.append(last)
+
+def model_takes_no_training_flag() -> bool:
+    """Whether the model that is being called has a `call` without `training`.
+
+    Keras does not tell the layers of such a model that they are in training.
+    """
+    context = global_state.get_global_attribute("current_call_ctx")
+    model = context and context.entry_layer
+    return isinstance(model, keras.Model) and not model._call_has_training_arg
 
 
-def _model_frames(method: str) -> Iterator[FrameType]:
-    """The calls of this method of any model that are on the stack, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        # TensorFlow's autograph renames the functions that it converts.
-        named = frame.f_code.co_name in (method, f"tf__{method}")
-        if named and isinstance(frame.f_locals.get("self"), keras.Model):
-            yield frame
-        frame = frame.f_back
+def current_device() -> Any:
+    """What this thread's device scope names, for `keras.device` in another thread."""
+    if BACKEND == "tensorflow":
+        from tensorflow.python.eager import context
+
+        return context.context().device_name
+    device = keras.ops.zeros(()).device
+    return device if BACKEND == "jax" else str(device)

@@ -12,12 +12,12 @@ from kdensity.checks import as_widths
 from kdensity.experts import Experts
 from kdensity.families.components import Components
 from kdensity.heads.centers import as_centers
+from kdensity.heads.cover import cover_kernels
 from kdensity.heads.parameterization import kernel_stacks, kernel_units
 from kdensity.heads.scaling import require_resolution
-from kdensity.layers.head import Head, Prior
+from kdensity.layers.head import Head, PriorName
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
-from kdensity.layers.tails import with_wide_kernel
 
 _BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
 _BUMP_DF = 8.0  # of a Student's t: with normal tails, a far centre's weight would underflow
@@ -63,7 +63,7 @@ class KernelMixtureHead(Head):
         weight_units: Sequence[int] = (64, 64),
         variance_units: Sequence[int] = (64, 64),
         activation: str | Callable[[Array], Array] = "gelu",
-        prior: Prior = "auto",
+        prior: PriorName = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(prior=prior, **kwargs)
@@ -77,7 +77,7 @@ class KernelMixtureHead(Head):
         self.variance_layers = self._make_stack(self.variance_units, "variance")
         if prior:
             self.bumps = MixtureHead(min(self.k, _BUMPS), dtype=self.dtype_policy, name="bumps")
-            self.bumps.adapt(self.centers).forget_rows()
+            self.bumps.adapt(self.centers).count_rows_in_training()
             self.bumps.projection.optional = True
             self.state.add(smooth=1)
 
@@ -103,35 +103,37 @@ class KernelMixtureHead(Head):
                 layer.build(shape)
                 shape = layer.compute_output_shape(shape)
 
-    def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
-        training = self._is_training(training)
-        hidden, logits, relative = kernel_stacks(
-            inputs, self.weight_layers, self.variance_layers, ops
-        )
+    def emit(self, inputs: Array, mask: Array, training: bool) -> Array:
+        stacks = self.weight_layers, self.variance_layers
+        hidden, logits, relative = kernel_stacks(inputs, *stacks, ops)
         if self.prior:
             bumps = self.bumps.components(hidden, mask, training and self.trainable)
             smooth = _FREE_RATE * logits + self._log_cell_masses(bumps)
             logits = ops.where(self.state["smooth"] > 0, smooth, logits)
         log_weights = ops.log_softmax(logits)
-        unit, floor = (ops.array(each, self.compute_dtype) for each in kernel_units(self.centers))
+        unit, floor = map(self._constant, kernel_units(self.centers))
         variances = relative * unit + floor
         if not training:
             if self.prior:
-                log_weights = with_wide_kernel(log_weights, relative * self.state["smooth"])
+                trained = relative * self.state["smooth"]
+                log_weights = cover_kernels(log_weights, trained, ops)
             log_weights = self._pruned(log_weights)
             variances = variances * ops.square(self._widening())
-        output = ops.concatenate([ops.exp(log_weights), variances], axis=-1)
-        return self._named(output, inputs, training)
+        return ops.concatenate([ops.exp(log_weights), variances], axis=-1)
+
+    def _constant(self, values: Floats) -> Array:
+        return ops.array(values, self.compute_dtype)
 
     def _log_cell_masses(self, bumps: Components) -> Array:
-        """The log of what the bumps put in each centre's cell, but for a constant: `(..., K)`."""
-        order = np.argsort(self.centers)
-        widths = np.gradient(self.centers[order])[np.argsort(order)] if self.k > 1 else np.ones(1)
-        centers = ops.array(self.centers[:, None], self.compute_dtype)
-        squares = ops.square((centers - bumps.loc) / bumps.scale)
-        heights = -0.5 * (_BUMP_DF + 1) * ops.log(1 + squares / _BUMP_DF)  # ONNX has no log1p
+        """The log of the bumps' mass in each centre's cell, but for a constant."""
+        order, widths = np.argsort(self.centers), np.ones(self.k)
+        if self.k > 1:
+            widths[order] = np.gradient(self.centers[order])
+        z = (self._constant(self.centers[:, None]) - bumps.loc) / bumps.scale
+        # ONNX has no log1p.
+        heights = -0.5 * (_BUMP_DF + 1) * ops.log(1 + ops.square(z) / _BUMP_DF)
         terms = heights + ops.expand_dims(bumps.log_weights, -2) - ops.log(bumps.scale)
-        return ops.logsumexp(terms, axis=-1) + ops.array(np.log(widths), self.compute_dtype)
+        return ops.logsumexp(terms, axis=-1) + self._constant(np.log(widths))
 
     @property
     def most_experts(self) -> int:
@@ -151,10 +153,10 @@ class KernelMixtureHead(Head):
         variance.set_weights([faint, np.full(self.k, _OVERLAP)])
         self.state.update(smooth=1.0, log_widening=0.0)
 
-    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
+    def observe(self, y: Array, weights: Array) -> Array:
         if self.prior:
-            self.bumps.observe(y, weights, competitive=False)
-        return super().observe(y, weights, competitive)
+            self.bumps.observe(y, weights)
+        return super().observe(y, weights)
 
     def load_own_variables(self, store: Any) -> None:
         if self.prior:  # weights without bumps, as in format 1, predict as they did

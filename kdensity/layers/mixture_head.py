@@ -14,19 +14,18 @@ from kdensity.checks import as_choice, as_count
 from kdensity.experts import Experts
 from kdensity.families import get_family
 from kdensity.families.components import NO_ODDS, Components
-from kdensity.heads.output_format import Layout, SupportLayout
-from kdensity.heads.parameterization import NO_GATES, SEPARATE, SHARED, split_columns
+from kdensity.heads.output_format import Layout, output_layout
 from kdensity.heads.scaling import Scaling, require_resolution
 from kdensity.heads.working_targets import WorkingTargets, resolve_support
-from kdensity.layers.adaptation import Adaptation
+from kdensity.layers import format_1, format_2
+from kdensity.layers.adaptation import LEARNING, SAMPLE_ROWS, STATED, Adaptation
 from kdensity.layers.adoption import as_dense
 from kdensity.layers.atoms import Atoms
-from kdensity.layers.format_2 import guessed_extent
-from kdensity.layers.head import Head, Prior, Shape
+from kdensity.layers.extent import Extent
+from kdensity.layers.forms import PaperForm, PriorForm
+from kdensity.layers.head import Head, PriorName, Shape
 from kdensity.layers.keras_compat import ops
-from kdensity.layers.prior import CHARGES, ComponentPrior
-from kdensity.layers.reach import Reach
-from kdensity.layers.tails import with_doubt, with_tails
+from kdensity.layers.scratch import Scratch
 from kdensity.limits import LIMITS
 from kdensity.support.intervals import require_independent
 from kdensity.support.support import (
@@ -81,7 +80,7 @@ class MixtureHead(Head):
         family: Literal["normal", "student_t", "lognormal"] = "normal",
         covariance: Literal["diag", "full"] = "diag",
         scale_activation: Literal["softplus", "sigmoid"] = "softplus",
-        prior: Prior = "auto",
+        prior: PriorName = "auto",
         support: SupportLike = None,
         **kwargs: Any,
     ) -> None:
@@ -97,37 +96,33 @@ class MixtureHead(Head):
         )
         self.layout = Layout(get_family(family), self.dim, covariance == "full" and self.dim > 1)
         as_count(self.layout.used * self.k, "k × the numbers a component", most=LIMITS.head_outputs)
-        shared = 2 * self.dim if prior else 0  # a trend and a spread for each target
+        self.adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
+        self.extent = Extent(self.state, self.dim, self.layout.family)
+        form = PriorForm if prior else PaperForm
+        self.form = form(self.state, self.layout, self.k, self.scale_activation)
         self.projection = self.make_dense(
-            self.layout.used * self.k + shared,
+            self.layout.used * self.k + self.form.shared_columns,
             # Small, so that the components start where the scaling puts them.
             kernel_initializer=keras.initializers.VarianceScaling(0.01),
             name="projection",
         )
-        self._adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
-        self.reach = Reach(self.state, self.dim, self.layout.family)
-        self.state.on_load = self._complete_state
-        self._prior = ComponentPrior(self.state) if prior else None
-        if prior:
-            self.state.add(gate_start=np.full(self.k, SHARED.gate_start), **self._without_experts)
+        self.stated_rows: int | None = None
+        self.scratch: Scratch | None = None
+        self.state.on_load = functools.partial(format_2.complete_state, self)
         self._infers = isinstance(support, str) and support == "auto"
-        self._set_support(None if self._infers else as_supports(support, self.dim))
+        self._set_supports(None if self._infers else as_supports(support, self.dim))
 
-    @property
-    def _without_experts(self) -> dict[str, Floats]:
-        return {"tracks": np.full(self.k, -1.0), "least_scale": np.zeros((self.dim, self.k))}
 
-    def _set_support(self, supports: Supports | None) -> None:
-        # Keras would take a tuple for state to track, so the head holds a function that gives it.
-        self._supports, self.atoms = lambda: supports, None
-        self._format: Layout | SupportLayout = self.layout
+    def _set_supports(self, supports: Supports | None) -> None:
         if supports:
             require_independent(self.layout.family, self.dim, self.layout.full)
-            atoms = SupportArrays.of(supports).atoms
-            self._format = SupportLayout(self.layout.family, self.dim, atoms.shape[1])
-            if atoms.size:
-                start = np.where(np.isinf(atoms), NO_ODDS, -np.log(1 + atoms.shape[1]))
-                self.atoms = Atoms(start.reshape(-1, 1), self.k, dtype=self.dtype_policy)
+        # Keras would track a tuple as state, so the head holds a function that gives it.
+        self.supports, self.atoms = lambda: supports, None
+        self._format = output_layout(self.layout, supports)
+        atoms = SupportArrays.of(supports, self.dim).atoms
+        if atoms.size:
+            start = np.where(np.isinf(atoms), NO_ODDS, -np.log(1 + atoms.shape[1]))
+            self.atoms = Atoms(start.reshape(-1, 1), self.k, dtype=self.dtype_policy)
 
     @property
     def support(self) -> Support | Supports | None:
@@ -137,7 +132,7 @@ class MixtureHead(Head):
             >>> kd.MixtureHead(support="auto").adapt([0, 3, 1]).support
             Support(lower=0.0, upper=None, step=1.0, atoms=())
         """
-        return shown(self._supports())
+        return shown(self.supports())
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -176,27 +171,28 @@ class MixtureHead(Head):
             >>> kd.Mixture.from_output(head(np.zeros((1, 4)))).loc.round()
             array([[1000., 2000., 3000.]])
         """
-        family = self.layout.family
-        targets = read_targets(y, self.dim, sample_weight, Recording(censored, allow_missing))
-        infers, supports = self._infers and not self.built, self._supports()
+        family, recording = self.layout.family, Recording(censored, allow_missing)
+        targets = read_targets(y, self.dim, sample_weight, recording)
+        infers, supports = self._infers and not self.built, self.supports()
         if infers:
             supports = resolve_support("auto", targets, family, self.layout.full)
         working = WorkingTargets.of(targets, supports, family)
         require_resolution(working.values, self.compute_dtype)
+
         if infers:
-            self._set_support(supports)
+            self._set_supports(supports)
         if self.atoms is not None:
             self.atoms.restart(working.atom_odds)
-        self._adaptation.settle(working.scaling(family, self.k))
-        self.reach.adapt(working)
-        if self._prior:
-            self._prior.rows = targets.rows
+        self.adaptation.set(working.scaling(family, self.k))
+        self.extent.adapt(working)
+        self.stated_rows = targets.rows
+        self.form.restart(targets.rows)
         return self
 
-    def forget_rows(self) -> None:
-        """Leave the number of training rows to `fit`, after adapting on something else."""
-        if self._prior:
-            self._prior.rows = None
+    def count_rows_in_training(self) -> None:
+        """Forget the number of rows, after adapting on something else than the targets."""
+        self.stated_rows = None
+        self.form.restart(0)
 
     def select(self, components: ArrayLike) -> Self:
         """A built copy of this trained head that has only the components of these indices.
@@ -211,20 +207,22 @@ class MixtureHead(Head):
             2
         """
         keep = np.arange(self.k)[np.asarray(components)]
-        scaling = self._adaptation.numpy().select(keep)._asdict()
-        head = self.from_config({**self.get_config(), "k": len(keep), "scaling": scaling})
-        kernel, bias = map(ops.convert_to_numpy, (self.projection.kernel, self.projection.bias))
+        scaling = self.adaptation.numpy().select(keep)._asdict()
+        head = self.from_config(self.get_config() | {"k": len(keep), "scaling": scaling})
+        kernel, bias = self.projection.get_weights()
         head.build((None, len(kernel)))
+
         own, shared = np.split(np.arange(len(bias)), [self.layout.used * self.k])
         columns = np.r_[own.reshape(-1, self.k)[:, keep].ravel(), shared]
         head.projection.set_weights([kernel[:, columns], bias[columns]])
         if self.atoms is not None and head.atoms is not None:
-            head.atoms.set_weights([self.atoms.kernel.numpy(), self.atoms.bias.numpy()[:, keep]])
-        state = {name: self.state.numpy(name) for name in self.state.names} | scaling
-        each = {"gate_start", *self._without_experts}
-        head.state.update(**{n: v[..., keep] if n in each else v for n, v in state.items()})
-        if not self._prior:
+            kernel, bias = self.atoms.get_weights()
+            head.atoms.set_weights([kernel, bias[:, keep]])
+        if hasattr(self, "sharpness"):
             head.sharpness.assign(self.sharpness.numpy())
+        state = {name: self.state.numpy(name) for name in self.state.names}
+        state |= {name: state[name][..., keep] for name in self.form.per_component}
+        head.state.update(**state | scaling)
         return head
 
     @property
@@ -235,115 +233,92 @@ class MixtureHead(Head):
             >>> print(kd.MixtureHead().tracks)
             None
         """
-        tracks = self.state.numpy("tracks") if self._prior else np.array([-1])
-        return tuple(tracks.astype(int).tolist()) if tracks.max() >= 0 else None
+        return self.form.tracks
 
     @property
     def most_experts(self) -> int:
-        return self.k if self._prior and self.scale_activation == "softplus" else 0
+        return self.k * (self.form.can_refit and self.scale_activation == "softplus")
 
     def adopt(self, experts: Experts, values: Floats) -> None:
         kernel, bias = self.projection.get_weights()
-        dense, state = as_dense(
-            experts, values, np.vstack([bias, kernel]), self.layout, self._adaptation.numpy()
-        )
+        dense, scaling = np.vstack([bias, kernel]), self.adaptation.numpy()
+        dense, state = as_dense(experts, values, dense, self.layout, scaling)
         self.projection.set_weights([dense[1:], dense[0]])
         self.state.update(log_widening=0.0, **state)
 
     def build(self, input_shape: Shape) -> None:
-        if self._infers and not self._adaptation.is_adapted:
+        if self._infers and self.adaptation.stage == LEARNING:
             raise ValueError(
-                "support='auto' sets the shape of the output, so it needs the targets before "
-                "the model is built. Write kd.MixtureHead(support='auto').adapt(y)."
+                "support='auto' sets the shape of the output, so it needs the targets "
+                "before the model is built. Write kd.MixtureHead(support='auto').adapt(y)."
             )
         self.projection.build(input_shape)
         if self.atoms is not None:
             self.atoms.build(input_shape)
+        # Whatever `adapt` has told, a training step needs no code to find out.
+        self._learns_units = self.adaptation.stage != STATED
+        if self.stated_rows is None:
+            shape = SAMPLE_ROWS if self._learns_units else 1, self.dim + 1
+            self.scratch = Scratch(shape, self.compute_dtype)
         self.state.build()
-        if not self._prior:
-            self.sharpness = self.add_weight(shape=(), initializer="zeros", name="sharpness")
+        self.form.build(self)
 
-    def call(self, inputs: Array, training: bool | None = None, mask: Array = None) -> Array:
-        training = self._is_training(training)
-        components = self.components(inputs, mask, learning=training and self.trainable)
-        components = self.reach.with_wide_tail(components, training)
+    def emit(self, inputs: Array, mask: Array, training: bool) -> Array:
+        components = self.components(inputs, mask, training and self.trainable)
+        components = self.extent.with_wide_tail(components, training)
+        support = SupportArrays.of(self.supports(), self.dim)
         if not training:
-            if self._prior:
-                components = self.reach.as_saved(components, self._adaptation.read())
-                components = with_tails(components, self.state["rows"], self._is_refitted())
-            components = components.reweigh(self._pruned(components.log_weights))
-            components = components.widen(self._widening())
-        components = self.reach.under_ceiling(components, training)
-        if isinstance(self._format, Layout):
-            return self._named(self._format.pack(components, ops), inputs, training)
+            components = self.form.for_inference(components, self.adaptation.read())
+            pruned = self._pruned(components.log_weights)
+            components = components.replace(log_weights=pruned).widen(self._widening())
+            components, support = format_2.bound_means(components, support, self.state)
+        components = self.extent.under_ceiling(components)
         if self.atoms is not None:
-            components = dataclasses.replace(components, atoms=self.atoms(inputs))
-        support = self.reach.capped(SupportArrays.of(self._supports()), training)
-        return self._named(self._format.pack(components, support, ops), inputs, training)
+            components = components.replace(atoms=self.atoms(inputs))
+        return self._format.pack(components, support, ops)
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
-        """The mixtures, neither widened nor pruned. While `learning`, the prior acts."""
-        scaling, activation = self._adaptation.read(), getattr(ops, self.scale_activation)
-        if not self._prior:
-            flat = self.projection(inputs)
-            columns = ops.reshape(flat, (-1, *ops.shape(flat)[1:-1], self.layout.used, self.k))
-            raw = self.layout.split(columns, ops)
-            return SEPARATE.components(raw, scaling, activation, self.sharpness, ops)
-        dense, gate_start = self.projection, self.state["gate_start"]
-        components, spread = SHARED.components(
-            inputs, dense.kernel, dense.bias, self.layout, scaling, activation, gate_start, ops
-        )
-        if not learning:
-            return with_doubt(
-                components, ops.where(self._is_refitted(), self.state["least_scale"], 0.0)
-            )
-        rows = self._prior.training_rows()
-        if rows < CHARGES.free_from:
-            kernel = split_columns(self.projection.kernel, self.layout, ops)
-            self.add_loss(self._prior.charge(components, spread, inputs, mask, kernel, rows))
-        return self._prior.step(components, rows)
+        """The mixtures, neither widened nor pruned. While `learning`, any prior acts."""
+        scaling = self.adaptation.read()
+        return self.form.components(self, inputs, scaling, mask, learning)
 
-    def _is_refitted(self) -> Array:
-        return ops.max(self.state["tracks"]) >= 0
+    def add_noise(self, log_weights: Array) -> Array:
+        return self.form.add_noise(log_weights)
 
-    def observe(self, y: Array, weights: Array, competitive: bool) -> Array:
-        super().observe(y, weights, competitive)
-        if self._prior:
-            self._prior.observe(weights, competitive)
-            self.state["tracks"] = -ops.ones(self.k, self.compute_dtype)
-        self.reach.observe(y, weights)
-        return self._adaptation.observe(y, weights)
+
+
+    def observe(self, y: Array, weights: Array) -> Array:
+        super().observe(y, weights)
+        self.extent.observe(y, weights)
+        if self.scratch is None:
+            self.form.observe(weights, None)
+            return None
+        rows = ops.sum(ops.cast(weights > 0, weights.dtype))
+        self.form.observe(weights, self.scratch.count_rows(rows))
+        if not self._learns_units:
+            return None
+        return self.adaptation.observe(y, weights, self.scratch)
 
     def check(self) -> None:
-        self._adaptation.check(self.compute_dtype)
+        if self.scratch is not None:
+            self.adaptation.check(self.scratch, self.compute_dtype)
 
     def load_own_variables(self, store: Any) -> None:
-        """Also from format 1, which kept the scaling here, and from a head without a prior."""
-        own = [np.array(store[str(i)]) for i in range(len(store.keys()))]  # none, under a prior
-        if not (own or self._prior):
+        own = [np.array(store[str(i)]) for i in range(len(store.keys()))]
+        if not hasattr(self, "sharpness"):
+            format_1.load_into_prior(self, own)
+        elif own:
+            self.sharpness.assign(own[0])
+        else:
             raise ValueError(
                 "These weights are of a head with a prior. Build it with prior='auto'."
             )
-        if len(own) > 1:
-            self._adaptation.settle(Scaling.without_strays(*own[1:]))
-        if not self._prior:
-            self.sharpness.assign(own[0])
-        elif own:
-            self.projection.convert = functools.partial(SHARED.from_separate, self.layout, own[0])
-            self.state.update(gate_start=np.full(self.k, NO_GATES), rows=0.0, steps=0.0)
+        format_1.load_scaling(self, own)
 
-    def _complete_state(self, loaded: set[str]) -> None:
-        """Formats 1 and 2 have no tracks and no extent."""
-        if "tracks" in set(self.state.names) - loaded:
-            self.state.update(**self._without_experts)
-        if "extent" in set(self.state.names) - loaded:
-            trained = bool(self._prior and self.state.numpy("rows"))
-            scaling = self._adaptation.numpy()
-            self.state["extent"] = guessed_extent(scaling, self._supports(), trained)
 
     def get_config(self) -> dict[str, Any]:
-        scaling = self._adaptation.numpy()._asdict()
-        support: Any = [dataclasses.asdict(each) for each in self._supports() or ()] or None
+        scaling, stage = self.adaptation.numpy()._asdict(), self.adaptation.stage
+        support = [dataclasses.asdict(each) for each in self.supports() or ()] or None
         return {
             **super().get_config(),
             "k": self.k,
@@ -351,28 +326,24 @@ class MixtureHead(Head):
             "family": self.family,
             "covariance": self.covariance,
             "scale_activation": self.scale_activation,
-            "support": "auto" if self._infers and not self._adaptation.is_adapted else support,
+            "support": "auto" if self._infers and stage == LEARNING else support,
             # A clone has fresh weights, but stays adapted.
             "scaling": {name: value.tolist() for name, value in scaling.items()},
-            "adapted": self._adaptation.is_adapted,
-            "rows": self._prior and self._prior.rows,
-            "censored": self.reach.censored,
+            "adapted": stage,
+            "rows": self.stated_rows,
+            "censored": self.extent.censored,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        config = dict(config)
-        scaling = {name: np.array(value) for name, value in config.pop("scaling").items()}
-        rows, adapted = config.pop("rows", None), config.pop("adapted", None)
+        config = format_1.with_whole_scaling(config)
+        scaling, stage = config.pop("scaling"), config.pop("adapted")
+        rows, censored = config.pop("rows", None), config.pop("censored", False)
         if isinstance(config.get("support"), list):
             config["support"] = [Support(**fields) for fields in config["support"]]
-        censored = config.pop("censored", False)
         head = super().from_config(config)
-        head.reach.censored = censored
-        if adapted is None:  # format 1
-            head._adaptation.settle(Scaling.without_strays(**scaling))
-        elif adapted:
-            head._adaptation.settle(Scaling(**scaling))
-        if head._prior:
-            head._prior.rows = rows
+        if stage != LEARNING:
+            head.adaptation.set(Scaling(**scaling), stage)
+        head.stated_rows, head.extent.censored = rows, censored
+        head.form.restart(rows or 0)
         return head

@@ -179,12 +179,13 @@ class OutputReader:
         return ops.where(keep, y, harmless), sample_weight
 
 
-def masked_weights(output: Array, weights: Array, dtype: str) -> Array:
-    """The sample weights times the output's mask; None if there is neither."""
-    weights = None if weights is None else ops.cast(weights, dtype)
-    if (mask := get_mask(output)) is None:
-        return weights
-    return ops.cast(mask, dtype) * (1.0 if weights is None else weights)
+def masked_weights(output: Array, weights: Array, like: Array) -> Array:
+    """Any sample weights times any mask of the output, shaped and typed as `like`."""
+    result = ops.ones_like(like)
+    for factor in weights, get_mask(output):
+        if factor is not None:
+            result *= ops.cast(factor, like.dtype)
+    return result
 
 
 def _agree(first: Shape, second: Shape) -> bool:

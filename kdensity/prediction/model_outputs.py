@@ -110,7 +110,7 @@ def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone:
 
 def _as_heads_know(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
     """Add the tracks and the end of follow-up, which no output holds, if these heads agree."""
-    (end, tracks), *others = {(head.reach.follow_up, head.tracks) for head in heads}
+    (end, tracks), *others = {(head.extent.follow_up, head.tracks) for head in heads}
     if others or (end, tracks) == (None, None):
         return dist
     batch = dataclasses.replace(dist._batch, follow_up=end, tracks=tracks)

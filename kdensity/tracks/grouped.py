@@ -118,7 +118,7 @@ class Grouped:
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, shape `(n, tracks)`, once `y` of shape `(n, d)` is seen."""
         curves, on_points = self._curves(dist), y[:, :1] == self.points
-        if curves._batch.family.jacobian_slope:  # a count of zero lies below every curve
+        if curves._batch.family.is_logarithmic:  # a count of zero lies below every curve
             y = np.where(y > 0, y, np.exp(curves._batch.loc.min(axis=1).clip(-600, 600)) / 4)
         shares = curves.responsibilities(y) * ~on_points.any(axis=1, keepdims=True)
         return np.c_[shares, on_points] @ np.eye(self.count)[self.tracks]
@@ -139,7 +139,7 @@ class Grouped:
     def _curves(self, dist: Mixture) -> Mixture:
         batch = dist._batch
         if self.experts and self.fingerprint:
-            family = get_family("lognormal") if batch.family.jacobian_slope else NORMAL
+            family = get_family("lognormal") if batch.family.is_logarithmic else NORMAL
             parts = self.experts.predict(self.fingerprint(batch))
             batch = Batch.join([dataclasses.replace(parts, family=family)], len(batch))
         else:

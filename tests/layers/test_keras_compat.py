@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import kdensity as kd
+from kdensity.callbacks.running_fit import after_other_callbacks, running_fit
 from kdensity.layers import keras_compat
 from tests.helpers import ROOT, on_tensorflow, to_numpy
 
@@ -86,12 +87,12 @@ def test_a_layer_can_tell_a_training_step_and_assign_in_it():
 def test_a_callback_can_see_the_rows_of_fit():
     seen = []
     look = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda _: seen.append(keras_compat.running_fit())
+        on_train_begin=lambda _: seen.append(running_fit())
     )
     plain_model().fit(X, Y, validation_split=0.25, verbose=0, callbacks=[look])
     assert len(seen[0].x) == 15
     assert_array_equal(seen[0].validation_data[1], Y[15:])
-    assert keras_compat.running_fit() is None
+    assert running_fit() is None
 
 
 @on_tensorflow
@@ -100,7 +101,7 @@ def test_a_callback_can_see_the_length_of_an_epoch_that_only_its_end_showed():
 
     seen, rows = [], tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda *_: True).batch(5)
     look = keras.callbacks.LambdaCallback(
-        on_train_end=lambda _: seen.append(keras_compat.running_fit().epoch_iterator.num_batches)
+        on_train_end=lambda _: seen.append(running_fit().epoch_iterator.num_batches)
     )
     plain_model().fit(rows, epochs=2, shuffle=False, verbose=0, callbacks=[look])
     assert seen in ([4], [5])  # Keras may count the step that found no batch
@@ -109,7 +110,7 @@ def test_a_callback_can_see_the_length_of_an_epoch_that_only_its_end_showed():
 def test_an_action_can_wait_for_the_other_callbacks():
     order = []
     ends = [
-        lambda _: keras_compat.after_other_callbacks(lambda: order.append("put off")),
+        lambda _: after_other_callbacks(lambda: order.append("put off")),
         lambda _: order.append("listed later"),
     ]
     callbacks = [keras.callbacks.LambdaCallback(on_train_end=end) for end in ends]

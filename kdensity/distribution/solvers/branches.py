@@ -147,7 +147,7 @@ def _smooth_part(batch: Batch) -> Batch:
         return batch
     step = np.maximum(SupportArrays.of(batch.support, batch.dim).step[:, 0], batch.heaping)
     stretch = np.exp(batch.family.log_jacobian(batch.loc))
-    blur = _BLUR * step / np.maximum(stretch, batch.family.jacobian_slope * step + 1e-300)
+    blur = _BLUR * step / np.maximum(stretch, batch.family.is_logarithmic * step + 1e-300)
     weights = batch.weights
     if batch.atoms is not None and batch.dim == 1:
         weights = weights / (1 + np.exp(np.minimum(batch.atoms, 200)).sum(axis=-1))

@@ -151,7 +151,7 @@ class _Hills:
         metric = ((share * precision).swapaxes(1, 2) @ inverse)[at].reshape(-1, dim, dim)
         pulls = -(self.whiteners[used].swapaxes(-1, -2) @ z)
         slope = np.einsum("nkp,nkdp->npd", share * precision, pulls)[at]
-        gradient = (slope - self.family.jacobian_slope)[..., None]
+        gradient = (slope - self.family.is_logarithmic)[..., None]
         step = np.linalg.solve(metric, gradient)[..., 0]
 
         near = np.flatnonzero(_length(step, metric) < _NEAR_TOP)

@@ -32,7 +32,7 @@ class Recorded:
         self._log_masses = log_shares + components.log_weights[:, None]
         log_totals = NUMPY.logsumexp(self._log_masses, axis=-1)
         self.rest, self.atom_weights = np.exp(log_totals[:, 0]), np.exp(log_totals[:, 1:])
-        self.latent = Univariate.of(components.reweigh(self._log_masses[:, 0] - log_totals[:, :1]))
+        self.latent = Univariate.of(components.replace(log_weights=self._log_masses[:, 0] - log_totals[:, :1]))
         self.interior = to_latent(np.ravel(self.arrays.interior(NUMPY)), self.family, NUMPY)
 
     def __len__(self) -> int:

@@ -116,7 +116,7 @@ class Univariate:
                 curve = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
                 result[2, some] = curve - slope**2
         result[0] -= self.family.log_jacobian(u)
-        result[1] -= self.family.jacobian_slope
+        result[1] -= self.family.is_logarithmic
         return result
 
     @functools.cached_property

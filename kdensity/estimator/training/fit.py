@@ -70,7 +70,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         ensemble = with_experts(ensemble, ensembling, targets.values, supports)
     ensemble = dataclasses.replace(
         ensemble,
-        extent=_extent(problem.working, family, supports) if family.jacobian_slope else None,
+        extent=_extent(problem.working, family, supports) if family.is_logarithmic else None,
         atom_shares=atom_shares if atom_shares.any() else None,
     )
     ensemble, table = with_effects(ensemble, ensembling, table, cells)
