@@ -18,6 +18,8 @@ type Bools = NDArray[np.bool_]
 type Seed = int | np.random.Generator | None
 
 
+TINY = 1e-300  # keeps a quotient or a logarithm finite, and changes no other value
+
 class _NumPy:
     """NumPy, plus the functions that it lacks, under their `keras.ops` names."""
 
@@ -58,3 +60,8 @@ class _NumPy:
 
 
 NUMPY: Namespace = _NumPy()
+
+
+def normalised(weights: Floats, axis: int = -1) -> Floats:
+    """Weights that sum to 1 along `axis`, or to 0 where all are 0."""
+    return weights / np.maximum(weights.sum(axis, keepdims=True), TINY)

@@ -125,9 +125,7 @@ class cec_nll(MixtureLoss):
         if source and source.learning and records_gradient(output):
             noisy = source.head.add_noise(components.log_weights)
             components = components.replace(log_weights=noisy)
-        if (intervals := self.reader.intervals(y, output, components)) is None:
-            return ops.max(components.log_terms(y, ops), axis=-1)
-        return intervals.log_best_term(components, ops)
+        return self.reader.observe(y, output, components).log_best_term(components, ops)
 
 
 @keras.saving.register_keras_serializable(package="kdensity")

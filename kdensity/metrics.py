@@ -17,13 +17,10 @@ from numpy.typing import ArrayLike
 
 from kdensity.arrays import Array
 from kdensity.checks import as_level, as_threshold
-from kdensity.families import NORMAL
 from kdensity.families.components import SAFE_THRESHOLD, Components, prune_log_weights
 from kdensity.layers.head import wide_dtype
 from kdensity.layers.keras_compat import DirectedMean, ops
 from kdensity.layers.output_reader import LEAST_WEIGHT, OutputReader, masked_weights
-from kdensity.support.intervals import Intervals
-from kdensity.support.moments import MOST_CELLS, interior_moments, total_moments
 from kdensity.support.targets import Recording
 
 __all__ = ["CRPS", "MAE", "NLL", "RMSE", "ComponentCount", "Coverage"]
@@ -63,14 +60,7 @@ class MixtureMetric(DirectedMean):
         return components
 
     def _mean(self, output: Array) -> Array:
-        components = self.reader.components(output)
-        if (support := self.reader.support(output)) is None:
-            return components.mean(ops)
-        family = components.family.map(lambda values: ops.expand_dims(values, -2))
-        interior = interior_moments(
-            family, components.loc, components.scale, support, MOST_CELLS, ops
-        )
-        return components.average(total_moments(components, interior, support, ops)[0], ops)
+        return self.reader.kind(output).mean(self.reader.components(output), ops)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "centers": self.reader.listed_centers}
@@ -133,7 +123,7 @@ class CRPS(MixtureMetric):
 
     def measure(self, y: Array, output: Array) -> Array:
         components = self._one_target(output, "crps(y)")
-        if components.family.name != NORMAL.name or self.reader.support(output) is not None:
+        if not self.reader.kind(output).has_normal_crps(components.family):
             raise ValueError(
                 f"metrics.CRPS cannot be computed in the graph with a support, or for any family "
                 f"but 'normal', and got family={components.family.name!r}. Use "
@@ -208,18 +198,9 @@ class Coverage(MixtureMetric):
 
     def measure(self, y: Array, output: Array) -> Array:
         components = self._one_target(output, "interval(level)")
-        if (support := self.reader.support(output)) is None:
-            inside = ops.abs(components.cdf(y, ops) - 0.5) <= self.level / 2
-        else:
-            below, above = (
-                ops.logsumexp(
-                    Intervals.of(*ends, support, components.family, ops).log_terms(components, ops),
-                    axis=-1,
-                )
-                for ends in ((y - math.inf, y), (y, y + math.inf))
-            )
-            inside = ops.minimum(below, above) >= math.log((1 - self.level) / 2)
-        return ops.where(ops.isnan(y[..., 0]), y[..., 0], ops.cast(inside, y.dtype))
+        log_tail = self.reader.kind(output).log_nearer_tail(components, y, ops)
+        inside = ops.cast(log_tail >= math.log((1 - self.level) / 2), y.dtype)
+        return ops.where(ops.isnan(y[..., 0]), y[..., 0], inside)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "level": self.level}

@@ -6,6 +6,7 @@ import numpy as np
 
 from kdensity.arrays import Floats
 from kdensity.callbacks.held_out import HeldOut
+from kdensity.distribution.mixture import as_batch
 from kdensity.families.components import SAFE_THRESHOLD
 
 
@@ -47,7 +48,7 @@ def choose_threshold(held_out: HeldOut) -> float:
     shown it: so the margin grows from 3 as its weight falls. With few rows, a
     rare branch may not have been seen at all, so the threshold is capped.
     """
-    nll, is_refitted = held_out.nll(), bool(held_out.dist._batch.tracks)
+    nll, is_refitted = held_out.nll(), bool(as_batch(held_out.dist).tracks)
     trials = np.geomspace(SAFE_THRESHOLD, _SETTINGS.most, _SETTINGS.trials)
     widest = _widest(held_out.prune(SAFE_THRESHOLD))
 

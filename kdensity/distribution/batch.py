@@ -1,16 +1,25 @@
 """Storage for many mixtures, and the loop that feeds them to solvers in bounded memory."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats, Ints
+from kdensity.arrays import Array, Floats, Ints, normalised
 from kdensity.checks import require_memory
+from kdensity.distribution.kinds import kind_of
+from kdensity.distribution.kinds.plain import Plain
 from kdensity.families import Family
-from kdensity.families.components import Components, as_fields, lower_indices, present_arrays
-from kdensity.support.support import Supports
+from kdensity.families.components import (
+    Components,
+    as_fields,
+    cholesky_factors,
+    lower_indices,
+    present_arrays,
+)
+from kdensity.support.support import SupportArrays, Supports
 
 BLOCK_VALUES = 2**16  # the size of a working array; small enough to stay in cache
 _SORTED_VALUES = 2**21  # how many weights are grouped by their live count at a time
@@ -27,9 +36,6 @@ class Block(NamedTuple):
     rows: Ints
     live: Ints
     components: Components
-    support: Supports | None = None
-    stand_in: tuple[float, ...] | None = None
-
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
@@ -40,10 +46,11 @@ class Batch:
         loc: Shape `(n, k, d)`, as is `scale`, the Cholesky factor's diagonal.
         lower: Shape `(n, k, d(d-1)/2)`.
         atoms: Shape `(n, k, d·a)`.
+        cover: Whether each component is there only to cover outliers, shape `(n, k)`.
         members: In a pooled ensemble, the member of each component; -1 for none.
         tracks: Where some components are fitted experts, the track of each; -1 for the others.
         track_points: With `tracks`, the points that are tracks too. Any other bound cuts a tail.
-        stand_in: Where the family was a guess, the y to score in place of one too low for it.
+        zero_substitute: As for `Plain`.
         follow_up: For one right-censored target, the latent value past which nothing was seen.
         heaping: For one target, the unit that some rows were rounded to, or 0.
         names: Those of the targets, if they came with any.
@@ -56,8 +63,9 @@ class Batch:
     lower: Array = None
     atoms: Array = None
     support: Supports | None = None
+    cover: Array = None
     members: tuple[int, ...] | None = None
-    stand_in: tuple[float, ...] | None = None
+    zero_substitute: tuple[float, ...] | None = None
     follow_up: float | None = None
     heaping: float = 0.0
     tracks: tuple[int, ...] | None = None
@@ -73,12 +81,20 @@ class Batch:
         vars(self).update(state)
         self.__post_init__()
 
-    @classmethod
-    def from_factor(cls, family: Family, weights: Floats, loc: Floats, factor: Floats) -> Batch:
-        """From Cholesky factors of shape `(n, k, d, d)`."""
+    def replace(self, **fields: Any) -> Batch:
+        """The same batch, but for these fields."""
+        return dataclasses.replace(self, **fields)
+
+    def with_factors(self, loc: Floats, factors: Floats) -> Batch:
+        """With these locations, and Cholesky factors of shape `(n, k, d, d)`."""
         dim = loc.shape[-1]
-        lower = factor[(..., *lower_indices(dim))] if dim > 1 else None
-        return cls(family, weights, loc, factor.diagonal(0, -2, -1).copy(), lower)
+        lower = factors[(..., *lower_indices(dim))] if dim > 1 else None
+        return self.replace(loc=loc, scale=factors.diagonal(0, -2, -1), lower=lower)
+
+    def widen(self, factor: float) -> Batch:
+        """With every scale multiplied by `factor`."""
+        lower = None if self.lower is None else self.lower * factor
+        return self.replace(scale=self.scale * factor, lower=lower)
 
     @classmethod
     def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> Batch:
@@ -104,6 +120,12 @@ class Batch:
         """The number of targets."""
         return self.loc.shape[-1]
 
+    @functools.cached_property
+    def kind(self) -> Plain:
+        """What answers the queries."""
+        support = self.support and SupportArrays.of(self.support)
+        return kind_of(support or None, self.zero_substitute)
+
     @property
     def experts(self) -> Ints:
         """The components that have a track."""
@@ -112,20 +134,18 @@ class Batch:
     def take(self, rows: Ints | slice) -> Batch:
         """Some of the rows."""
         arrays = {name: array[rows] for name, array in present_arrays(self).items()}
-        return dataclasses.replace(self, **as_fields(self.family, arrays))
+        return self.replace(**as_fields(self.family, arrays))
 
     def select(self, components: Ints) -> Batch:
         """Some of the components, whose weights then sum to 1, or to 0 where all are pruned."""
-        arrays = {name: array[:, components] for name, array in present_arrays(self).items()}
-        arrays["weights"] /= np.maximum(arrays["weights"].sum(axis=1, keepdims=True), 1e-300)
-        return dataclasses.replace(
-            self, **as_fields(self.family, arrays), members=None, tracks=None
-        )
+        arrays = {n: array[:, components] for n, array in present_arrays(self).items()}
+        arrays["weights"] = normalised(arrays["weights"])
+        return self.replace(**as_fields(self.family, arrays), members=None, tracks=None)
 
     def factor(self) -> Floats:
         """The Cholesky factors, shape `(n, k, d, d)`."""
         require_memory((*self.loc.shape, self.dim), "The Cholesky factors")
-        return _assemble(self.scale, self.lower)
+        return cholesky_factors(self.scale, self.lower)
 
     def blocks(self, cost: Callable[[int], int] = int) -> Iterator[Block]:
         """Every row that has a live component, once.
@@ -146,27 +166,27 @@ class Batch:
 
     def _block(self, rows: Ints, live: Ints) -> Block:
         # Gathered with rows innermost in memory, since NumPy is slow over a short last axis.
+        # Gathered with rows innermost in memory: NumPy is slow over a short last axis.
         places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
         fields = {
-            name: np.moveaxis(array.reshape(-1, *array.shape[2:]).take(places, axis=0), 0, -1)
+            name: np.moveaxis(array.reshape(-1, *array.shape[2:]).take(places, 0), 0, -1)
             for name, array in present_arrays(self).items()
+            if name != "cover"
         }
         fields["log_weights"] = np.log(fields.pop("weights"))
-        components = Components(**as_fields(self.family, fields))
-        return Block(rows, live, components, self.support, self.stand_in)
+        return Block(rows, live, Components(**as_fields(self.family, fields)))
 
     def map(
         self,
-        solver: Callable[[Block], Array],
+        solver: Callable[[Components], Array],
         tail: tuple[int, ...] = (),
         cost: Callable[[int], int] = int,
-        dtype: type = np.float64,
     ) -> Array:
         """Collect the results of a solver, which gives shape `tail` for each row."""
         require_memory((len(self), *tail), "The result")
-        result: Array = np.empty((len(self), *tail), dtype)
+        result: Array = np.empty((len(self), *tail))
         for block in self.blocks(cost):
-            result[block.rows] = solver(block)
+            result[block.rows] = solver(block.components)
         return result
 
     def map_values(
@@ -177,7 +197,7 @@ class Batch:
         cost: Callable[[int], int] = int,
         dtype: type = np.float64,
     ) -> Array:
-        """Like `map`, for a solver that is asked of `values` of shape `(m, n, ...)`."""
+        """Like `map`, for a solver of a block and its `values` of shape `(m, n, ...)`."""
         require_memory((*values.shape[:2], *tail), "The result")
         result: Array = np.empty((*values.shape[:2], *tail), dtype)
         for block in self.blocks(lambda count: cost(count) * min(max(len(values), 1), 8)):
@@ -187,27 +207,23 @@ class Batch:
                 result[some, block.rows] = solver(block, values[some, block.rows])
         return result
 
+    def ask(
+        self,
+        query: Callable[[Components, Floats], Floats],
+        values: Floats,
+        cost: Callable[[int], int] = int,
+    ) -> Floats:
+        """Like `map_values`, for a method of `kind` that gives one number a value."""
+        return self.map_values(lambda b, y: query(b.components, y), values, cost=cost)
+
 
 def _frozen(array: Floats) -> Floats:
-    array = np.ascontiguousarray(array).view(np.float64)
+    array = np.ascontiguousarray(array).view(array.dtype.type)
     array.flags.writeable = False
     return array
 
 
-def _assemble(scale: Floats, lower: Array) -> Floats:
-    factor = scale[..., None] * np.eye(scale.shape[-1])
-    if lower is not None:
-        factor[(..., *lower_indices(scale.shape[-1]))] = lower
-    return factor
 
 
-def cholesky_factors(components: Components) -> Floats:
-    """The components' Cholesky factors, shape `(n, k, d, d)`."""
-    lower = None if components.lower is None else components.lower.swapaxes(-1, -2)
-    return _assemble(components.scale.swapaxes(-1, -2), lower)
 
 
-def scale_matrices(components: Components) -> Floats:
-    """L Lᵀ for each component, shape `(n, k, d, d)`."""
-    factors = cholesky_factors(components)
-    return factors**2 if components.lower is None else factors @ factors.swapaxes(-1, -2)

@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import NUMPY, Array
+from kdensity.arrays import Array
 from kdensity.checks import require_memory
 from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.solvers import landscape
-from kdensity.distribution.solvers.peaks import find_peaks
-from kdensity.distribution.solvers.recorded_regions import find_recorded_modes
-from kdensity.distribution.solvers.univariate import Univariate
 
 Columns = dict[str, Array]
 
@@ -41,7 +37,7 @@ def collect(
         empty: The columns of an answer with no lines, other than `row`.
     """
     parts: dict[str, list[Any]] = {"row": [np.empty(0, np.intp)]}
-    parts.update({name: [values] for name, values in empty.items()})
+    parts |= {name: [values] for name, values in empty.items()}
     for block in batch.blocks(cost):
         lines = solver(block)
         lines["row"] = block.rows[lines["row"]]
@@ -61,22 +57,5 @@ def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     return tidy(places | columns, batch.names)
 
 
-def mode_lines(block: Block) -> Columns:
-    """A line for each local maximum."""
-    components = block.components
-    if block.support:
-        rows, value, density, mass = find_recorded_modes(block)
-        return {"row": rows, "value": value[:, None], "density": density, "mass": mass}
-    if components.dim > 1:
-        rows, value, height, mass = landscape.find_modes(components)
-    else:
-        mixtures = Univariate.of(components)
-        rows, top, height, _, left, right = find_peaks(mixtures)
-        value = mixtures.family.from_latent(top, NUMPY)[:, None]
-        mass = mixtures.between(left, right, rows)
-    return {"row": rows, "value": value, "density": np.exp(height), "mass": mass}
 
 
-def mode_cost(dim: int) -> Callable[[int], int]:
-    """The `cost` of `mode_lines`, for `Batch.blocks`."""
-    return int if dim == 1 else lambda k: max(k**3 // 32, k)

@@ -1,6 +1,5 @@
 """Checking the parameters that a `Mixture` is built from, and the values that it is asked of."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from kdensity.distribution.batch import BLOCK_VALUES, Batch
 from kdensity.families import FAMILIES, Family
 from kdensity.families.components import NO_ODDS, Components
 from kdensity.heads.centers import as_centers
+from kdensity.heads.cover import read_cover_marks
 from kdensity.heads.output_format import SupportLayout, read_layout, unpack_kernels
 from kdensity.support.intervals import require_independent
 from kdensity.support.support import SupportArrays, Supports, as_supports
@@ -43,13 +43,14 @@ def read_parameters(
     k, dim = weights.shape[-1], loc.shape[-1] if loc.ndim > weights.ndim else 1
     if scale is not None:
         scale = _read_positive("scale", scale, loc.shape).reshape(-1, k, dim)
-    start = (family, weights.reshape(-1, k), loc.reshape(-1, k, dim))
+    batch = Batch(family, weights.reshape(-1, k), loc.reshape(-1, k, dim), scale)
     if scale_tril is None:
-        return Batch(*start, scale), weights.shape[:-1]
-    factor = _read_factor(scale_tril, (*weights.shape, dim, dim)).reshape(-1, k, dim, dim)
+        return batch, weights.shape[:-1]
+    factor = _read_factor(scale_tril, (*weights.shape, dim, dim))
+    factor = factor.reshape(-1, k, dim, dim)
     if scale is not None and not np.allclose(scale, np.linalg.norm(factor, axis=-1), atol=0):
         raise ValueError("scale is not the length of each row of scale_tril. Give only one.")
-    return Batch.from_factor(*start, factor), weights.shape[:-1]
+    return batch.with_factors(batch.loc, factor), weights.shape[:-1]
 
 
 def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
@@ -61,7 +62,7 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     if supports:
         require_independent(batch.family, batch.dim, batch.lower is not None)
     if not real.any():
-        return dataclasses.replace(batch, support=supports)
+        return batch.replace(support=supports)
     given = _read("atom_weights", atom_weights)
     if given.size not in (real.sum(), len(batch) * real.sum()):
         raise ValueError(
@@ -76,17 +77,21 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     with np.errstate(divide="ignore"):
         odds = np.maximum(np.log(weights / np.maximum(rest, 1e-30)), NO_ODDS)
     odds = np.repeat(odds.reshape(len(batch), 1, real.size), batch.weights.shape[1], axis=1)
-    return dataclasses.replace(batch, atoms=odds, support=supports)
+    return batch.replace(atoms=odds, support=supports)
 
 
-def _read_family(family: Family, extra: dict[str, Any], shape: tuple[int, ...]) -> Family:
-    """The family with its own parameters, which must be exactly those of `extra` that are given."""
-    for name, values in extra.items():
-        if (values is not None) != (name in family.parameter_names):
-            owner = next(each.name for each in FAMILIES.values() if name in each.parameter_names)
-            raise ValueError(f"Give {name} with family={owner!r}, and with no other family.")
-    given = {name: _read_positive(name, extra[name], shape) for name in family.parameter_names}
-    return family.with_parameters(**given).map(lambda values: values.reshape(-1, shape[-1]))
+def _read_family(family: Family, given: dict[str, Any], shape: tuple[int, ...]) -> Family:
+    """The family with its own parameters, which must be exactly those `given`."""
+    names = {name for name, values in given.items() if values is not None}
+    for name in names ^ set(family.parameter_names):
+        owners = [f.name for f in FAMILIES.values() if name in f.parameter_names]
+        if not owners:
+            raise TypeError(f"Mixture got an unexpected keyword argument {name!r}.")
+        raise ValueError(
+            f"Give {name} with family={owners[0]!r}, and with no other family."
+        )
+    own = {n: _read_positive(n, given[n], shape) for n in family.parameter_names}
+    return family.with_parameters(**own).map(lambda v: v.reshape(-1, shape[-1]))
 
 
 def _read(name: str, values: Any) -> Floats:
@@ -128,29 +133,38 @@ def read_output(output: Any, centers: Any) -> Shaped:
     """Read a head's raw output, in either format of `output_format`."""
     output = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output)
     require_memory(output.shape, "The mixtures")
-    layout, support = read_layout(output.shape) if centers is None else None, None
-    bounded = isinstance(layout, SupportLayout)  # whose open ends are infinite
-    bad = np.isnan(output) if bounded else ~(output < np.inf)
+    layout = read_layout(output.shape) if centers is None else None
+    has_ends = isinstance(layout, SupportLayout)  # which are infinite where open
+    bad = np.isnan(output) if has_ends else ~(output < np.inf)
     refuse_rows(bad, "The model's output holds NaN or inf", _DIVERGED)
-    if isinstance(layout, SupportLayout) and output.size:
-        support = _as_written(layout.support(output, NUMPY))
     if centers is None:
         unpack = _row_reader(output)
-        shape = output.shape[: -5 if bounded else -2]
     else:
-        shape, unpack = output.shape[:-1], _kernel_reader(output, as_centers(centers))
+        unpack = _kernel_reader(output, as_centers(centers))
+    shape = output.shape[: -len(layout.event_shape(1)) if layout else -1]
     flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
     runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)
     with np.errstate(divide="ignore"):
         parts = (unpack(run.astype(np.float64)) for run in runs)
-        return Batch.join(parts, len(flat), support=support), shape
+        batch = Batch.join(parts, len(flat))
+    if layout and len(flat):
+        batch = batch.replace(
+            support=_as_written(layout.support(output, NUMPY)),
+            cover=read_cover_marks(batch.weights, batch.loc),
+        )
+    return batch, shape
 
 
-def _as_written(support: SupportArrays) -> Supports:
-    """With a step of 0.1 rather than its nearest float32, and inf where LiteRT has 3.4e38."""
+def _as_written(support: SupportArrays | None) -> Supports | None:
+    """With 0.1 rather than its nearest float32, and inf where LiteRT has 3.4e38."""
+    if support is None:
+        return None
     fields = (np.asarray(each).astype(str).astype(float) for each in support)
-    ends = (np.where(np.abs(each) > 3e38, np.copysign(np.inf, each), each) for each in fields)
-    return SupportArrays(*ends).to_supports()
+    written = SupportArrays._make(
+        np.where(np.abs(each) > 3e38, np.copysign(np.inf, each), each)
+        for each in fields
+    )
+    return as_supports(written.to_supports(), len(written.step))
 
 
 def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:

@@ -1,5 +1,7 @@
 """Highest-density regions."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -7,12 +9,11 @@ from numpy.typing import ArrayLike
 from kdensity.arrays import Bools, Floats
 from kdensity.distribution import frames
 from kdensity.distribution.batch import Block
-from kdensity.distribution.queries.rows import Rows
-from kdensity.distribution.solvers import landscape, recorded_regions
-from kdensity.distribution.solvers.level_sets import highest_density
-from kdensity.distribution.solvers.univariate import Univariate
-from kdensity.support.support import is_possible
 
+if TYPE_CHECKING:
+    from kdensity.distribution.mixture import Mixture
+
+_POINTS_AT_ONCE = 64  # for each component, in the working array of several targets
 
 class Region:
     """For each row, the smallest set of y that holds a share `level` of the mass.
@@ -31,30 +32,24 @@ class Region:
         Region(level=0.9, batch_shape=(1,))
     """
 
-    def __init__(self, dist: Rows, level: float, margin: float) -> None:
+    def __init__(self, dist: "Mixture", level: float, margin: float) -> None:
         self.level, self._dist, self._pieces = level, dist, None
         batch = dist._batch
-        height = np.empty(len(batch))
+        kind, edge = batch.kind, np.empty(len(batch))
 
         def solve(block: Block) -> frames.Columns:
-            if block.support:
-                found = recorded_regions.highest_mass(block, level, margin)
-            else:
-                found = highest_density(Univariate.of(block.components), level, margin)
-            height[block.rows], pieces = found
-            if margin > 0 and (block.stand_in or (block.support and block.support[0].inferred)):
-                pieces = recorded_regions.past_a_guess(block, height[block.rows], pieces)
-            return dict(zip(("row", "lower", "upper", "mass"), pieces, strict=True))
+            edge[block.rows], pieces = kind.region(block.components, level, margin)
+            return pieces._asdict()
 
         if batch.dim == 1:
             empty = dict.fromkeys(("lower", "upper", "mass"), np.empty(0))
             self._pieces = frames.collect(batch, solve, empty)
         else:
-            height = batch.map(
-                lambda block: landscape.region_height(block, level) - margin,
-                cost=lambda k: k * landscape.REGION_POINTS // (4 if batch.support else 64),
+            edge = batch.map(
+                lambda components: kind.joint_region_edge(components, level) - margin,
+                cost=lambda k: k * _POINTS_AT_ONCE,
             )
-        self.log_density = height.reshape(dist.batch_shape)
+        self.log_density = edge.reshape(dist.batch_shape)
 
     def contains(self, y: ArrayLike) -> Bools:
         """Whether each row's `y` lies inside its region.
@@ -70,18 +65,17 @@ class Region:
             >>> dist.hdr(0.9).contains([9.0])
             array([ True])
         """
-        inside = self.shortfall(y) <= 0
+        inside, kind = self.shortfall(y) <= 0, self._dist._batch.kind
         if self._pieces is None or not self._dist.support:
             return inside
         # A wide piece is rounded outwards to the step, and so holds a little more.
-        values, rows = self._dist._read_y(y)[0], self._pieces["row"]
-        held = (values[:, rows, 0] >= self._pieces["lower"]) & (
-            values[:, rows, 0] <= self._pieces["upper"]
-        )
-        found = np.zeros(values.shape[:2], bool)
-        np.logical_or.at(found.T, rows, held.T)
-        possible = is_possible(values, self._dist._batch.support or ())[..., 0]
-        return (inside.reshape(found.shape) | (found & possible)).reshape(np.shape(inside))[()]
+        values, rows = self._dist._read_y(y)[0][..., 0], self._pieces["row"]
+        lower, upper = self._pieces["lower"], self._pieces["upper"]
+        in_piece = (lower <= values[:, rows]) & (values[:, rows] <= upper)
+        found = np.zeros(values.shape, bool)
+        np.logical_or.at(found.T, rows, in_piece.T)
+        found &= kind.allows(values[..., None])[..., 0]
+        return inside | found.reshape(np.shape(inside))
 
     def shortfall(self, y: ArrayLike) -> Floats:
         """How far the log density at `y` is below that at the edge; negative inside.
@@ -97,7 +91,7 @@ class Region:
             >>> dist.hdr(0.9).shortfall(5.0) > 0
             array([ True])
         """
-        return self.log_density - self._dist._at(y, recorded_regions.height)
+        return self.log_density - self._dist._ask(self._dist._batch.kind.height, y)
 
     @property
     def width(self) -> Floats:
@@ -108,11 +102,10 @@ class Region:
             >>> dist.hdr(0.9).width.round(1)
             array([8.8])
         """
-        pieces, shape = self._intervals("width"), self.log_density.shape
+        pieces = self._intervals("width")
         lengths = pieces["upper"] - pieces["lower"]
-        return (
-            np.bincount(pieces["row"], lengths, self.log_density.size).astype(float).reshape(shape)
-        )
+        total = np.bincount(pieces["row"], lengths, self.log_density.size)
+        return total.astype(float).reshape(self.log_density.shape)
 
     def to_frame(self) -> pd.DataFrame:
         """A line for each piece: `row`, `lower`, `upper` and `mass`.

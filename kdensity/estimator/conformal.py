@@ -14,6 +14,7 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, Bools, Floats
 from kdensity.distribution import Mixture, Region
+from kdensity.distribution.mixture import as_batch
 from kdensity.support.support import SupportArrays
 
 _SLACK = 1e-8  # so that rounding does not leave out the many rows that tie on an atom
@@ -81,14 +82,14 @@ def _interval(dist: Mixture, level: float) -> tuple[Floats, Floats, Floats]:
     lower, upper = dist.interval(level)
     if (upper > lower).all():
         return lower, upper, upper - lower
-    typical = dist._batch.map(lambda block: block.components.typical_scale(NUMPY)[:, 0])
+    typical = as_batch(dist).map(lambda components: components.typical_scale(NUMPY)[:, 0])
     return lower, upper, np.where(upper > lower, upper - lower, typical + _support(dist).step[0])
 
 
 def _support(dist: Mixture) -> SupportArrays:
     """With the family's own lower bound."""
-    support = SupportArrays.of(dist._batch.support)
-    return support._replace(lower=np.maximum(support.lower, dist._batch.family.lower_bound))
+    support = as_batch(dist).kind.support
+    return support._replace(lower=np.maximum(support.lower, as_batch(dist).family.lower_bound))
 
 
 def _passed_bounds(dist: Mixture, y: Floats) -> Bools:

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Bools, Floats, Ints
+from kdensity.arrays import TINY, Bools, Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.tables.columns import MISSING
 
@@ -182,9 +182,9 @@ def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
     """Means shrunk by empirical Bayes, and the share of their variance that is left in doubt."""
     size = codes.max() + 2
     totals, y = np.bincount(codes, weights, size), y.clip(-REACH, REACH)
-    y = y - weights @ y / max(weights.sum(), 1e-300)
+    y = y - weights @ y / max(weights.sum(), TINY)
     sums = np.stack([np.bincount(codes, weights * column, size) for column in y.T], axis=1)
-    means, seen = sums / np.maximum(totals, 1e-300)[:, None], np.count_nonzero(totals)
+    means, seen = sums / np.maximum(totals, TINY)[:, None], np.count_nonzero(totals)
     rows = max(weights.sum(), 1.0)
     within = weights @ (y - means[codes]) ** 2 / max(rows - seen, 1.0) + 1e-12
     between = np.maximum(weights @ y**2 / rows - within, 1e-3 * within)

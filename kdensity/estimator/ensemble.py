@@ -16,12 +16,10 @@ from kdensity.experts import Experts
 from kdensity.families import NORMAL, get_family
 from kdensity.families.components import Components, concatenate
 from kdensity.heads.ceiling import under_ceiling
+from kdensity.heads.cover import POOLED_WIDTHS, cover_for_pool
 
 _PREDICTED_VALUES = 2**18  # encoded inputs at a time, which bounds the working memory
-# Three wide, light components carry the tails: their scales over the mixture's own spread,
-# the most variance that each adds as a share of the mixture's, and the most weight.
-_TAIL_WIDTHS, _TAIL_VARIANCE, _TAIL_WEIGHT = np.array([5.0, 40.0, 400.0]), 0.02, 1e-3
-_WIDEST_LOG_TAIL, _WIDEST_LOG_DOUBT = 3.0, 1.0  # scales of log y; wider ones would set the mean
+_WIDEST_LOG_DOUBT = 1.0  # a scale of log y; a wider one would set the mean
 # In the target's spreads. Beside a bound, 0.4 of the added spread goes into the mean.
 _WIDEST_DOUBT = 10.0
 # A component that would move further is too wide to have a mean worth keeping.
@@ -133,7 +131,13 @@ class Ensemble:
         sizes = [len(used) for committee in self.committees for used in committee.components]
         members = np.repeat(np.arange(len(sizes)), sizes * (self.shares > 0))
         experts = [-1] * len(self.experts.tracks) if self.experts else []
-        return (*experts, *members.tolist(), *[-1] * len(_TAIL_WIDTHS) * self.has_tails)
+        return (*experts, *members.tolist(), *[-1] * len(POOLED_WIDTHS) * self.has_tails)
+
+    @property
+    def cover(self) -> Bools:
+        """Whether each pooled component is there only to cover outliers."""
+        count = len(self.members)
+        return np.arange(count) >= count - len(POOLED_WIDTHS) * self.has_tails
 
     @property
     def tracks(self) -> tuple[int, ...] | None:
@@ -191,7 +195,10 @@ class Ensemble:
                 pooled = _with_atom_shares(pooled, self.atom_shares)
             if self.extent is not None:
                 pooled = under_ceiling(pooled, self.extent, NUMPY)
-            yield _with_tails(pooled) if self.has_tails else pooled
+            if self.has_tails:
+                cover = like(pooled, cover_for_pool(pooled))
+                pooled = concatenate([pooled, cover], axis=-1)
+            yield pooled
 
     def _trend(self, x: np.ndarray) -> Floats:
         if self.process is None:
@@ -233,17 +240,6 @@ def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
     return dataclasses.replace(pooled, atoms=odds.reshape(pooled.atoms.shape))
 
 
-def _with_tails(pooled: Components) -> Components:
-    """Add cover for the outlier that training has not seen, which moves no quantile in use."""
-    centre, spread = pooled.average(pooled.loc, NUMPY)[..., None], pooled.deviation(NUMPY)
-    scale, growth = spread * _TAIL_WIDTHS, 0.0
-    if pooled.family.is_logarithmic:
-        scale = np.minimum(scale, _WIDEST_LOG_TAIL)
-        growth = 2 * scale**2  # a lognormal's variance grows this much faster
-    log_weights = np.log(_TAIL_VARIANCE * np.minimum(spread / scale, 1) ** 2) - growth
-    log_weights = np.minimum(log_weights.min(axis=-2), np.log(_TAIL_WEIGHT))
-    tails = Components(NORMAL, log_weights, centre + 0 * scale, scale)
-    return concatenate([pooled, like(pooled, tails)], axis=-1)
 
 
 def needs_tails(family: str) -> bool:

@@ -9,6 +9,7 @@ from kdensity.arrays import Floats
 from kdensity.checks import require_memory
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
+from kdensity.distribution.mixture import as_mixture
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Table
@@ -83,11 +84,12 @@ class Fitted:
             len(x),
             support=support,
             members=members,
-            stand_in=self.stand_in,
+            cover=np.tile(self.ensemble.cover, (len(x), 1)),
+            zero_substitute=self.stand_in,
             follow_up=self.ensemble.follow_up,
             heaping=self.heaping,
             tracks=self.ensemble.tracks,
             track_points=self.ensemble.track_points,
             names=self.target_names,
         )
-        return Mixture._of(batch, (len(x),))
+        return as_mixture(batch)

@@ -12,7 +12,7 @@ import functools
 import numpy as np
 from scipy import linalg, special
 
-from kdensity.arrays import Floats, Ints
+from kdensity.arrays import TINY, Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.units import Units
 
@@ -88,7 +88,7 @@ class Kernel:
         noise = self.noise * noises
         inverse = _inverse(sum(values for values, _ in terms) + np.diag(noise))
         alpha = inverse @ y
-        alpha /= np.sqrt((alpha * y).mean(axis=0) + 1e-300) * y.shape[1] ** 0.5
+        alpha /= np.sqrt((alpha * y).mean(axis=0) + TINY) * y.shape[1] ** 0.5
         misfit = (noise**2 * ((alpha**2).sum(axis=1) - inverse.diagonal()) + noise) / self.noise
         slope = np.subtract(inverse, alpha @ alpha.T, out=inverse)
         amplitudes, rates = [np.vdot(slope, values) for values, _ in terms], []
@@ -131,7 +131,7 @@ def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
         kernel = Kernel.search(x, u, 1, 10, rng)
         inverse = _inverse(kernel(x, x) + kernel.noise * np.eye(len(x)))
         errors = np.abs(inverse @ (u - u.mean(axis=0))) / inverse.diagonal()[:, None]
-        cost = np.log(errors.mean(axis=0) + 1e-300) + (1 - power) * np.log(y).mean(axis=0)
+        cost = np.log(errors.mean(axis=0) + TINY) + (1 - power) * np.log(y).mean(axis=0)
         costs.append(cost.mean() - _SETTINGS.least_gain * (power == 1))
     return 1 - 0.5 * int(np.argmin(costs))
 
@@ -189,7 +189,7 @@ class Process:
         )
         precision = weights[used] / folds.copies[used] / kernel.noise
         errors = (u[used] - mean - ridge(precision)[1]) ** 2
-        misfit = (errors / (2.2 * np.median(errors, axis=0) + 1e-300)).mean(axis=1)
+        misfit = (errors / (2.2 * np.median(errors, axis=0) + TINY)).mean(axis=1)
         solutions, own = ridge(precision * (_SETTINGS.df + 1) / (_SETTINGS.df + misfit))
         coefficients = [
             linalg.solve_triangular(factor, each, "T", lower=True) for each in solutions

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Floats
+from kdensity.arrays import TINY, Floats
 from kdensity.estimator.encodings import REACH
 
 # Ramps for a feature in each design, and the trees' best splits to keep as steps.
@@ -145,7 +145,7 @@ def _boost(x: Floats, y: Floats, trees: int, rng: np.random.Generator) -> tuple[
 
 def _gain_shares(splits: pd.Series, columns: int) -> Floats:
     gain = np.bincount(splits.index.get_level_values(0).astype(int), splits, columns)
-    return gain / max(gain.sum(), 1e-300)
+    return gain / max(gain.sum(), TINY)
 
 
 def _steps(splits: pd.Series, columns: int) -> list[Ramp]:

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from kdensity.arrays import Floats, Seed
 from kdensity.checks import as_level, refuse_rows
 from kdensity.distribution import Mixture, Region
+from kdensity.distribution.mixture import target_indices
 from kdensity.estimator import format_1, storage
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.model import Fitted
@@ -242,7 +243,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             array([ True])
         """
         dist, level = self.predict_distribution(X), as_level(level)
-        targets = range(dist.dim) if target is None else dist._read_targets(target)
+        targets = range(dist.dim) if target is None else target_indices(dist, target)
         ends = np.stack([self._model.interval(dist, level, each) for each in targets], axis=-1)
         lower, upper = ends if len(targets) > 1 else ends[..., 0]
         return lower, upper

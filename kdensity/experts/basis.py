@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
-from kdensity.arrays import Array, Bools, Floats
+from kdensity.arrays import TINY, Array, Bools, Floats
 
 _LINES, _CURVES = 8, 24
 # A curve's size is this power of its principal component's variance. At 0.5 the fit would be a
@@ -51,7 +51,7 @@ class Basis(NamedTuple):
             covariance = axes.T @ values.T @ ((inputs - inputs.mean(axis=0)) / inputs.std(axis=0))
             chosen = np.argsort(-(covariance**2).sum(axis=0))[:_LINES]
             to_lines = axes / (variances + _RIDGE * variances[0]) @ covariance[:, chosen]
-        to_lines = to_lines / np.maximum((values @ to_lines).std(axis=0), 1e-300)
+        to_lines = to_lines / np.maximum((values @ to_lines).std(axis=0), TINY)
         explained = np.linalg.lstsq(values @ to_lines, values, 1e-6)[0]
         to_rest = np.eye(len(centre)) - to_lines @ explained
         axes, rest = principal_axes(values @ to_rest, variances[:1].sum())

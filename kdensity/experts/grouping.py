@@ -12,6 +12,7 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.experts.em import Fit, Rows
+from kdensity.families.moments import mixture_moments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +71,9 @@ class _Grouping:
         """A group's weight `(n,)`, and its mean and variance `(d, n)`."""
         log_weights, loc = self.fit.gate.log_weights[experts], self.fit.loc[:, experts]
         shares = np.exp(NUMPY.log_softmax(log_weights, axis=0))
-        mean = (shares * loc).sum(axis=1)
-        squares = np.exp(2 * self.fit.log_scale[:, experts]) + (loc - mean[:, None]) ** 2
-        return np.exp(log_weights).sum(axis=0), mean, (shares * squares).sum(axis=1)
+        variances = np.exp(2 * self.fit.log_scale[:, experts])
+        mean, variance = mixture_moments(shares, loc, variances, NUMPY, axis=1)
+        return np.exp(log_weights).sum(axis=0), mean, variance
 
     def distance(self, first: list[int], second: list[int]) -> float:
         """Below `apart` also if one of them could be no track, and still lower the nearer."""

@@ -45,7 +45,7 @@ def regress(
     x, identity = features.values, np.eye(len(features.values))
     shared_prior, own_prior = 1 / variances[..., :1, :, None], 1 / variances[..., 1:, :, None]
     weighted = (root[..., None, :] * x for root in np.sqrt(precisions))  # in turn, to save memory
-    grams = np.array([each @ each.swapaxes(-1, -2) for each in weighted])
+    grams = np.array([each @ each.mT for each in weighted])
     own_precision = grams + identity * own_prior
     own_covariance = np.linalg.inv(own_precision)
     alone = own_covariance @ ((precisions * targets) @ x.T)[..., None]  # δ, if β were 0

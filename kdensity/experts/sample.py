@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints
 from kdensity.distribution import Mixture
+from kdensity.distribution.mixture import as_batch
 from kdensity.support.inference import heap_spacing
 from kdensity.support.support import point_values
 
@@ -39,16 +40,16 @@ class Sample(NamedTuple):
         """From the network's prediction for n rows, and their targets `(n, d)`."""
         usable = (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
         rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
-        y, family = y[rows], dist._batch.family
+        y, family = y[rows], as_batch(dist).family
         guesses = np.c_[dist[rows].assign_branch(y), dist[rows].assign(y)]
         steps = np.stack([_resolution(column) for column in y.T], axis=1)
-        y = np.where(y > family.lower_bound, y, steps / 4 + 1e-300)  # a count of zero has no log
+        y = np.where(y > family.lower_bound, y, steps / 4 + TINY)  # a count of zero has no log
         stretch = np.exp(family.log_jacobian(family.to_latent(np.maximum(y, steps / 2), NUMPY)))
         sample = cls(
             values[rows].astype(float),
             None if inputs is None else inputs[rows].astype(float),
             family.to_latent(y, NUMPY),
-            _BLUR * steps / np.maximum(stretch, 1e-300),
+            _BLUR * steps / np.maximum(stretch, TINY),
             weights[rows],
             guesses,
             rows,
@@ -72,14 +73,14 @@ class Sample(NamedTuple):
 
 def bounds(dist: Mixture) -> Floats:
     """Those of the `points` that are no atoms."""
-    return np.setdiff1d(points(dist), [each.atoms for each in (dist._batch.support or ())[:1]])
+    return np.setdiff1d(points(dist), [each.atoms for each in (as_batch(dist).support or ())[:1]])
 
 
 def points(dist: Mixture) -> Floats:
     """The values of one target that no curve explains. On a grid, a bound is one more value."""
-    if not dist._batch.support or dist.dim > 1:
+    if not as_batch(dist).support or dist.dim > 1:
         return np.empty(0)
-    (support,) = dist._batch.support
+    (support,) = as_batch(dist).support
     return np.array(support.atoms, float) if support.step else point_values(support)
 
 

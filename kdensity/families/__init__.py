@@ -1,14 +1,16 @@
-"""The families that a component can come from, one to a file."""
+"""The families that a component can come from, one to a file in this folder."""
+
+import importlib
+import pkgutil
 
 from kdensity.checks import as_choice
-from kdensity.families.base import Family
-from kdensity.families.lognormal import LogNormal
-from kdensity.families.normal import Normal
-from kdensity.families.student_t import StudentT
+from kdensity.families.base import FAMILIES, Family
+from kdensity.families.normal import NORMAL
 
-# The order is part of the output format (see `output_format`): add new families at the end.
-FAMILIES: dict[str, Family] = {kind.name: kind() for kind in (Normal, LogNormal, StudentT)}
-NORMAL = FAMILIES["normal"]
+for _module in pkgutil.iter_modules(__path__):  # each family registers itself
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["FAMILIES", "NORMAL", "Family", "get_family"]
 
 
 def get_family(name: str) -> Family:

@@ -9,6 +9,8 @@ from kdensity.arrays import Array, Floats, Namespace
 
 FAR = 1e15  # a z that stands for infinity, and whose square still fits in float32
 
+FAMILIES: dict[str, Family] = {}  # every subclass of `Family`, by name
+
 
 class Family(abc.ABC):
     """An elliptical location-scale law for a latent value u, and the transform from u to y.
@@ -22,6 +24,7 @@ class Family(abc.ABC):
     rows or axes, through `map`.
 
     Attributes:
+        number: Stands for the family in a head's output, so it must never change.
         parameters: An array for each of `parameter_names`, with one positive
             value for each component.
         lower_bound: Every possible y lies above this.
@@ -30,10 +33,16 @@ class Family(abc.ABC):
     """
 
     name: ClassVar[str]
+    number: ClassVar[int]
     parameter_names: ClassVar[tuple[str, ...]] = ()
     lower_bound: ClassVar[float] = -math.inf
     is_logarithmic: ClassVar[bool] = False
     independent: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if cls.number in (family.number for family in FAMILIES.values()):
+            raise TypeError(f"Another family has number {cls.number}. Take the next one.")
+        FAMILIES[cls.name] = cls()
 
     def __init__(self, **parameters: Array) -> None:
         self.parameters = parameters
@@ -51,6 +60,10 @@ class Family(abc.ABC):
     def constrain(self, xp: Namespace) -> Self:
         """Turn parameters that are a network's raw outputs into valid ones."""
         return self
+
+    def per_target(self, xp: Namespace) -> Self:
+        """With parameters of shape `(..., 1, k)`, to broadcast against `loc`."""
+        return self.map(lambda values: xp.expand_dims(values, -2))
 
     # The transform; by default, y = u
 

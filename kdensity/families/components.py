@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.arrays import Array, Namespace
-from kdensity.families import NORMAL, Family
+from kdensity.arrays import Array, Floats, Namespace
+from kdensity.families.base import Family
 from kdensity.families.moments import mixture_moments, weighted_sum
+from kdensity.families.normal import NORMAL
 
 NO_ODDS = -1e4  # the log odds of an atom that only fills up an array
 SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to be real
+
+LEAST_MASS = 0.005  # of a branch or a point: a thin tail has less, a 1% branch has more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Components:
     def widen(self, factor: Array) -> Components:
         """The same mixtures with every scale multiplied by `factor`."""
         lower = None if self.lower is None else self.lower * factor
-        return dataclasses.replace(self, scale=self.scale * factor, lower=lower)
+        return self.replace(scale=self.scale * factor, lower=lower)
 
     def log_terms(self, y: Array, xp: Namespace) -> Array:
         """log p_i + log f_i(y), shape `(..., k)`, for `y` of shape `(..., d)`."""
@@ -121,13 +124,17 @@ class Components:
     def latent_variances(self, xp: Namespace) -> Array:
         """The diagonal of L Lᵀ, shape `(..., d, k)`."""
         lower = None if self.lower is None else xp.square(self.lower)
-        squared = dataclasses.replace(self, scale=xp.square(self.scale), lower=lower)
+        squared = self.replace(scale=xp.square(self.scale), lower=lower)
         return squared.colour(xp.ones_like(self.loc), xp)
+
+    def factors(self) -> Floats:
+        """In NumPy, each component's L, shape `(..., k, d, d)`."""
+        lower = None if self.lower is None else self.lower.mT
+        return cholesky_factors(self.scale.mT, lower)
 
     def means(self, xp: Namespace) -> Array:
         """The mean of y under each component, shape `(..., d, k)`."""
-        family = self.family.map(lambda value: xp.expand_dims(value, -2))
-        return family.mean(self.loc, self.latent_variances(xp), xp)
+        return self.family.per_target(xp).mean(self.loc, self.latent_variances(xp), xp)
 
     def typical_scale(self, xp: Namespace) -> Array:
         """The geometric mean of the components' scales in the units of y, shape `(..., d)`."""
@@ -243,3 +250,12 @@ def temper_log_weights(log_weights: Array, temperature: float, xp: Namespace) ->
     if temperature == 0:
         return prune_log_weights(log_weights, 1.0, xp)
     return xp.log_softmax(log_weights / temperature, axis=-1)
+
+
+def cholesky_factors(scale: Floats, lower: Array) -> Floats:
+    """Shape `(..., d, d)`, from diagonals `(..., d)` and any entries below them."""
+    dim = scale.shape[-1]
+    factors = scale[..., None] * np.eye(dim)
+    if lower is not None:
+        factors[(..., *lower_indices(dim))] = lower
+    return factors

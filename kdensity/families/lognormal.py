@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kdensity.arrays import Array, Floats, Namespace
+from kdensity.families.base import FAMILIES
 from kdensity.families.normal import Normal
 
 
@@ -12,6 +13,7 @@ class LogNormal(Normal):
     """log y is normal; `loc` and `scale` are those of log y."""
 
     name = "lognormal"
+    number = 1
     latent_name = Normal.name
     lower_bound = 0.0
     is_logarithmic = True
@@ -49,3 +51,6 @@ class LogNormal(Normal):
             return tfp.distributions.LogNormal(loc, scale)
         normal = super().to_tfp(tfp, loc, scale)
         return tfp.distributions.TransformedDistribution(normal, tfp.bijectors.Exp())
+
+
+LOGNORMAL = FAMILIES[LogNormal.name]

@@ -1,6 +1,8 @@
 """The mean and the variance of a mixture, from those of its parts."""
 
-from kdensity.arrays import Array, Namespace
+import numpy as np
+
+from kdensity.arrays import NUMPY, Array, Floats, Ints, Namespace, normalised
 
 
 def weighted_sum(weights: Array, values: Array, xp: Namespace, axis: int = -1) -> Array:
@@ -20,3 +22,21 @@ def mixture_moments(
     mean = weighted_sum(weights, means, xp, axis)
     offsets = means - xp.expand_dims(mean, axis)
     return mean, weighted_sum(weights, variances + xp.square(offsets), xp, axis)
+
+
+def grouped_moments(
+    labels: Ints, groups: int, weights: Floats, means: Floats, variances: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each group's weight `(n, groups)`, and its mean and deviation `(n, groups, d)`.
+
+    Args:
+        labels: Each part's group, broadcastable to `weights` of shape `(n, parts)`.
+        means: Shape `(n, d, parts)`, as is `variances`.
+    """
+    found = []
+    for group in range(groups):
+        own = weights * (labels == group)
+        moments = mixture_moments(normalised(own)[:, None], means, variances, NUMPY)
+        found.append((own.sum(axis=1), *moments))
+    weight, mean, variance = (np.stack(f, axis=1) for f in zip(*found, strict=True))
+    return weight, mean, np.sqrt(variance)

@@ -6,7 +6,7 @@ from typing import Any
 from scipy import special
 
 from kdensity.arrays import NUMPY, Array, Floats, Namespace
-from kdensity.families.base import Family
+from kdensity.families.base import FAMILIES, Family
 
 _SERIES_FROM = -9.0  # float32 still holds the cdf here, and the series is good to 3e-6
 
@@ -15,6 +15,7 @@ class Normal(Family):
     """f(z) = exp(-|z|² / 2) / (2π)^(d/2)."""
 
     name = "normal"
+    number = 0
 
     def log_peak(self, dim: int, xp: Namespace) -> Array:
         return -0.5 * dim * math.log(2 * math.pi)
@@ -54,3 +55,6 @@ class Normal(Family):
         if scale.ndim == loc.ndim:
             return tfp.distributions.Normal(loc, scale)
         return tfp.distributions.MultivariateNormalTriL(loc, scale)
+
+
+NORMAL = FAMILIES[Normal.name]

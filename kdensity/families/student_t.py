@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import NUMPY, Array, Floats, Namespace
+from kdensity.arrays import NUMPY, TINY, Array, Floats, Namespace
 from kdensity.families.base import FAR, Family
 
 # Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its constant.
@@ -24,6 +24,7 @@ class StudentT(Family):
     """
 
     name = "student_t"
+    number = 2
     parameter_names = ("df",)
     independent = False
 
@@ -52,7 +53,7 @@ class StudentT(Family):
 
     def log_cdf(self, z: Array, xp: Namespace) -> Array:
         if xp is NUMPY:
-            return np.log(np.maximum(self.cdf(z, xp), 1e-300))
+            return np.log(np.maximum(self.cdf(z, xp), TINY))
         # keras.ops has no incomplete beta function. Its continued fraction converges
         # quickly for the tail beyond |z| or, near the middle, for the mass inside it.
         df, r2 = self.df, xp.square(z)

@@ -19,12 +19,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from kdensity.arrays import Array, Floats, Namespace
-from kdensity.families import FAMILIES, NORMAL, Family
+from kdensity.families import FAMILIES, NORMAL, Family, get_family
 from kdensity.families.components import Components, as_fields
 from kdensity.support.support import SupportArrays, Supports
 
-_FAMILIES = list(FAMILIES.values())
-_KINDS = [(family, full) for full in (False, True) for family in _FAMILIES[:3]]  # kind i
+_KINDS = [  # kind i
+    (get_family(name), full)
+    for full in (False, True)
+    for name in ("normal", "lognormal", "student_t")
+]
 _LEAST_COLUMNS = 4
 
 
@@ -112,7 +115,7 @@ class SupportLayout:
     For each component and target, line 0 holds the log weight, the location, the scale
     and the family's own parameters. Line 1 holds lower, upper, step, and 1 if they were
     inferred. Each further line holds an atom and its log odds. Zeros fill up the
-    columns, whose number is 4 plus the family's place in `FAMILIES`.
+    columns, whose number is 4 plus the family's `number`.
     """
 
     family: Family
@@ -126,42 +129,51 @@ class SupportLayout:
 
     @property
     def _columns(self) -> int:
-        return _LEAST_COLUMNS + list(FAMILIES).index(self.family.name)
+        return _LEAST_COLUMNS + self.family.number
 
     def pack(self, components: Components, support: SupportArrays, xp: Namespace) -> Array:
         """The output for these components."""
-        zeros, k = xp.zeros_like(components.loc), components.loc.shape[-1]
+        zeros = xp.zeros_like(components.loc)
         shared = [components.log_weights, *components.family.parameters.values()]
         log_weights, *own = (xp.expand_dims(values, -2) + zeros for values in shared)
-        constants = [*support[:4], *support.each_atom()]
-        constants = [xp.array(values, dtype=zeros.dtype) + zeros for values in constants]
-        lines = [[log_weights, components.loc, components.scale, *own], constants[:4]]
-        for i, atom in enumerate(constants[4:]):
-            places = np.arange(self.dim) * self.atoms + i
-            lines.append([atom, xp.take(components.atoms, places, axis=-2)])
-        cells = [
-            cell for line in lines for cell in (line + [zeros] * self._columns)[: self._columns]
+
+        def constant(values: Array) -> Array:
+            return xp.array(values, dtype=zeros.dtype) + zeros
+
+        lines = [
+            [log_weights, components.loc, components.scale, *own],
+            [constant(values) for values in support[:-1]],
         ]
-        stacked = xp.stack([xp.swapaxes(cell, -1, -2) for cell in cells], axis=-1)
-        return xp.reshape(stacked, (-1, *xp.shape(zeros)[1:-2], *self.event_shape(k)))
+        for i, atom in enumerate(support.each_atom()):
+            odds = components.atoms[..., i :: self.atoms, :]
+            lines.append([constant(atom), odds])
+        cells = [
+            xp.swapaxes(cell, -1, -2)
+            for line in lines
+            for cell in (line + [zeros] * self._columns)[: self._columns]
+        ]
+        shape = (-1, *xp.shape(zeros)[1:-2], *self.event_shape(zeros.shape[-1]))
+        return xp.reshape(xp.stack(cells, axis=-1), shape)
 
     def unpack(self, output: Array, xp: Namespace) -> Components:
         """The inverse of `pack`."""
         batch, k = tuple(xp.shape(output)[:-5]), output.shape[-5]
         cells = xp.reshape(output, (*batch, k, self.dim, (2 + self.atoms) * self._columns))
-        log_weights, loc, scale, *own = (xp.swapaxes(cells[..., i], -1, -2) for i in range(4))
-        names, atoms = self.family.parameter_names, None
-        family = self.family.with_parameters(**dict(zip(names, own, strict=False)))
+        names = ("log_weights", "loc", "scale", *self.family.parameter_names)
+        fields = {name: xp.swapaxes(cells[..., i], -1, -2) for i, name in enumerate(names)}
+        for name in "log_weights", *self.family.parameter_names:  # each target has a copy
+            fields[name] = fields[name][..., 0, :]
         if self.atoms:
             odds = cells[..., 2 * self._columns + 1 :: self._columns]
-            atoms = xp.swapaxes(xp.reshape(odds, (*batch, k, self.dim * self.atoms)), -1, -2)
-        family = family.map(lambda values: values[..., 0, :])
-        return Components(family, log_weights[..., 0, :], loc, scale, atoms=atoms)
+            odds = xp.reshape(odds, (*batch, k, self.dim * self.atoms))
+            fields["atoms"] = xp.swapaxes(odds, -1, -2)
+        return Components(**as_fields(self.family, fields))
 
     def support(self, output: Array, xp: Namespace) -> SupportArrays:
         """That of the first sample, which all share."""
         lines = xp.reshape(output, (-1, self.dim, 2 + self.atoms, self._columns))[0]
-        return SupportArrays._make([*(lines[:, 1, i : i + 1] for i in range(4)), lines[:, 2:, :1]])
+        fields = [lines[:, 1, i : i + 1] for i in range(_LEAST_COLUMNS)]
+        return SupportArrays._make([*fields, lines[:, 2:, :1]])
 
 
 def output_layout(layout: Layout, supports: Supports | None) -> Layout | SupportLayout:
@@ -178,12 +190,16 @@ def output_layout(layout: Layout, supports: Supports | None) -> Layout | Support
 
 def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
     """The layout of a `MixtureHead`'s output of this shape, if there is one."""
-    if len(shape) < 2 or shape[-1] != 1:
-        return Layout.from_width(shape[-1] or 0) if len(shape) >= 2 else None
-    dim, lines, columns = ((size or 0) for size in (0, 0, *shape)[-4:-1])
-    if len(shape) < 5 or lines < 2 or not 0 <= columns - _LEAST_COLUMNS < len(_FAMILIES):
+    if len(shape) < 2:
         return None
-    return SupportLayout(_FAMILIES[columns - _LEAST_COLUMNS], dim, lines - 2)
+    if shape[-1] != 1:
+        return Layout.from_width(shape[-1] or 0)
+    if len(shape) >= 5:
+        *_, dim, lines, columns, _ = (size or 0 for size in shape)
+        for family in FAMILIES.values():
+            if lines >= 2 and columns == _LEAST_COLUMNS + family.number:
+                return SupportLayout(family, dim, lines - 2)
+    return None
 
 
 def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:

@@ -11,7 +11,7 @@ from kdensity.families.components import NO_ODDS
 from kdensity.heads.follow_up import FollowUp, remaining_time
 from kdensity.heads.scaling import Scaling
 from kdensity.support.intervals import Intervals, require_independent, typical_value
-from kdensity.support.support import Support, SupportArrays, Supports, as_supports, is_possible
+from kdensity.support.support import Support, SupportArrays, Supports, as_supports
 from kdensity.support.targets import Targets
 
 _FLOOR_IN_STEPS = 0.05  # narrow enough for a component to put all its mass on one multiple
@@ -82,7 +82,7 @@ class WorkingTargets(NamedTuple):
         on_atom = (intervals.hits[..., 0] > 0) & (low == high)[..., None]
         impossible = (intervals.width[..., 0] < 0) & ~intervals.hits[..., 0].any(axis=-1)
         if supports:
-            outside = impossible & ~is_possible(typical_value(low, high, NORMAL, NUMPY), supports)
+            outside = impossible & ~arrays.allows(typical_value(low, high, NORMAL, NUMPY))
             cure = "Widen the support, or use support='auto'."
             refuse_rows(outside, f"y holds values that {list(supports)} excludes", cure)
         problem = f"family={family.name!r} needs positive targets, but y is zero or less"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats
+from kdensity.arrays import TINY, Array, Floats
 from kdensity.families.components import Components, lower_indices
 from kdensity.heads.ceiling import ENDLESS, under_ceiling
 from kdensity.heads.scaling import Scaling
@@ -57,7 +57,7 @@ def guessed_extent(scaling: Scaling, supports: Supports | None, trained: bool) -
     """
     dim = len(scaling.unit)
     high = np.c_[scaling.start, scaling.center + _HIGH_UNITS * scaling.unit].max(axis=1)
-    atoms = [max([1e-300, *each.atoms]) for each in supports or [Support()]]
+    atoms = [max([TINY, *each.atoms]) for each in supports or [Support()]]
     greatest = np.maximum(high + math.log(_GREATEST), np.log(atoms))
     if (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6):  # it saw no target
         greatest[:] = ENDLESS - 1 if trained else -ENDLESS

@@ -8,12 +8,19 @@ from typing import Any, NoReturn
 
 from kdensity.arrays import Array
 from kdensity.checks import as_count
+from kdensity.distribution.kinds import kind_of
+from kdensity.distribution.kinds.plain import Plain
 from kdensity.families.components import Components
 from kdensity.heads.centers import as_centers
 from kdensity.heads.output_format import Layout, SupportLayout, read_layout, unpack_kernels
 from kdensity.layers.keras_compat import get_mask, ops
-from kdensity.support.intervals import Intervals, require_independent, typical_value
-from kdensity.support.support import SupportArrays
+from kdensity.support.intervals import (
+    Exact,
+    Intervals,
+    log_likelihood,
+    require_independent,
+    typical_value,
+)
 from kdensity.support.targets import EXACT, Recording
 
 Shape = tuple[int | None, ...]
@@ -62,37 +69,34 @@ class OutputReader:
             self._refuse_output(shape)
         return (*shape[:-1], 1)
 
-    def support(self, output: Array) -> SupportArrays | None:
-        """The support that `output` carries, if any."""
-        layout = None if self.centers is not None else self._layout(tuple(output.shape))
-        if not isinstance(layout, SupportLayout):
-            return None
-        return layout.support(ops.stop_gradient(output), ops)
+    def kind(self, output: Array) -> Plain:
+        """The kind of target that `output` describes."""
+        if self.centers is not None:
+            return kind_of(None)
+        layout = self._layout(tuple(output.shape))
+        return kind_of(layout.support(ops.stop_gradient(output), ops))
 
-    def intervals(self, y: Array, output: Array, components: Components) -> Intervals | None:
-        """What `y`, as from `targets`, says of the mixtures' values; None if it is those values."""
-        support = self.support(output)
-        if support is None and self.recording.is_exact:
-            return None
-        require_independent(components.family, components.dim, components.lower is not None)
-        line = SupportArrays.of(None, components.dim)
-        support = support or SupportArrays(*(ops.array(each, dtype=y.dtype) for each in line))
-        return Intervals.of(*self.recording.ends(y, ops), support, components.family, ops)
+    def observe(self, y: Array, output: Array, components: Components) -> Exact | Intervals:
+        """What `y`, as from `targets`, says of the values of the output's `components`."""
+        family, full = components.family, components.lower is not None
+        if not self.recording.is_exact:
+            require_independent(family, components.dim, full)
+        return self.kind(output).observe(*self.recording.ends(y, ops), family, ops)
+
 
     def log_prob(self, y: Array, output: Array) -> Array:
         """The log-likelihood of each sample, for `y` as from `targets`."""
         components = self.components(output)
-        if (intervals := self.intervals(y, output, components)) is None:
-            return components.log_prob(y, ops)
-        return ops.logsumexp(intervals.log_terms(components, ops), axis=-1)
+        return log_likelihood(self.observe(y, output, components), components, ops)
 
     def typical_targets(self, y: Array, output: Array) -> Array:
         """One value for each target, for a head to take its units from; NaN for none."""
         components = self.components(output)
-        if (intervals := self.intervals(y, output, components)) is None:
+        observed = self.observe(y, output, components)
+        if isinstance(observed, Exact):
             return y
         values = typical_value(*self.recording.ends(y, ops), components.family, ops)
-        return ops.where(ops.any(intervals.hits > 0, axis=(-2, -1)), math.nan, values)
+        return ops.where(ops.any(observed.hits > 0, axis=(-2, -1)), math.nan, values)
 
     def targets(self, y: Array, output: Array) -> Array:
         """`y` with shape `(..., d)`, or `(..., d, 2)` if censored: nothing broadcasts by chance."""
@@ -169,10 +173,10 @@ class OutputReader:
             keep = counted if keep is None else ops.logical_and(keep, counted)
         if keep is None:
             return y, None
-        components = self.components(ops.cast(output, y.dtype))
-        harmless = components.family.from_latent(ops.stop_gradient(components.loc)[..., 0], ops)
-        if (support := self.support(ops.cast(output, y.dtype))) is not None:
-            harmless = support.record(ops.expand_dims(harmless, -1), ops)[..., 0]
+        output = ops.stop_gradient(ops.cast(output, y.dtype))
+        components = self.components(output)
+        harmless = components.family.from_latent(components.loc[..., 0], ops)
+        harmless = self.kind(output).record(harmless, ops)
         keep = ops.expand_dims(keep, -1)
         if self.recording.censored:
             keep, harmless = ops.expand_dims(keep, -1), ops.expand_dims(harmless, -1)

@@ -19,6 +19,12 @@ class MixtureSampler(keras.layers.Layer):
 
     The input is a head's output, and the output has shape `(..., d)`.
 
+    A gradient through a draw reaches the location and the scale of the component that
+    was drawn, and any correlations. None reaches the weights or the atoms'
+    probabilities, since that choice is discrete, and none passes a draw that a support
+    has rounded, clipped or replaced. The one for Student's `df` is not to be relied on.
+    To train all of them, also give the head's output a loss.
+
     Args:
         temperature: The weights are raised to the power 1 / `temperature`.
             At 0 the heaviest component is always taken.
@@ -61,14 +67,15 @@ class MixtureSampler(keras.layers.Layer):
             kept = ops.where(ops.expand_dims(chosen, -2), values, 0.0)
             return ops.sum(kept, axis=-1, keepdims=True)
 
-        one = components.map(pick)
-        z = keras.random.normal(ops.shape(one.loc), dtype=self.dtype, seed=self.seed_generator)
-        values = one.place(z * one.family.stretch(self._gamma, ops) * self.scale_temperature, ops)
-        if (support := self.reader.support(inputs)) is None:
-            return values
-        shares = temper_log_weights(ops.squeeze(one.log_shares(ops), -1), self.temperature, ops)
-        uniform = keras.random.uniform(ops.shape(values), 0.0, 1.0, self.dtype, self.seed_generator)
-        return support.draw(values, ops.expand_dims(shares, -1), uniform, ops)
+        one, seed = components.map(pick), self.seed_generator
+        shape = ops.shape(one.loc)
+        z = keras.random.normal(shape, dtype=self.dtype, seed=seed)
+        z *= one.family.stretch(self._gamma, ops) * self.scale_temperature
+
+        def uniform() -> Array:
+            return keras.random.uniform(shape[:-1], dtype=self.dtype, seed=seed)
+
+        return self.reader.kind(inputs).draw(one, z, uniform, self.temperature, ops)
 
     def _choose(self, log_weights: Array) -> Array:
         """A mask of one component a row, drawn by the Gumbel-max trick."""

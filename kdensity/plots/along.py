@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.arrays import Floats
+from kdensity.arrays import NUMPY, Floats
 from kdensity.checks import as_choice
 from kdensity.distribution import Mixture
-from kdensity.families import get_family
+from kdensity.families.moments import mixture_moments
 from kdensity.plots import canvas
 from kdensity.plots.canvas import COLORS, column
 from kdensity.tracks import Tracks
@@ -82,12 +82,9 @@ def components(dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None"
     """
     dist, along, ax = _along(dist, x, data, ax)
     lines = dist.to_frame()
-    extra: dict[str, Any] = {
-        name: lines[[name]] for name in get_family(dist.family).parameter_names
-    }
-    alone = Mixture(
-        np.ones((len(lines), 1)), lines[["loc"]], lines[["scale"]], dist.family, **extra
-    )
+    names = "loc", "scale", *dist.family_parameters
+    parameters: dict[str, Any] = {name: lines[[name]] for name in names}
+    alone = Mixture(np.ones((len(lines), 1)), family=dist.family, **parameters)
     track = lines["component"].rank(method="dense").astype(int) - 1
     draw_bands(ax, along, lines.assign(track=track, mean=alone.mean(), std=alone.std()))
     return ax
@@ -192,12 +189,10 @@ def _require_curves(dist: Mixture, order: np.ndarray) -> None:
         return
     starts = np.unique(np.linspace(0, len(order) - 3, 200).astype(int))
     near = dist[order[starts[:, None] + np.arange(3)]].marginal(0)
-    weights, loc = near.weights, near.loc
-    centre = (weights * loc).sum(axis=-1)
-    spread = np.sqrt((weights * ((loc - centre[..., None]) ** 2 + near.scale**2)).sum(axis=-1))
+    centre, variance = mixture_moments(near.weights, near.loc, near.scale**2, NUMPY)
     steps = np.diff(centre, axis=1)
     turns = np.abs(steps).min(axis=1) * (steps[:, 0] * steps[:, 1] < 0)
-    if np.mean(turns > _ZIGZAG * spread[:, 1]) > 0.15:
+    if np.mean(turns > _ZIGZAG * np.sqrt(variance[:, 1])) > 0.15:
         raise ValueError(
             "These rows differ in more than x, so a plot along it would be a zigzag. Hold the "
             "other features fixed with kd.plots.profile(model, X, feature)."

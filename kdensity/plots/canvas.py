@@ -7,6 +7,7 @@ import numpy as np
 from kdensity.arrays import NUMPY, Floats
 from kdensity.checks import as_floats, column_names
 from kdensity.distribution import Mixture
+from kdensity.distribution.mixture import as_batch
 from kdensity.support.targets import Recording
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, 
     if observed is not None and len(observed) and np.ptp(observed):
         return padded(observed.min(), observed.max())
     lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)
-    low, high, batch = np.quantile(lower, 0.01), np.quantile(upper, 0.99), dist._batch
+    low, high, batch = np.quantile(lower, 0.01), np.quantile(upper, 0.99), as_batch(dist)
     end = np.inf if batch.follow_up is None else batch.family.from_latent(batch.follow_up, NUMPY)
     return padded(low, min(high, end) if low < end else high)
 
@@ -100,7 +101,7 @@ def padded(low: float, high: float) -> tuple[float, float]:
 
 def cell_edges(dist: Mixture, low: float, high: float) -> Floats:
     """Cells along the target, each with as many possible values."""
-    step = dist._batch.support and dist._batch.support[0].step
+    step = as_batch(dist).kind.step.item()
     if not step:
         return np.linspace(low, high, CELLS + 1)
     size = np.ceil((high - low) / step / CELLS)
@@ -111,8 +112,6 @@ def shading(dist: Mixture, edges: Floats) -> Floats:
     """From 0 to 1 for each row and cell. It is the cell's mass, so no narrow branch is missed."""
     mass = np.diff(dist.cdf_grid(edges)).clip(0)
     # An atom's cell is dark whatever it holds, and would leave all the others pale.
-    points = np.histogram(dist._branching.points, edges)[0] > 0 if dist.support else False
-    top = np.where(points, 0, mass).max(axis=1, keepdims=True)
-    return np.sqrt(
-        np.minimum(mass / np.maximum(top, 1e-3 * mass.max(axis=1, keepdims=True) + 1e-12), 1)
-    )
+    points = np.histogram(as_batch(dist).kind.points, edges)[0] > 0
+    top = np.where(points, 1e-3 * mass, mass).max(axis=1, keepdims=True)
+    return np.sqrt(np.minimum(mass / np.maximum(top, 1e-12), 1))

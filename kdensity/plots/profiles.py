@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Floats, Ints
 from kdensity.checks import as_named_floats, column_names, require_same_order
 from kdensity.distribution import Mixture
+from kdensity.distribution.mixture import target_indices
 from kdensity.families import NORMAL
 from kdensity.plots import canvas
 from kdensity.plots.along import draw_bands, draw_density
@@ -108,7 +109,7 @@ def profile(
     if (whole := predict_frame(model, anchor, X)).dim == 1:
         tracks = getattr(model, "tracks_", None)
     elif y is not None and np.ndim(y) > 1:
-        index, names = whole._read_targets(target)[0], whole.target_names or column_names(y)
+        index, names = target_indices(whole, target)[0], whole.target_names or column_names(y)
         y = as_named_floats(y, "y", whole.target_names)[:, index]
         y = pd.Series(y, name=names[index]) if names else y
     if y is not None:
@@ -221,7 +222,7 @@ def _as_dates(days: Floats) -> pd.DatetimeIndex:
 def _nearest(own: Mixture, moved: Mixture) -> Ints:
     """The rows whose quartiles move least, beside their spread."""
     before, after = (dist.quantile([0.1, 0.5, 0.9]) for dist in (own, moved))
-    change = np.abs(before - after).sum(axis=1) / (after[:, 2] - after[:, 0] + 1e-300)
+    change = np.abs(before - after).sum(axis=1) / (after[:, 2] - after[:, 0] + TINY)
     count = int(np.clip(max(_SHOWN_SHARE * len(own), (change < 0.3).sum()), *_SHOWN))
     return np.argsort(change, kind="stable")[:count]
 

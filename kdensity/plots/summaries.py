@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from kdensity.arrays import Floats
 from kdensity.checks import as_levels
 from kdensity.distribution import Mixture
+from kdensity.distribution.mixture import as_batch
+from kdensity.families.components import LEAST_MASS
 from kdensity.plots import canvas
 from kdensity.plots.canvas import CELLS, COLORS, INK
 
@@ -31,9 +33,9 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
         >>> ax = kd.plots.row(kd.Mixture([0.7, 0.3], [0, 10], [1, 2]))
     """
     dist, ax = _one_row(dist, 1), canvas.axes(ax)
-    support, (low, high) = dist._batch.support, canvas.target_range(dist)
-    step, label = support[0].step if support else None, f"{100 * level:g}% region"
-    modes, points = dist.modes(), np.array(dist._branching.points, float)
+    kind, (low, high) = as_batch(dist).kind, canvas.target_range(dist)
+    step, points = kind.step.item(), kind.points
+    modes, label = dist.modes(), f"{100 * level:g}% region"
     if step and high - low <= _MOST_BARS * step:
         values = np.union1d(np.arange(np.ceil(low / step), high / step) * step, points)
         values = values[(dist[0].mass(values) > 0) & (values >= low) & (values <= high)]
@@ -47,7 +49,7 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
             ax, dist, np.r_[np.linspace(low, high, 1000), modes["value"]], level, label
         )
         for point, held in zip(points, dist[0].mass(points), strict=True):
-            if held >= 0.005:
+            if held >= LEAST_MASS:
                 ax.vlines(point, 0, 1.08 * top, color=COLORS[1], lw=1 + 3 * held)
                 ax.annotate(f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1])
     ax.plot(modes["value"], modes["density"], "o", color=COLORS[1], label="modes")
@@ -59,12 +61,12 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
 
 def _draw_curve(ax: "Axes", dist: Mixture, grid: Floats, level: float, label: str) -> float:
     """Draw the density, or on a fine grid the mass, beside any points. Gives its greatest value."""
-    step = dist._batch.support and dist._batch.support[0].step
+    kind = as_batch(dist).kind
+    step = kind.step.item()
 
     def curve(values: Floats) -> tuple[Floats, Floats]:
-        values = np.setdiff1d(
-            np.round(values / step) * step if step else values, dist._branching.points
-        )
+        values = np.round(values / step) * step if step else values
+        values = np.setdiff1d(values, kind.points)
         return values, dist.pdf_grid(values)[0]
 
     for lower, upper in dist.hdr(level).to_frame()[["lower", "upper"]].to_numpy():
@@ -139,7 +141,7 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
     known = np.isfinite(low) | np.isfinite(high)
     dist, low, high = dist[known.reshape(dist.batch_shape)], low[known], high[known]
     ranks, levels, ax = dist.cdf(high), np.linspace(0, 1, 101), canvas.axes(ax)
-    span = ranks - dist.cdf(low) + (dist.mass(low) if dist.support else 0) + 1e-12
+    span = ranks - dist.cdf(low) + dist.mass(low) + 1e-12
     below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
     ax.fill_between(levels, levels - chance, levels + chance, color="0.85", label="chance (95%)")

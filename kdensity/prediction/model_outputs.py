@@ -1,7 +1,6 @@
 """Finding a model's heads, and which of its outputs are mixtures."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from kdensity.arrays import Floats
 from kdensity.distribution import Mixture
+from kdensity.distribution.mixture import as_batch, as_mixture
 from kdensity.heads.centers import as_centers
 from kdensity.layers import Head, KernelMixtureHead, MixtureHead, keras_compat
 from kdensity.losses import MixtureLoss
@@ -113,8 +113,8 @@ def _as_heads_know(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
     (end, tracks), *others = {(head.extent.follow_up, head.tracks) for head in heads}
     if others or (end, tracks) == (None, None):
         return dist
-    batch = dataclasses.replace(dist._batch, follow_up=end, tracks=tracks)
-    return Mixture._of(batch, dist.batch_shape)
+    batch = as_batch(dist).replace(follow_up=end, tracks=tracks)
+    return as_mixture(batch, dist.batch_shape)
 
 
 def _agreed_centers(own: list[Floats], stated: dict[str, Floats]) -> Floats:

@@ -24,6 +24,23 @@ _THIN_IN_GRAPH, _THIN = 0.03, 1e-4
 _LOG_CHANCE_OF_MISS, _MISS_POWER = math.log(1e-4), 3
 
 
+class Exact(NamedTuple):
+    """Observations that are the mixture's own values, with the methods of `Intervals`.
+
+    Attributes:
+        y: Shape `(..., d)`.
+    """
+
+    y: Array
+
+    def log_terms(self, components: Components, xp: Namespace) -> Array:
+        """log p_i + log f_i(y), shape `(..., k)`."""
+        return components.log_terms(self.y, xp)
+
+    def log_best_term(self, components: Components, xp: Namespace) -> Array:
+        """The greatest term, shape `(...)`."""
+        return xp.max(self.log_terms(components, xp), axis=-1)
+
 class Intervals(NamedTuple):
     """What observations say of the latent value.
 
@@ -48,22 +65,27 @@ class Intervals(NamedTuple):
     ) -> Intervals:
         """For the least and the greatest recorded value, each of shape `(..., d)`."""
         low, high = xp.expand_dims(low, -1), xp.expand_dims(high, -1)
-        exact, guessed = xp.equal(low, high), support.inferred > 0
+        exact = xp.equal(low, high)
         beyond = xp.logical_or(low > support.upper, high < support.lower)
-        forgive = xp.logical_and(guessed, xp.logical_or(exact, beyond))
-        (low, low_miss), (high, high_miss) = (_moved(y, support, forgive, xp) for y in (low, high))
+        forgive = xp.logical_and(support.inferred > 0, xp.logical_or(exact, beyond))
+        low, low_miss = _moved(low, support, forgive, xp)
+        high, high_miss = _moved(high, support, forgive, xp)
         hits = xp.logical_and(
-            xp.expand_dims(low, -2) <= support.atoms, support.atoms <= xp.expand_dims(high, -2)
+            xp.expand_dims(low, -2) <= support.atoms,
+            support.atoms <= xp.expand_dims(high, -2),
         )
+
         start, end = support.edge_below(low, xp), support.edge_above(high, xp)
         first, last = to_latent(start, family, xp), to_latent(end, family, xp)
         closed = xp.logical_and(xp.isfinite(first), xp.isfinite(last))
-        width = family.latent_width(xp.where(closed, start, 1.0), xp.where(closed, end, 1.0), xp)
-        on_grid = xp.equal(support.snap(low, xp, True), low)  # where float32 has lost the step
+        safe_ends = xp.where(closed, start, 1.0), xp.where(closed, end, 1.0)
+        width = xp.where(closed, family.latent_width(*safe_ends, xp), math.inf)
+        width = xp.where(xp.logical_and(end > start, last > -math.inf), width, -1.0)
+
+        # A possible value whose cell is empty is a point: float32 may have lost the step.
+        on_grid = xp.equal(support.snap(low, xp, True), low)
         point = xp.logical_and(xp.logical_and(closed, exact), on_grid)
         point = xp.logical_and(point, xp.logical_not(xp.any(hits, axis=-2)))
-        width = xp.where(end > start, xp.where(closed, width, math.inf), xp.zeros_like(width) - 1)
-        width = xp.where(last > -math.inf, width, -1.0)
         width = xp.where(xp.logical_and(point, width < 0), 0.0, width)
         width = xp.where(xp.logical_or(xp.isnan(low), xp.isnan(high)), math.nan, width)
         jacobian = xp.zeros_like(width) + family.log_jacobian(xp.where(closed, first, 0.0))
@@ -92,12 +114,15 @@ class Intervals(NamedTuple):
 
     def _log_masses(self, components: Components, xp: Namespace) -> Array:
         """Of each target's interval under each component, shape `(..., d, k)`."""
-        family = components.family.map(lambda values: xp.expand_dims(values, -2))
+        family = components.family.per_target(xp)
         no_low, no_high = xp.isinf(self.low), xp.isinf(self.high)
-        # An open end is made finite before any arithmetic, or its gradient would be NaN.
-        low = xp.where(no_low, 0.0, xp.where(no_low, 0.0, self.low) - components.loc)
-        high = xp.where(no_high, 0.0, xp.where(no_high, 0.0, self.high) - components.loc)
-        low, high = low / components.scale, high / components.scale
+
+        def standardised(end: Array, is_open: Array) -> Array:
+            """An open end is made finite first, or its gradient would be NaN."""
+            offset = xp.where(is_open, 0.0, end) - components.loc
+            return xp.where(is_open, 0.0, offset) / components.scale
+
+        low, high = standardised(self.low, no_low), standardised(self.high, no_high)
         # By symmetry, work in the lower tail, where probabilities are exact.
         one_sided = xp.logical_or(no_low, no_high)
         mirrored = xp.where(one_sided, no_high, low + high > 0)
@@ -109,7 +134,8 @@ class Intervals(NamedTuple):
         width = xp.where(xp.logical_or(self.width <= 0, one_sided), 1.0, self.width)
         log_size = xp.where(xp.equal(self.width, 0), -self.log_jacobian, xp.log(width))
         sliver = log_density - xp.log(components.scale) + log_size
-        masses = xp.where(one_sided, log_near, xp.where(log_ratio <= -thin, between, sliver))
+        masses = xp.where(log_ratio <= -thin, between, sliver)
+        masses = xp.where(one_sided, log_near, masses)
         masses = xp.where(xp.logical_and(no_low, no_high), 0.0, masses)
         return xp.where(self.width < 0, _NEVER, masses)
 
@@ -170,3 +196,10 @@ def require_independent(family: Family, dim: int, full: bool) -> None:
             f"a component, and with {cause} they are not. Use covariance='diag' and a normal or "
             "lognormal family; the components then model the dependence."
         )
+
+
+def log_likelihood(
+    observed: Exact | Intervals, components: Components, xp: Namespace
+) -> Array:
+    """The log of the sum of the terms, shape `(...)`."""
+    return xp.logsumexp(observed.log_terms(components, xp), axis=-1)

@@ -4,11 +4,12 @@ The cells around the component's peak are summed one by one. Further out the den
 is smooth beside the step, so the sum is its integral with Sheppard's correction.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import Array, Namespace
+from kdensity.arrays import NUMPY, TINY, Array, Namespace
 from kdensity.families import Family
 from kdensity.families.base import FAR
 from kdensity.families.components import Components
@@ -16,7 +17,9 @@ from kdensity.support.intervals import to_latent
 from kdensity.support.support import SupportArrays
 
 MOST_CELLS = 128
-SMOOTH_STEPS = 8.0  # a component this many steps wide needs no cells: the error is 1e-6 steps
+_CELL_COUNTS = np.r_[0, MOST_CELLS >> np.arange(5)[::-1]]  # few, as each is one pass
+_TAIL = 1e-10  # of a component: the cells that are summed reach this far, if they can
+_SMOOTH_STEPS = 8.0  # a component this many steps wide needs no cells: the error is 1e-6 steps
 
 
 class Interior(NamedTuple):
@@ -34,7 +37,14 @@ class Interior(NamedTuple):
     second: Array
 
 
-def interior_moments(
+def interior(components: Components, support: SupportArrays, xp: Namespace) -> Interior:
+    """That of each component, shape `(..., d, k)`."""
+    if xp is NUMPY:
+        return _with_few_cells(components, support)
+    family, loc = components.family.per_target(xp), components.loc
+    return _summed(family, loc, components.scale, support, MOST_CELLS, xp)
+
+def _summed(
     family: Family, loc: Array, scale: Array, support: SupportArrays, cells: int, xp: Namespace
 ) -> Interior:
     """For components of any shape, summing an even number of `cells` for each."""
@@ -68,6 +78,30 @@ def interior_moments(
             sums[power] = sums[power] + xp.sum(terms, axis=0) - (high - low)
     return Interior(below[0], 1 - above[0], centre, *sums)
 
+
+@np.errstate(invalid="ignore", over="ignore")
+def _with_few_cells(components: Components, support: SupportArrays) -> Interior:
+    """In NumPy, shape `(n, d, k)`, with no more cells for a component than it needs."""
+    loc, scale = components.loc, components.scale
+    family = components.family.per_target(NUMPY)
+    family = family.map(lambda values: np.broadcast_to(values, loc.shape))
+    peak = family.peak(loc, scale**2)
+    is_sharp = scale * np.exp(family.log_jacobian(peak)) < _SMOOTH_STEPS * support.step
+    end = family.from_latent(loc - family.quantile(_TAIL) * scale, NUMPY)
+    cells = (end - family.from_latent(peak, NUMPY)) / np.maximum(support.step, TINY)
+    needed = np.fmin(2 * cells + 2, MOST_CELLS)
+    counts = is_sharp * _CELL_COUNTS[_CELL_COUNTS.searchsorted(needed)]
+
+    result = np.empty((len(Interior._fields), *loc.shape))
+    for count in np.unique(counts).tolist():
+        some = counts == count
+        targets = np.nonzero(some)[1]
+        own = SupportArrays._make([*(each[targets, 0] for each in support[:-1]), None])
+        part = family.map(operator.itemgetter(some))
+        result[:, some] = _summed(
+            part, loc[some], scale[some], own, count, NUMPY
+        )
+    return Interior(*result)
 
 def total_moments(
     components: Components, interior: Interior, support: SupportArrays, xp: Namespace

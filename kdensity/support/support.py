@@ -166,18 +166,20 @@ class SupportArrays(NamedTuple):
         rounded = xp.where(self.step > 0, multiples, values)
         return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0  # and no -0
 
-    def draw(self, values: Array, log_shares: Array, uniform: Array, xp: Namespace) -> Array:
+    def draw(
+        self, values: Array, log_shares: Array, uniform: Array, xp: Namespace
+    ) -> Array:
         """Record `values` of shape `(..., d)`, or the atom that a `uniform` number picks.
 
         Args:
-            log_shares: As from `Components.log_shares` for one component.
+            log_shares: Of the own value and then of each atom, shape `(..., d, 1 + a)`.
         """
-        values, uniform = self.record(xp.expand_dims(values, -1), xp), xp.expand_dims(uniform, -1)
+        values = self.record(xp.expand_dims(values, -1), xp)[..., 0]
         for i, atom in enumerate(self.each_atom()):
-            share = xp.exp(log_shares[..., i + 1, :])
-            values = xp.where(xp.logical_and(uniform >= 0, uniform < share), atom, values)
-            uniform = uniform - share
-        return values[..., 0]
+            share = xp.exp(log_shares[..., i + 1])
+            is_picked = xp.logical_and(uniform >= 0, uniform < share)
+            values, uniform = xp.where(is_picked, atom[:, 0], values), uniform - share
+        return values
 
     def snap(self, values: Array, xp: Namespace, forgive: Array = False) -> Array:
         """Move to the nearest possible value: where `forgive`, or if only rounding parts them."""
@@ -193,6 +195,11 @@ class SupportArrays(NamedTuple):
             nearest = xp.where(xp.logical_and(there, closer), point, nearest)
         moved = xp.logical_or(self.is_same(safe, nearest, xp), forgive)
         return xp.where(xp.logical_and(finite, moved), nearest, values)
+
+    def allows(self, values: Floats) -> Array:
+        """Whether each of `values`, of shape `(..., d)`, can be recorded."""
+        values = values[..., None]
+        return (self.snap(values, NUMPY) == self.snap(values, NUMPY, forgive=True))[..., 0]
 
     def is_same(self, values: Array, point: Array, xp: Namespace) -> Array:
         """Whether only rounding to float32 parts each of `values` from `point`."""
@@ -236,13 +243,11 @@ class SupportArrays(NamedTuple):
         return xp.where(self.step > 0, self.step, 1.0)
 
 
+WHOLE_LINE = SupportArrays.of(None)  # which broadcasts against any number of targets
+
 def point_values(support: Support) -> Floats:
     """The sorted values that can hold mass of their own: the bounds and the atoms."""
     points = np.unique([*support.bounds, *support.atoms])
     return points[np.isfinite(points)]
 
 
-def is_possible(values: Floats, supports: Supports) -> Array:
-    """Whether each of `values`, of shape `(..., d)`, can be recorded."""
-    arrays, values = SupportArrays.of(supports), values[..., None]
-    return (arrays.snap(values, NUMPY) == arrays.snap(values, NUMPY, forgive=True))[..., 0]

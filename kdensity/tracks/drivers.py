@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Floats
+from kdensity.arrays import TINY, Floats
 from kdensity.distribution import Mixture
 from kdensity.prediction.predict import predict_frame
 from kdensity.tables.frames import as_frame
@@ -25,7 +25,7 @@ def drivers(locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any)
         shuffled[name] = frame[name].iloc[rng.permutation(len(frame))].set_axis(frame.index)
         new_weight, new_mean = locate(predict_frame(model, shuffled, X))
         kept = np.minimum(weight, new_weight)
-        distance = (kept * np.linalg.norm(new_mean - mean, axis=-1)).sum() / max(kept.sum(), 1e-300)
+        distance = (kept * np.linalg.norm(new_mean - mean, axis=-1)).sum() / max(kept.sum(), TINY)
         lines[name] = max(round(1 - kept.sum() / len(frame), 9), 0.0), distance
     table = pd.DataFrame(
         lines.values(), pd.Index(lines, name="feature"), ["probability", "location"]

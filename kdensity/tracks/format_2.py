@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import spatial, special
 
-from kdensity.arrays import Bools, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Bools, Floats, Ints, normalised
 from kdensity.distribution import Mixture
-from kdensity.distribution.solvers.branches import BranchTable
+from kdensity.distribution.branches.branching import Branching, BranchTable
+from kdensity.distribution.mixture import as_batch
+from kdensity.families.moments import mixture_moments
 from kdensity.tracks.grouped import by_row
 
 _MOST_UNLIKE = 0.7  # the log ratio of weights up to which two rows have the same branches
 
+
+def migrate(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of today's `Tracks`, from those of an old one."""
+    old = Traced(state)
+    return {"_model": old, "_kind": old.prints._kind, "n_tracks": old.count, "_wanted": None}
 
 class Crossing(NamedTuple):
     """The signed gap from track `second` to track `first`, along `direction`.
@@ -45,7 +52,7 @@ class Fingerprints:
 
     def __call__(self, dist: Mixture) -> tuple[Floats, Floats]:
         """The places, and the features with a first column of ones."""
-        batch, loc = dist._batch, dist._batch.loc / self._unit
+        batch, loc = as_batch(dist), as_batch(dist).loc / self._unit
         places = np.c_[np.sqrt(batch.weights), by_row(loc * self._usage[:, None])]
         fields = np.concatenate([loc, np.log(batch.scale)], axis=-1)[:, self._smooth]
         features = (by_row(fields) - self._means[1]) @ self._to_features
@@ -62,7 +69,7 @@ class Traced:
 
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, once `y` is seen."""
-        (shares, offsets), table = self._place(dist), dist._branching.table
+        (shares, offsets), table = self._place(dist), Branching(as_batch(dist)).table
         errors = (y[:, None] - table.mean) / np.maximum(table.std, 1e-100) ** 2
         lean = np.einsum("nbd,ntd->nbt", errors, offsets)
         shares = special.softmax(np.where(shares > 0, lean, -1e300), axis=-1)
@@ -71,11 +78,11 @@ class Traced:
 
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
         """Each track's weight, mean and deviation."""
-        return _moments(dist._branching.table, *self._place(dist))
+        return _moments(Branching(as_batch(dist)).table, *self._place(dist))
 
     def _place(self, dist: Mixture) -> tuple[Floats, Floats]:
         """Each branch's shares in the tracks, and the tracks' offsets where they are one branch."""
-        (places, features), table = self.prints(dist), dist._branching.table
+        (places, features), table = self.prints(dist), Branching(as_batch(dist)).table
         shares = np.eye(self.count)[self._label(places, table)]
         offsets = np.zeros((len(dist), self.count, dist.dim))
         for first, second, direction, coefficients, reach in self.crossings:
@@ -108,7 +115,7 @@ def _nearest(ours: BranchTable, theirs: BranchTable) -> Ints:
     here, there = _is_curve(ours), _is_curve(theirs)
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300)
-    log_weights = [np.log(np.maximum(table.weight, 1e-300)) for table in (ours, theirs)]
+    log_weights = [np.log(np.maximum(table.weight, TINY)) for table in (ours, theirs)]
     unlike = np.abs(log_weights[0][:, :, None] - log_weights[1][:, None])
     cost = (gaps / np.maximum(spreads, 1e-200)).sum(axis=-1) + unlike
     if ours.mean.shape[-1] == 1:  # with the same branches, a common shift changes no order
@@ -128,8 +135,7 @@ def _is_curve(table: BranchTable) -> Bools:
 
 def _moments(table: BranchTable, shares: Floats, offsets: Floats) -> tuple[Floats, Floats, Floats]:
     parts = table.weight[..., None] * shares
-    weight = parts.sum(axis=1)
-    parts = (parts / np.maximum(weight, 1e-300)[:, None])[..., None]
-    mean = (parts * table.mean[:, :, None]).sum(axis=1)
-    squares = table.std[:, :, None] ** 2 + (table.mean[:, :, None] - mean[:, None]) ** 2
-    return weight, mean + offsets, np.sqrt((parts * np.where(parts > 0, squares, 0)).sum(axis=1))
+    mean, variance = mixture_moments(
+        normalised(parts, 1)[..., None], table.mean[:, :, None], table.std[:, :, None] ** 2, NUMPY, 1
+    )
+    return parts.sum(axis=1), mean + offsets, np.sqrt(variance)

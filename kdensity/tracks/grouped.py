@@ -4,18 +4,18 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Array, Bools, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
-from kdensity.distribution.solvers.grouping import LEAST_MASS
-from kdensity.distribution.solvers.moments import component_moments, grouped_moments
+from kdensity.distribution.mixture import as_batch, as_mixture
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import SEARCH_ROWS, SEARCH_TARGETS
 from kdensity.experts.sample import HEAVY_BOUND, LEAST_ROWS, bounds, points
-from kdensity.families import NORMAL, get_family
-from kdensity.families.components import prune_log_weights
+from kdensity.families import NORMAL
+from kdensity.families.components import LEAST_MASS, prune_log_weights
+from kdensity.families.lognormal import LOGNORMAL
+from kdensity.families.moments import grouped_moments, mixture_moments
 
-_COVER_WEIGHT = 0.01  # a head's cover for outliers weighs less
 _MINOR = 0.3  # the size of a log scale and of a weight in a fingerprint, beside a location
 _SAME = 0.97  # of the probability, on which two sets of tracks agree if they are the same
 
@@ -27,30 +27,32 @@ class Fingerprint:
     Attributes:
         steady: The components that never jump, as the cover for outliers does.
         unit: The spread of each target.
-        stress: The factor on the log scales. Where centres are fixed, they take their place.
+        scale_factor: The factor on the log scales. Where centres are fixed, they take their place.
     """
 
     steady: Ints
     unit: Floats
-    stress: float
+    scale_factor: float
 
     @classmethod
     def fit(cls, batch: Batch) -> Fingerprint:
         """An estimator's own experts tell all that is needed."""
-        jumps = _is_cover(batch).any(axis=0)
+        jumps = _cover(batch).any(axis=0)
         steady = np.flatnonzero(~jumps | jumps.all())
-        centre = np.einsum("nk,nkd->d", batch.weights, batch.loc) / len(batch)
-        squares = (batch.loc - centre) ** 2 + batch.scale**2
-        unit = np.sqrt(np.einsum("nk,nkd->d", batch.weights, squares) / len(batch))
-        moves = np.ptp(batch.loc, axis=0).any()
-        stress = _MINOR if moves else 1 / max(np.log(batch.scale).std(axis=0).mean(), 1e-4)
-        return cls(batch.experts if batch.members and batch.tracks else steady, unit, stress)
+        loc, scale = (each.reshape(-1, batch.dim).T for each in (batch.loc, batch.scale))
+        weights = batch.weights.ravel() / len(batch)
+        unit = np.sqrt(mixture_moments(weights, loc, scale**2, NUMPY)[1])
+        scale_factor = _MINOR
+        if not np.ptp(batch.loc, axis=0).any():
+            scale_factor = 1 / max(np.log(batch.scale).std(axis=0).mean(), 1e-4)
+        own = batch.experts if batch.members and batch.tracks else steady
+        return cls(own, unit, scale_factor)
 
     def __call__(self, batch: Batch) -> Floats:
         """Shape `(n, values)`. Weights are squared, so that pruning hardly makes them jump."""
         steady = batch.select(self.steady)
         loc, scale = (each[..., :SEARCH_TARGETS] for each in (steady.loc / self.unit, steady.scale))
-        fields = loc, self.stress * np.log(scale), _MINOR * steady.weights[..., None] ** 2
+        fields = loc, self.scale_factor * np.log(scale), _MINOR * steady.weights[..., None] ** 2
         return by_row(np.concatenate(fields, axis=-1))
 
 
@@ -73,15 +75,15 @@ class Grouped:
     def fit(cls, dist: Mixture, y: Array, count: int | None) -> Grouped:
         """For a prediction with one batch axis, and targets of shape `(n, d)` or None."""
         heavy = heavy_points(dist)[: count and count - 1]
-        curves, own = count and count - len(heavy), dist._batch.experts
+        curves, own = count and count - len(heavy), as_batch(dist).experts
         if y is None and len(own):
-            labels = np.unique(np.array(dist._batch.tracks)[own], return_inverse=True)[1]
+            labels = np.unique(np.array(as_batch(dist).tracks)[own], return_inverse=True)[1]
             if curves in (None, labels.max() + 1):
                 return cls(labels, heavy, own)._numbered(dist)
         is_drawn = y is None
         dist, y = _drawn(dist) if is_drawn else (dist, y)
-        fingerprint = Fingerprint.fit(dist._batch)
-        sample = Sample.of(dist, y, np.ones(len(y)), fingerprint(dist._batch), None)
+        fingerprint = Fingerprint.fit(as_batch(dist))
+        sample = Sample.of(dist, y, np.ones(len(y)), fingerprint(as_batch(dist)), None)
         if len(sample.y) < LEAST_ROWS and not is_drawn:
             return cls.fit(dist, None, count)
         if len(sample.y) < LEAST_ROWS:  # nearly all the mass is on points
@@ -99,7 +101,7 @@ class Grouped:
         """With a track for each point too, and all numbered by their mean height."""
         tracks = np.r_[self.tracks, self.count + np.arange(len(self.points))]
         weight, mean, _ = dataclasses.replace(self, tracks=tracks).moments(dist)
-        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300)
+        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(weight.sum(axis=0), TINY)
         return dataclasses.replace(self, tracks=heights.argsort().argsort()[tracks])
 
     def _as_own_components(self, dist: Mixture, y: Floats) -> Grouped:
@@ -118,8 +120,10 @@ class Grouped:
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, shape `(n, tracks)`, once `y` of shape `(n, d)` is seen."""
         curves, on_points = self._curves(dist), y[:, :1] == self.points
-        if curves._batch.family.is_logarithmic:  # a count of zero lies below every curve
-            y = np.where(y > 0, y, np.exp(curves._batch.loc.min(axis=1).clip(-600, 600)) / 4)
+        batch = as_batch(curves)
+        if batch.family.is_logarithmic:  # a count of zero lies below every curve
+            lowest = np.exp(batch.loc.min(axis=1).clip(-600, 600))
+            y = np.where(y > 0, y, lowest / 4)
         shares = curves.responsibilities(y) * ~on_points.any(axis=1, keepdims=True)
         return np.c_[shares, on_points] @ np.eye(self.count)[self.tracks]
 
@@ -129,25 +133,27 @@ class Grouped:
         weights = np.c_[curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held]
         means, variances = np.zeros((2, len(dist), dist.dim, len(self.tracks)))
         means[..., curves.k :] = self.points
-        for block in curves._batch.blocks():
-            places = block.rows[:, None], slice(None), block.live
-            means[places], variances[places] = (m.swapaxes(1, 2) for m in component_moments(block))
+        batch = as_batch(curves)
+        for rows, live, components in batch.blocks():
+            own_means, own_variances = batch.kind.component_moments(components)
+            means[rows[:, None], :, live] = own_means.mT
+            variances[rows[:, None], :, live] = own_variances.mT
         weight, mean, std = grouped_moments(self.tracks, self.count, weights, means, variances)
         with np.errstate(divide="ignore"):
             return np.exp(prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)), mean, std
 
     def _curves(self, dist: Mixture) -> Mixture:
-        batch = dist._batch
+        batch = as_batch(dist)
         if self.experts and self.fingerprint:
-            family = get_family("lognormal") if batch.family.is_logarithmic else NORMAL
+            family = LOGNORMAL if batch.family.is_logarithmic else NORMAL
             parts = self.experts.predict(self.fingerprint(batch))
-            batch = Batch.join([dataclasses.replace(parts, family=family)], len(batch))
+            batch = Batch.join([parts.replace(family=family)], len(batch))
         else:
-            weights = batch.weights * ~_is_cover(batch)
+            weights = batch.weights * ~_cover(batch)
             weights[:, batch.experts] += 1e-250  # in case all of them were pruned
-            batch = dataclasses.replace(batch, weights=weights, support=None, atoms=None)
+            batch = batch.replace(weights=weights, support=None, atoms=None)
             batch = batch.select(self.own)
-        return Mixture._of(batch, (len(batch),))
+        return as_mixture(batch)
 
 
 def by_row(values: Floats) -> Floats:
@@ -157,7 +163,7 @@ def by_row(values: Floats) -> Floats:
 
 def heavy_points(dist: Mixture) -> Floats:
     """The atoms and bounds that are tracks, from the heaviest."""
-    batch, candidates = dist._batch, points(dist)
+    batch, candidates = as_batch(dist), points(dist)
     masses = _masses(dist, candidates).mean(axis=0)
     is_track = np.isin(candidates, batch.track_points) if batch.tracks else masses >= HEAVY_BOUND
     is_track = np.where(np.isin(candidates, bounds(dist)), is_track, masses >= LEAST_MASS)
@@ -168,17 +174,16 @@ def _masses(dist: Mixture, values: Floats) -> Floats:
     return np.array([dist.mass(value) for value in values]).reshape(len(values), len(dist)).T
 
 
-def _is_cover(batch: Batch) -> Array:
-    """Where a component is a light copy of the row's heaviest one, shape `(n, k)`."""
-    heaviest = batch.weights.argmax(axis=1)[:, None]
-    copies = (batch.loc == np.take_along_axis(batch.loc, heaviest[..., None], 1)).all(axis=-1)
-    return copies & (batch.weights < _COVER_WEIGHT) & (np.arange(copies.shape[1]) != heaviest)
 
+
+def _cover(batch: Batch) -> Bools:
+    """Which components only cover outliers, shape `(n, k)`."""
+    return np.zeros(batch.weights.shape, bool) if batch.cover is None else batch.cover
 
 def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
     """Enough rows, and targets drawn from their prediction; NaN past the end of follow-up."""
     dist = dist[np.resize(np.arange(len(dist)), max(len(dist), 2 * SEARCH_ROWS))]
-    y, batch = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim), dist._batch
+    y, batch = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim), as_batch(dist)
     if batch.follow_up is not None:
         y[y > batch.family.from_latent(batch.follow_up, NUMPY)] = np.nan
     return dist, y

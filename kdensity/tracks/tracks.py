@@ -1,6 +1,5 @@
 """The public face of tracks."""
 
-import math
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from kdensity.arrays import Floats, Ints
 from kdensity.checks import as_count
 from kdensity.distribution import Mixture, frames
+from kdensity.distribution.mixture import as_batch, as_mixture, possible_targets
 from kdensity.experts.experts import MOST_EXPERTS
 from kdensity.experts.sample import MOST_ROWS
 from kdensity.tables.frames import TableLike
@@ -73,13 +73,15 @@ class Tracks:
         if not len(flat):
             raise ValueError("dist has no rows. Pass the predictions for the training inputs.")
         rows = np.random.default_rng(0).permutation(len(flat))[:MOST_ROWS]
-        model = Grouped.fit(flat[rows], None if y is None else _read(dist, y)[rows], self._wanted)
+        targets = None if y is None else possible_targets(dist, y)[rows]
+        model = Grouped.fit(flat[rows], targets, self._wanted)
         if self._wanted not in (None, model.count):
             raise ValueError(
                 f"These rows are too few or too alike for n_tracks={self._wanted}; they hold "
                 f"{model.count}. Ask for fewer, or leave n_tracks out."
             )
-        self._model, self._kind, self.n_tracks = model, (dist.k, dist.dim, dist.family), model.count
+        self._model, self.n_tracks = model, model.count
+        self._kind = dist.k, dist.dim, dist.family
         return self
 
     def probabilities(self, dist: Mixture, y: ArrayLike | None = None) -> Floats:
@@ -99,7 +101,10 @@ class Tracks:
             array([[0.25, 0.25, 0.25, 0.25]])
         """
         flat, model = self._checked(dist), self._model
-        found = model.moments(flat)[0] if y is None else model.probabilities(flat, _read(dist, y))
+        if y is None:
+            found = model.moments(flat)[0]
+        else:
+            found = model.probabilities(flat, possible_targets(dist, y))
         return found.reshape(*dist.batch_shape, self._model.count)
 
     def assign(self, dist: Mixture, y: ArrayLike) -> Ints:
@@ -135,10 +140,9 @@ class Tracks:
         """
         weight, mean, std = self._moments(dist)
         rows, track = at = np.nonzero(weight)
-        return frames.tidy(
-            {"row": rows, "track": track, "weight": weight[at], "mean": mean[at], "std": std[at]},
-            dist.target_names,
-        )
+        columns = {"row": rows, "track": track, "weight": weight[at]}
+        columns |= {"mean": mean[at], "std": std[at]}
+        return frames.tidy(columns, dist.target_names)
 
     def drivers(self, model: "Model | BaseEstimator", X: TableLike) -> pd.DataFrame:
         """What drives the split: how much each feature moves the tracks, found by shuffling it.
@@ -162,13 +166,7 @@ class Tracks:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_prints" in state:
-            old = format_2.Traced(state)
-            state = {
-                "_model": old,
-                "_kind": old.prints._kind,
-                "n_tracks": old.count,
-                "_wanted": None,
-            }
+            state = format_2.migrate(state)
         vars(self).update(state)
 
     def _moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
@@ -180,11 +178,10 @@ class Tracks:
             raise ValueError("These Tracks are not fitted. Call kd.Tracks().fit(dist, y) first.")
         flat = _flat(dist)
         if (dist.k, dist.dim, dist.family) != self._kind:
+            k, dim, family = self._kind
             raise ValueError(
-                "These Tracks were fitted for k={}, {} target(s) and family={!r}".format(
-                    *self._kind
-                )
-                + f", but got {dist!r}. Pass a prediction of the same model, or fit them again."
+                f"These Tracks were fitted for k={k}, {dim} target(s) and family={family!r}"
+                f", but got {dist!r}. Pass a prediction of the same model, or fit them again."
             )
         return flat
 
@@ -194,13 +191,6 @@ def as_track_count(value: Any) -> int | None:
     return None if value is None else as_count(value, "n_tracks", most=MOST_EXPERTS)
 
 
-def _read(dist: Mixture, y: ArrayLike) -> Floats:
-    """Shape `(rows, d)`."""
-    values, shape = dist._read_y(y)
-    if shape != dist.batch_shape:
-        raise ValueError(f"y needs one value for each row, {dist.batch_shape}, not {shape}.")
-    dist._possible(y)
-    return values[0]
 
 
 def _flat(dist: Mixture) -> Mixture:
@@ -208,8 +198,4 @@ def _flat(dist: Mixture) -> Mixture:
         raise ValueError(
             f"Tracks take a Mixture, but got {type(dist).__name__}. Use predict_distribution."
         )
-    return (
-        dist
-        if len(dist.batch_shape) == 1
-        else Mixture._of(dist._batch, (math.prod(dist.batch_shape),))
-    )
+    return dist if len(dist.batch_shape) == 1 else as_mixture(as_batch(dist))

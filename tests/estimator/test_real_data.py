@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
+from kdensity.distribution.mixture import as_batch
 from tests.helpers import coverage, quick
 
 pytestmark = [pytest.mark.slow, pytest.mark.extra]
@@ -110,7 +111,7 @@ def test_the_experts_part_the_gentoos_and_branches_do_not_flicker():
     along = model.predict_distribution(X.sort_values("bill_length_mm"))
     assert np.count_nonzero(np.diff(along.n_branches)) == 1
     assert_array_equal(along.n_branches[-150:], 2)
-    assert along.weights[:, along._batch.experts].sum(axis=1).min() > 0.1
+    assert along.weights[:, as_batch(along).experts].sum(axis=1).min() > 0.1
     assert model.set_params(n_tracks=3, max_steps=300).fit(X, y).tracks_.n_tracks == 3
 
 

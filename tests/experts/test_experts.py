@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 import kdensity as kd
 from kdensity.arrays import NUMPY
 from kdensity.distribution.batch import Batch
+from kdensity.distribution.mixture import as_mixture
 from kdensity.experts import Experts, Sample, moves
 from kdensity.experts.basis import Features
 from kdensity.experts.em import Rows
@@ -126,7 +127,7 @@ def test_the_slices_of_flat_noise_are_one_branch():
     x = rng.uniform(-1, 1, 1000)
     parts, tracks, _ = search(x, np.sin(2 * x) + NOISES["flat"](x, rng))
     batch = dataclasses.replace(Batch.join([parts], 1000), tracks=tuple(tracks))
-    assert kd.Mixture._of(batch, (1000,)).n_branches.max() == 1
+    assert as_mixture(batch).n_branches.max() == 1
 
 
 def test_a_repeated_table_is_no_more_evidence():

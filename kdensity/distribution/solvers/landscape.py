@@ -5,14 +5,14 @@ Each row's points meet all its components in one matrix product.
 
 import functools
 import operator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from kdensity.arrays import NUMPY, Floats, Ints
-from kdensity.distribution.batch import Block, cholesky_factors
-from kdensity.distribution.solvers import densities
-from kdensity.distribution.solvers.sampling import draw
+from kdensity.distribution.solvers.peaks import Modes
+from kdensity.families import Family
 from kdensity.families.components import Components
 
 REGION_POINTS = 4096  # a power of two, as Sobol points need; a region's mass is then good to 1%
@@ -21,44 +21,49 @@ _SETTLED = 1e-8  # a step this short, in units of the local scale, ends a climb
 _NEAR_TOP = 0.1  # in the same units: after a shorter step, Newton's is tried
 _NEWTON_REACH = 0.3  # and cut to this length
 _SAME_MODE = 0.05
-_MOST_DENSE_TARGETS = 16  # with more diagonal ones, a matrix product is mostly zeros
 
 
-def region_height(block: Block, level: float) -> Floats:
-    """The log density that a share `level` of the mass lies above, from fixed Sobol points."""
-    components, dim = block.components, block.components.dim
-    cube, normal = _sobol_points(dim, bool(block.support))
+class SobolPoints(NamedTuple):
+    """Fixed, even numbers to draw with, each with a first axis of `REGION_POINTS`."""
 
-    def gamma(alpha: Floats) -> Floats:
-        return special.gammaincinv(alpha, cube[:, None, dim + 1, None, None])
+    uniform: Floats
+    normal: Floats
+    gamma_levels: Floats
+    more_uniform: Floats
 
-    if block.support or (components.lower is None and dim > _MOST_DENSE_TARGETS):
-        uniform = np.broadcast_to(cube[:, :1], (REGION_POINTS, len(block.rows)))
-        y = draw(
-            components, uniform, normal[:, None], gamma, 1.0, block.support, cube[:, None, -dim:]
-        )
-        return np.quantile(densities.log_prob(block, y), 1 - level, axis=0)
-    hills, heights = _Hills(components), []
+    def gamma(self, alpha: Floats) -> Floats:
+        """Gamma numbers, for shape parameters of shape `(points, 1, 1, 1)`."""
+        return special.gammaincinv(alpha, self.gamma_levels[:, None, None, None])
+
+
+@functools.lru_cache(maxsize=2)
+def sobol_points(dim: int, with_atoms: bool = False) -> SobolPoints:
+    """For this many targets. Only atoms need `more_uniform`."""
+    from scipy.stats import qmc  # scipy.stats is slow to import
+
+    cube = qmc.Sobol(dim + 2 + dim * with_atoms, seed=0).random(REGION_POINTS)
+    normal = special.ndtri(cube[:, 1 : dim + 1])
+    return SobolPoints(cube[:, 0], normal, cube[:, dim + 1], cube[:, dim + 2 :])
+
+
+def region_edge(components: Components, level: float) -> Floats:
+    """The log density that a share `level` of the mass lies above."""
+    points, hills, heights = sobol_points(components.dim), _Hills(components), []
     for row, passed in enumerate(np.exp(components.log_weights).cumsum(axis=1)):
-        chosen = passed[:-1].searchsorted(cube[:, 0] * passed[-1], "right")
-        family = components.family.map(operator.itemgetter((row, chosen, None, None, None)))
-        z = normal * np.reshape(family.stretch(gamma, NUMPY), (-1, 1))
-        u = hills.loc[row, chosen] + np.einsum("pij,pj->pi", hills.factors[row, chosen], z)
+        chosen = passed[:-1].searchsorted(points.uniform * passed[-1], "right")
+        take = operator.itemgetter((row, chosen, None, None, None))
+        stretch = components.family.map(take).stretch(points.gamma, NUMPY)
+        z = points.normal * np.reshape(stretch, (-1, 1))
+        offsets = np.einsum("pij,pj->pi", hills.factors[row, chosen], z)
+        u = hills.loc[row, chosen] + offsets
         heights.append(hills.height(np.array([row]), u[None])[0])
     return np.quantile(heights, 1 - level, axis=1)
 
 
-@functools.lru_cache(maxsize=2)
-def _sobol_points(dim: int, with_atoms: bool) -> tuple[Floats, Floats]:
-    """Points in a cube, and the normal numbers of its second to (dim + 1)th axes."""
-    from scipy.stats import qmc  # scipy.stats is slow to import
-
-    cube = qmc.Sobol(dim + 2 + dim * with_atoms, seed=0).random(REGION_POINTS)
-    return cube, special.ndtri(cube[:, 1 : dim + 1])
 
 
-def find_modes(components: Components) -> tuple[Ints, Floats, Floats, Floats]:
-    """The row, value, log density and mass of each maximum.
+def find_modes(components: Components) -> Modes:
+    """Every local maximum.
 
     Climbs start at every component's peak, and where two components cross if
     the density is higher there than at either peak. A mode's mass is the
@@ -78,7 +83,8 @@ def find_modes(components: Components) -> tuple[Ints, Floats, Floats, Floats]:
     tops, mass = (np.concatenate(part) for part in zip(*found, strict=True))
     order = np.lexsort((u[tops, 0], rows[tops]))
     tops = tops[order]
-    return rows[tops], components.family.from_latent(u[tops], NUMPY), height[tops], mass[order]
+    values = components.family.from_latent(u[tops], NUMPY)
+    return Modes(rows[tops], values, np.exp(height[tops]), mass[order])
 
 
 class _Hills:
@@ -86,24 +92,28 @@ class _Hills:
 
     def __init__(self, components: Components) -> None:
         self.components, self.family = components, components.family
-        self.loc, self.factors = components.loc.swapaxes(-1, -2), cholesky_factors(components)
+        self.loc, self.factors = components.loc.mT, components.factors()
         self.whiteners = np.linalg.inv(self.factors)
-        self.inverse = self.whiteners.swapaxes(-1, -2) @ self.whiteners
+        self.inverse = self.whiteners.mT @ self.whiteners
         variances = self.factors @ self.factors.sum(axis=-2)[..., None]
         self.peaks = self.family.peak(self.loc, variances[..., 0])
         log_volume = np.log(components.scale).sum(axis=-2)
         log_peak = self.family.log_peak(components.dim, NUMPY)
         self.log_amplitude = components.log_weights - log_volume + log_peak
 
+    def _family(self, rows: Ints) -> Family:
+        return self.family.map(lambda values: values[rows, :, None])
+
     def _terms(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """z of shape `(rows, k, d, points)`, its squared length, and the log terms."""
         (n, points, dim), whiteners = u.shape, self.whiteners[rows]
         origin = self.loc[rows, :1]  # near the points, so that no large offset cancels
-        affine = np.concatenate([whiteners, whiteners @ (origin - self.loc[rows])[..., None]], -1)
-        lifted = np.concatenate([(u - origin).swapaxes(1, 2), np.ones((n, 1, points))], axis=1)
-        z = (affine.reshape(n, -1, dim + 1) @ lifted).reshape(n, -1, dim, points)
+        offsets = whiteners @ (origin - self.loc[rows])[..., None]
+        affine = np.c_[whiteners, offsets].reshape(n, -1, dim + 1)
+        homogeneous = np.hstack([(u - origin).mT, np.ones((n, 1, points))])
+        z = (affine @ homogeneous).reshape(n, -1, dim, points)
         r2 = np.einsum("nkdp,nkdp->nkp", z, z)
-        falloff = self.family.map(lambda values: values[rows, :, None]).log_falloff(r2, dim, NUMPY)
+        falloff = self._family(rows).log_falloff(r2, dim, NUMPY)
         return z, r2, falloff + self.log_amplitude[rows, :, None]
 
     def height(self, rows: Ints, u: Floats) -> Floats:
@@ -115,20 +125,23 @@ class _Hills:
         """The rows, places and masses to climb from, with one axis for all the points."""
         n, k, dim = self.loc.shape
         a, b = np.triu_indices(k, 1)
-        pull = self.inverse @ self.peaks[..., None]
+        weighted = self.inverse @ self.peaks[..., None]
         joint = self.inverse[:, a] + self.inverse[:, b]
-        crossings = np.linalg.solve(joint, pull[:, a] + pull[:, b])[..., 0]
+        crossings = np.linalg.solve(joint, weighted[:, a] + weighted[:, b])[..., 0]
         # The nudge moves a start off a saddle, where symmetry would hold it.
-        nudge = 1e-3 * np.cos(np.arange(dim)) * self.components.scale.swapaxes(-1, -2)
+        nudge = 1e-3 * np.cos(np.arange(dim)) * self.components.scale.mT
         u = np.concatenate([self.peaks + nudge, crossings + nudge[:, a]], axis=1)
         height = self.height(np.arange(n), u)
-        keep = np.c_[np.ones((n, k), bool), height[:, k:] > np.maximum(height[:, a], height[:, b])]
+        is_higher = height[:, k:] > np.maximum(height[:, a], height[:, b])
+        keep = np.c_[np.ones((n, k), bool), is_higher]
         mass = np.c_[np.exp(self.components.log_weights), np.zeros((n, len(a)))]
         return np.nonzero(keep)[0], u[keep], mass[keep]
 
     def climb(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """The ends of the climbs from points in sorted `rows`, their metrics and their heights."""
-        active, metric, height = np.arange(len(u)), np.empty((*u.shape, u.shape[1])), u[:, 0].copy()
+        points, dim = u.shape
+        metric, height = np.empty((points, dim, dim)), np.empty(points)
+        active = np.arange(points)
         for _ in range(_MOST_CLIMBS):
             step, metric[active], height[active] = self._step(rows[active], u[active])
             u[active] += step
@@ -146,23 +159,24 @@ class _Hills:
         z, r2, terms = self._terms(used, padded)
         log_total = NUMPY.logsumexp(terms, axis=1)
         share = np.exp(np.maximum(terms - log_total[:, None], -50.0))
-        precision, change = self.family.map(lambda v: v[used, :, None]).precision(r2, dim)
+        precision, change = self._family(used).precision(r2, dim)
         inverse = self.inverse[used].reshape(len(used), -1, dim * dim)
         metric = ((share * precision).swapaxes(1, 2) @ inverse)[at].reshape(-1, dim, dim)
-        pulls = -(self.whiteners[used].swapaxes(-1, -2) @ z)
-        slope = np.einsum("nkp,nkdp->npd", share * precision, pulls)[at]
+        scores = -(self.whiteners[used].mT @ z)
+        slope = np.einsum("nkp,nkdp->npd", share * precision, scores)[at]
         gradient = (slope - self.family.is_logarithmic)[..., None]
         step = np.linalg.solve(metric, gradient)[..., 0]
 
         near = np.flatnonzero(_length(step, metric) < _NEAR_TOP)
         places = at[0][near], ..., at[1][near]
-        pulls, spread = pulls[places], (share * (precision**2 - 2 * change))[places]
-        bend = metric[near] - (pulls * spread[..., None]).swapaxes(1, 2) @ pulls
+        scores, spread = scores[places], (share * (precision**2 - 2 * change))[places]
+        bend = metric[near] - (scores * spread[..., None]).swapaxes(1, 2) @ scores
         bend += slope[near, :, None] * slope[near, None, :]
         concave = _is_positive_definite(bend)
         near = near[concave]
         newton = np.linalg.solve(bend[concave], gradient[near])[..., 0]
-        step[near] = newton / np.maximum(_length(newton, metric[near]) / _NEWTON_REACH, 1)[:, None]
+        overshoot = np.maximum(_length(newton, metric[near]) / _NEWTON_REACH, 1)
+        step[near] = newton / overshoot[:, None]
         return step, metric, log_total[at] - self.family.log_jacobian(u.sum(axis=-1))
 
 
@@ -171,7 +185,8 @@ def _is_positive_definite(matrices: Floats) -> np.ndarray:
     positive = np.ones(len(matrices), bool)
     while matrices.shape[-1]:
         positive &= matrices[:, 0, 0] > 0
-        ratios = matrices[:, 1:, :1] / np.where(positive, matrices[:, 0, 0], np.inf)[:, None, None]
+        pivots = np.where(positive, matrices[:, 0, 0], np.inf)
+        ratios = matrices[:, 1:, :1] / pivots[:, None, None]
         matrices = matrices[:, 1:, 1:] - ratios * matrices[:, :1, 1:]
     return positive
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints
 from kdensity.distribution.solvers.peaks import find_peaks
 from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
@@ -17,7 +17,7 @@ _HEIGHT_TOLERANCE = 1e-4  # one more Newton step, which needs no evaluation, the
 class Pieces(NamedTuple):
     """Disjoint intervals of y, sorted by row and then by place."""
 
-    rows: Ints
+    row: Ints
     lower: Floats
     upper: Floats
     mass: Floats
@@ -46,9 +46,7 @@ class Flanks:
         peaks = find_peaks(mixtures)
         self.mixtures, self.within = mixtures, within
         self.rows = np.repeat(peaks.rows, 2)
-        self.top, self.top_height, bend = np.repeat(
-            [peaks.top, peaks.height, peaks.bend], 2, axis=1
-        )
+        self.top, self.top_height = peaks.top.repeat(2), peaks.height.repeat(2)
         self.side = np.tile([-1.0, 1.0], len(peaks.rows))
         self.foot = np.c_[peaks.left, peaks.right].ravel()
         self.foot_height = mixtures.profile(self.foot, self.rows, bend=False)[0]
@@ -57,7 +55,8 @@ class Flanks:
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
         self.edge, self.edge_cdf = self.top.copy(), self.top_cdf.copy()
         # Each flank is taken for a parabola of this width, to guess where its edge lies.
-        self.width = 1 / np.sqrt(np.maximum(-bend, (self.foot - self.top) ** -2.0))
+        curvature = np.maximum(-peaks.bend.repeat(2), (self.foot - self.top) ** -2.0)
+        self.width = 1 / np.sqrt(curvature)
 
     def _cdf(self, u: Floats, rows: Ints) -> Floats:
         return self.mixtures.tail(u.clip(*self.within), rows)
@@ -94,10 +93,13 @@ class Flanks:
             self.edge[still], self.edge_cdf[still] = place[still], cdf[still]
         crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
         steepness = self._move_edges(crossed, height[crossed])
-        density = np.exp(height[crossed] + self.mixtures.family.log_jacobian(self.edge[crossed]))
-        density *= self.edge[crossed] == self.edge[crossed].clip(*self.within)
-        loss: Array = np.bincount(self.rows[crossed], density / steepness, len(self.mixtures))
-        return np.add.reduceat(self.side * self.edge_cdf, self.starts)[rows], loss[rows]
+        edge = self.edge[crossed]
+        density = np.exp(height[crossed] + self.mixtures.family.log_jacobian(edge))
+        density *= edge == edge.clip(*self.within)
+        losses = density / steepness
+        loss: Array = np.bincount(self.rows[crossed], losses, len(self.mixtures))
+        mass = np.add.reduceat(self.side * self.edge_cdf, self.starts)
+        return mass[rows], loss[rows]
 
     def _move_edges(self, flanks: Ints, height: Floats) -> Floats:
         rows, side, top = self.rows[flanks], self.side[flanks], self.top[flanks]
@@ -105,10 +107,9 @@ class Flanks:
         excess, steepness = np.zeros(len(flanks)), np.ones(len(flanks))
 
         def evaluate(distance: Floats, some: Ints) -> tuple[Floats, Floats]:
-            found, slope = self.mixtures.profile(
-                top[some] + side[some] * distance, rows[some], False
-            )
-            excess[some], steepness[some] = height[some] - found, np.maximum(np.abs(slope), 1e-300)
+            u = top[some] + side[some] * distance
+            found, slope = self.mixtures.profile(u, rows[some], bend=False)
+            excess[some], steepness[some] = height[some] - found, np.maximum(np.abs(slope), TINY)
             return excess[some], steepness[some]
 
         length, guess = np.abs(self.foot[flanks] - top), drop * self.width[flanks]
@@ -122,9 +123,9 @@ class Flanks:
     def pieces(self) -> Pieces:
         """The stretches between the edges as they stand."""
         edge = self.edge.clip(*self.within)
-        above = np.flatnonzero(edge[1::2] > edge[::2])
-        rows, lower, upper = self.rows[2 * above], edge[2 * above], edge[2 * above + 1]
-        mass = self.edge_cdf[2 * above + 1] - self.edge_cdf[2 * above]
+        left = 2 * np.flatnonzero(edge[1::2] > edge[::2])  # of the peaks that stand out
+        rows, lower, upper = self.rows[left], edge[left], edge[left + 1]
+        mass = self.edge_cdf[left + 1] - self.edge_cdf[left]
         joined = (rows == np.roll(rows, 1)) & (lower == np.roll(upper, 1))
         first = np.flatnonzero(~joined)
         ends = lower[first], np.maximum.reduceat(upper, first)

@@ -16,6 +16,14 @@ _MOST_HALVINGS = 40  # which leaves a cell a trillionth of its width
 _FLAT = 1e-11  # of the widest component's slope at 1σ: less is rounding noise
 
 
+class Modes(NamedTuple):
+    """The local maxima of all rows, under the names of `Mixture.modes`."""
+
+    row: Ints
+    value: Floats
+    density: Floats
+    mass: Floats
+
 class Peaks(NamedTuple):
     """The maxima of all rows, sorted by row and then by place on the latent axis.
 

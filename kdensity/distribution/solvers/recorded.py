@@ -1,19 +1,21 @@
 """Mixtures of one target as it is recorded: rounded, clipped, or replaced by an atom."""
 
+import functools
+
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
-from kdensity.distribution.batch import Block
+from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints
 from kdensity.distribution.solvers.quantiles import quantile
 from kdensity.distribution.solvers.univariate import Univariate
+from kdensity.families.components import Components
 from kdensity.support.intervals import to_latent
-from kdensity.support.support import SupportArrays, point_values
+from kdensity.support.support import Support, SupportArrays, point_values
 
 _LEAST_LOG_SHARE = -300.0  # so that a component keeps a weight beside an atom that is certain
 
 
-class Recorded:
-    """A block's rows, parted into atoms and the rest. Methods take values and their rows.
+class RecordedMixtures:
+    """Some rows, parted into atoms and the rest. Methods take values and their rows.
 
     Attributes:
         latent: The mixtures given that no atom is drawn.
@@ -22,18 +24,20 @@ class Recorded:
         points: The values of the bounds and the atoms, sorted.
     """
 
-    def __init__(self, block: Block) -> None:
-        assert block.support is not None
-        components, self.support = block.components, block.support[0]
-        self.arrays, self.family = SupportArrays.of(block.support), components.family
+    def __init__(self, components: Components, support: Support) -> None:
+        self.support, self.arrays = support, SupportArrays.of((support,))
+        self.family = components.family
         self.atoms, self.step = np.array(self.support.atoms), self.support.step or 0.0
         self.points = point_values(self.support)
         log_shares = np.maximum(components.log_shares(NUMPY)[:, 0], _LEAST_LOG_SHARE)
         self._log_masses = log_shares + components.log_weights[:, None]
         log_totals = NUMPY.logsumexp(self._log_masses, axis=-1)
-        self.rest, self.atom_weights = np.exp(log_totals[:, 0]), np.exp(log_totals[:, 1:])
-        self.latent = Univariate.of(components.replace(log_weights=self._log_masses[:, 0] - log_totals[:, :1]))
-        self.interior = to_latent(np.ravel(self.arrays.interior(NUMPY)), self.family, NUMPY)
+        self.rest = np.exp(log_totals[:, 0])
+        self.atom_weights = np.exp(log_totals[:, 1:])
+        log_weights = self._log_masses[:, 0] - log_totals[:, :1]
+        self.latent = Univariate.of(components.replace(log_weights=log_weights))
+        ends = np.ravel(self.arrays.interior(NUMPY))
+        self.interior = to_latent(ends, self.family, NUMPY)
 
     def __len__(self) -> int:
         return len(self.rest)
@@ -43,12 +47,13 @@ class Recorded:
         return self.arrays.record(values, NUMPY).reshape(np.shape(values))
 
     def _edge(self, y: Floats, strict: bool = False) -> tuple[Floats, Array]:
-        """The latent value up to which Y ≤ y, or Y < y, and the atoms that count with it."""
+        """The latent value up to which Y ≤ y, or Y < y, and the atoms that count."""
         y = self.arrays.snap(y, NUMPY)
-        edge = (self.arrays.edge_below if strict else self.arrays.edge_above)(y, NUMPY)[0]
-        return to_latent(
-            edge, self.family, NUMPY
-        ), self.atoms < y.T if strict else self.atoms <= y.T
+        if strict:
+            edge, passed = self.arrays.edge_below(y, NUMPY), self.atoms < y.T
+        else:
+            edge, passed = self.arrays.edge_above(y, NUMPY), self.atoms <= y.T
+        return to_latent(edge[0], self.family, NUMPY), passed
 
     def cdf(self, y: Floats, rows: Ints, strict: bool = False) -> Floats:
         """P(Y ≤ y), or P(Y < y)."""
@@ -66,23 +71,41 @@ class Recorded:
 
     def between(self, low: Floats, high: Floats, rows: Ints, closed: bool = False) -> Floats:
         """P(low < Y ≤ high), or with `low` included."""
-        (start, before), (end, passed) = self._edge(low, closed), self._edge(high)
+        start, before = self._edge(low, closed)
+        end, passed = self._edge(high)
         atoms = (self.atom_weights[rows] * (passed & ~before)).sum(axis=1)
-        return atoms + self.rest[rows] * self.latent.between(start, np.maximum(start, end), rows)
+        rest = self.latent.between(start, np.maximum(start, end), rows)
+        return atoms + self.rest[rows] * rest
 
     def mass(self, y: Floats, rows: Ints) -> Floats:
         """P(Y = y)."""
         return self.between(y, y, rows, closed=True)
 
-    def component_masses(self) -> tuple[Floats, Floats]:
-        """What each component puts between the bounds, `(n, k)`, and on each point, `(n, p, k)`."""
-        masses, latent = np.exp(self._log_masses), self.latent
+    @functools.cached_property
+    def _beyond_bounds(self) -> Floats:
+        """Each component's share below the lower bound and above the upper, `(n, 2, k)`."""
+        latent = self.latent
         low, high = ((edge - latent.loc) / latent.scale for edge in self.interior)
-        below, above = (latent.family.cdf(z, NUMPY).T for z in (low, -high))
-        piles = np.stack([below, above], axis=1) * masses[:, :1]
+        return np.stack([latent.family.cdf(z, NUMPY).T for z in (low, -high)], axis=1)
+
+    @property
+    def interior_masses(self) -> Floats:
+        """What each component puts between the bounds, shape `(n, k)`."""
+        inside = np.maximum(1 - self._beyond_bounds.sum(axis=1), 0)
+        return np.exp(self._log_masses[:, 0]) * inside
+
+    @functools.cached_property
+    def on_points(self) -> Floats:
+        """What each component puts on each point, shape `(n, points, k)`."""
+        masses = np.exp(self._log_masses)
+        piles = np.hstack([self._beyond_bounds * masses[:, :1], masses[:, 1:]])
         is_point = self.points[:, None] == np.r_[self.support.bounds, self.atoms]
-        on_points = is_point @ np.concatenate([piles, masses[:, 1:]], axis=1)
-        return masses[:, 0] * np.maximum(1 - below - above, 0), on_points
+        return is_point @ piles
+
+    @property
+    def point_masses(self) -> Floats:
+        """Shape `(n, points)`."""
+        return self.on_points.sum(axis=-1)
 
     def is_peak(self, y: Floats, rows: Ints) -> Array:
         """Whether `y` has at least the mass of the values a step to each side."""
@@ -96,13 +119,12 @@ class Recorded:
         rows, found = np.arange(len(self)), np.full(len(self), np.nan)
         left = np.full(len(self), q)  # for the latent mixture, after the atoms below the answer
         for atom, weight in zip(self.atoms, self.atom_weights.T, strict=True):
-            before, after = (
-                self.cdf(np.full(len(self), atom), rows, side) for side in (True, False)
-            )
+            at_atom = np.full(len(self), atom)
+            before, after = self.cdf(at_atom, rows, True), self.cdf(at_atom, rows)
             found[(before < q) & (q <= after)] = atom
             left -= weight * (after < q)
         rows = np.flatnonzero(np.isnan(found))
         if len(rows):
-            level = np.clip(left[rows] / self.rest[rows], 1e-300, 1 - 1e-16)
+            level = np.clip(left[rows] / self.rest[rows], TINY, 1 - 1e-16)
             found[rows] = self.record(quantile(self.latent.take(rows), level))
         return found

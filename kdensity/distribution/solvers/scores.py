@@ -1,15 +1,12 @@
 """The continuous ranked probability score, ∫ (F(t) - [t ≥ y])² dt."""
 
-import functools
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from kdensity.arrays import NUMPY, Floats, Ints
-from kdensity.distribution.batch import Block
-from kdensity.distribution.solvers.recorded import Recorded
+from kdensity.arrays import NUMPY, Bools, Floats, Ints
+from kdensity.distribution.solvers.recorded import RecordedMixtures
 from kdensity.distribution.solvers.univariate import Univariate
-from kdensity.families import NORMAL
 
 _OFFSETS = np.sinh(np.linspace(-18, 18, 49))  # fine near a component, geometric along heavy tails
 _ORDER = 8  # nodes in a cell
@@ -22,24 +19,16 @@ _PARTIAL = np.linalg.solve(
 _TAIL = 1e-10  # beyond this, the integrand is 0 or 1
 
 
-def crps(block: Block, y: Floats) -> Floats:
-    """The score of `y` of shape `(m, n, 1)`: in closed form for normals, else by quadrature."""
-    if block.support:
-        recorded = Recorded(block)
-        mixtures, solve = recorded.latent, functools.partial(_of_recorded, recorded)
-    elif block.components.family.name == NORMAL.name:
-        return block.components.normal_crps(y, NUMPY)
-    else:
-        mixtures = Univariate.of(block.components)
-        solve = functools.partial(_of_continuous, mixtures)
-    finite = np.broadcast_to(mixtures.family.has_finite_crps(), mixtures.loc.shape).all(axis=0)
-    bounded = block.support and np.isfinite(block.support[0].bounds).all()
-    return np.where(finite | bool(bounded), np.stack([solve(each) for each in y[..., 0]]), np.inf)
+def is_finite(mixtures: Univariate) -> Bools:
+    """Whether each row's tails are light enough for a finite score."""
+    light = mixtures.family.has_finite_crps()
+    return np.broadcast_to(light, mixtures.loc.shape).all(axis=0)
 
 
 def _grid(mixtures: Univariate) -> tuple[Floats, Ints, Floats, Floats]:
     """Latent points between which the density is smooth, their rows, and each row's ends."""
-    (points, rows), (first, last) = mixtures.grid(mixtures.loc, _OFFSETS), mixtures.bounds(_TAIL)
+    points, rows = mixtures.grid(mixtures.loc, _OFFSETS)
+    first, last = mixtures.bounds(_TAIL)
     return points.clip(first[rows], last[rows]), rows, first, last
 
 
@@ -51,15 +40,20 @@ def _cells(points: Floats, rows: Ints) -> tuple[Floats, Floats, Ints]:
     return points[cells], np.diff(points)[cells], rows[cells]
 
 
-def _of_continuous(mixtures: Univariate, y: Floats) -> Floats:
-    """The cdf is the running integral of the density, which is much quicker to evaluate."""
-    family, n, (points, rows, first, last) = mixtures.family, len(y), _grid(mixtures)
+def continuous_crps(mixtures: Univariate, y: Floats) -> Floats:
+    """The score of one `y` a row.
+
+    The cdf is the running integral of the density, which is much quicker to evaluate.
+    """
+    family, n = mixtures.family, len(y)
+    points, rows, first, last = _grid(mixtures)
     near = y.clip(family.from_latent(first, NUMPY), family.from_latent(last, NUMPY))
     cut = family.to_latent(near, NUMPY)
     start, length, rows = _cells(np.r_[points, cut], np.r_[rows, :n])
     half = length[:, None] / 2
     u = start[:, None] + half * (1 + _NODES)
-    density = half * mixtures.density(u.ravel(), np.repeat(rows, _ORDER)).reshape(u.shape)
+    density = mixtures.density(u.ravel(), rows.repeat(_ORDER))
+    density = half * density.reshape(u.shape)
     mass = density @ _WEIGHTS
     total, before = np.bincount(rows, mass, n), mass.cumsum() - mass
     cdf = (before - (total.cumsum() - total)[rows])[:, None] + density @ _PARTIAL
@@ -68,8 +62,10 @@ def _of_continuous(mixtures: Univariate, y: Floats) -> Floats:
     return np.bincount(rows, area, n) + np.abs(y - near)
 
 
-def _of_recorded(recorded: Recorded, y: Floats) -> Floats:
-    n, step, (points, rows, *ends) = len(y), recorded.step, _grid(recorded.latent)
+def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
+    """The same for a target with a support."""
+    n, step = len(y), recorded.step
+    points, rows, *ends = _grid(recorded.latent)
     points, first, last = (
         recorded.record(recorded.family.from_latent(u, NUMPY)) for u in (points, *ends)
     )
@@ -84,11 +80,12 @@ def _of_recorded(recorded: Recorded, y: Floats) -> Floats:
     start, length, rows = _cells(np.r_[points, jumps.ravel()], np.r_[rows, own])
     count = np.maximum(np.round(length / step), 1) if step else np.full(len(rows), np.inf)
     nodes, weights = _rule_for_sums(count)
-    t, cells = start[:, None] + length[:, None] * nodes, np.nonzero(weights > 1e-12)
-    cdf = recorded.smooth_cdf(t[cells], rows[cells[0]], count[cells[0]] > 1)
-    above = (start + length / 2 > near[rows])[cells[0]]
-    area = (cdf - above) ** 2 * weights[cells] * length[cells[0]]
-    return np.bincount(rows[cells[0]], area, n) + np.abs(y - near)
+    cells, _ = used = np.nonzero(weights > 1e-12)
+    start, length, rows = start[cells], length[cells], rows[cells]
+    cdf = recorded.smooth_cdf(start + length * nodes[used], rows, count[cells] > 1)
+    is_above = start + length / 2 > near[rows]
+    area = (cdf - is_above) ** 2 * weights[used] * length
+    return np.bincount(rows, area, n) + np.abs(y - near)
 
 
 def _rule_for_sums(counts: Floats) -> tuple[Floats, Floats]:

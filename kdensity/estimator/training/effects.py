@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kdensity.arrays import NUMPY, Bools, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Bools, Floats, Ints
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Cells, Table
 from kdensity.estimator.training.ensembling import Ensembling
@@ -49,7 +49,7 @@ def with_effects(
         shifts, lost_variance = probe.change(table.hide(rows, i))
         excess = np.maximum(margin * shifts**2 + lost_variance, 0).mean(axis=0)
         excess = probe.left_to_add(excess, np.flatnonzero(examples))
-        errors.append(shifts * np.sqrt(excess / ((shifts**2).sum(axis=0) + 1e-300)))
+        errors.append(shifts * np.sqrt(excess / ((shifts**2).sum(axis=0) + TINY)))
         if not is_label:
             if column.width > 1:  # the trend is in the first feature, not in a flag or a season
                 shifts = probe.change(probe.averaged(table.starts[i]))[0]

@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
+from kdensity.distribution.mixture import as_mixture
 from kdensity.estimator.ensemble import Ensemble, like
 from kdensity.estimator.training.ensembling import Ensembling
 from kdensity.experts import Experts, Sample
@@ -32,12 +33,12 @@ def with_experts(
     """
     plan, x, first = trained.problem.plan, trained.examples.x, ensemble.committees[0]
 
-    def as_mixture(parts: Components) -> Mixture:
-        return Mixture._of(Batch.join([parts], len(parts.loc), support=supports), (len(parts.loc),))
+    def mixture(parts: Components) -> Mixture:
+        return as_mixture(Batch.join([parts], len(parts.loc), support=supports))
 
     rows, weights = trained.order[:MOST_ROWS], trained.examples.weights
     member = first.predict(x[None, rows], np.zeros((1, 1, y.shape[1])))[0]
-    dist = as_mixture(member := ensemble.units.restore(member))
+    dist = mixture(member := ensemble.units.restore(member))
     sample = Sample.of(dist, y[rows], weights[rows], first.hidden(x[rows], 0), x[rows])
     if len(sample.y) < LEAST_ROWS:
         return ensemble
@@ -62,7 +63,7 @@ def with_experts(
     places = np.repeat(np.arange(plan.repeats), list(map(len, trained.held_out)))
     own = concatenate([without(*each) for each in enumerate(trained.held_out)], axis=0)
     known = np.isfinite(y[held]).all(axis=1)
-    scores = [as_mixture(each.take(known)).log_prob(y[held][known]) for each in (own, pooled)]
+    scores = [mixture(each.take(known)).log_prob(y[held][known]) for each in (own, pooled)]
     share = _share(scores[0] - scores[1], weights[held][known])
     if dist.family == "lognormal" and not y[rows[sample.rows]].all():
         share = min(share, _SHARES[0])  # counts of zero widen them, which inflates the variance
@@ -74,7 +75,7 @@ def _design_effect(groups: Ints, errors: Floats) -> Floats:
     _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     deviations = errors - (np.bincount(places, errors) / sizes)[places]
     within = deviations @ deviations / max(len(errors) - len(sizes), 1)
-    correlation = np.clip(1 - within / max(errors.var(), 1e-300), 0, 1)
+    correlation = np.clip(1 - within / max(errors.var(), TINY), 0, 1)
     return 1 + (sizes[places] - 1) * correlation
 
 

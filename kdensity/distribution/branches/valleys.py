@@ -16,7 +16,7 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.families import NORMAL
-from kdensity.families.components import Components
+from kdensity.families.components import LEAST_MASS, Components
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,6 @@ class ValleyRule:
         ripple: Groups always join if their means are within this
             many deviations of either one's component locations. The two halves of
             a flat hump of kernels are 3.5 apart.
-        least_mass: A thin tail has less above the floor; a 1% branch 6σ away has more.
     """
 
     even: float = 0.58
@@ -44,7 +43,6 @@ class ValleyRule:
     hump: float = 0.62
     hump_width: float = 3.0
     ripple: float = 4.0
-    least_mass: float = 0.005
 
     def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
         """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights` `(2, n)`."""
@@ -52,9 +50,10 @@ class ValleyRule:
         depth = np.interp(balance, self.balance, (self.uneven, self.even))
         log_widths = np.log(weights) - peaks
         lower_is_wider = (log_widths[0] - log_widths[1]) * np.sign(peaks[1] - peaks[0])
-        depth += (self.hump - depth) * np.clip(lower_is_wider / np.log(self.hump_width), 0, 1)
+        likeness_to_hump = np.clip(lower_is_wider / np.log(self.hump_width), 0, 1)
+        depth += (self.hump - depth) * likeness_to_hump
         deep = floor < peaks.min(axis=0) + np.log(depth)
-        return deep & (_mass_above(floor, peaks, weights).min(axis=0) > self.least_mass)
+        return deep & (_mass_above(floor, peaks, weights).min(axis=0) > LEAST_MASS)
 
     def is_ripple(self, sums: Floats) -> Bools:
         """For two groups' `_sums`, shape `(3, 2, n)`."""
@@ -63,7 +62,6 @@ class ValleyRule:
 
 
 _ONE_TARGET = ValleyRule()
-LEAST_MASS = _ONE_TARGET.least_mass
 # Diagonal components that line up along one correlated branch leave deeper valleys between
 # them, so here equal groups part at 4σ. A ripple is not looked for.
 _SEVERAL_TARGETS = ValleyRule(even=0.28, ripple=0.0)
@@ -76,13 +74,12 @@ def label_branches(components: Components) -> Ints:
     n, dim, k = components.loc.shape
     if k == 1:
         return np.zeros((n, 1), np.intp)
-    normals = dataclasses.replace(components, family=NORMAL)
+    normals = components.replace(family=NORMAL)
     links = _chain(normals) if dim == 1 else _spanning_tree(normals)
     peaks = np.array([normals.log_prob(normals.loc[..., i], NUMPY) for i in range(k)])
     floors = np.array([_lowest_point(normals, link) for link in links])
-    owner = _join(
-        links, floors, peaks, _sums(normals), _ONE_TARGET if dim == 1 else _SEVERAL_TARGETS
-    )
+    rule = _ONE_TARGET if dim == 1 else _SEVERAL_TARGETS
+    owner = _join(links, floors, peaks, _sums(normals), rule)
     return numbered(owner, *_sums(normals)[:2])
 
 
@@ -110,7 +107,8 @@ def _spanning_tree(normals: Components) -> Ints:
     )
     distance, rows = np.maximum(distance, distance.swapaxes(0, 2)), np.arange(n)
     nearest, parent = np.full((n, k), np.inf), np.zeros((n, k), np.intp)
-    outside, newest, links = np.ones((n, k), bool), np.zeros(n, np.intp), []
+    outside, newest = np.ones((n, k), bool), np.zeros(n, np.intp)
+    links = []
     for _ in range(k - 1):
         outside[rows, newest] = False
         parent = np.where(distance[newest, rows] < nearest, newest[:, None], parent)
@@ -154,7 +152,8 @@ def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: Valley
     for turn in np.argsort(-floors, axis=0):
         groups, floor = owner[links[turn, :, rows].T, rows], floors[turn, rows]
         sides = floor, peaks[groups, rows], sums[0, groups, rows]
-        lesser, greater = np.take_along_axis(groups, _mass_above(*sides).argsort(axis=0), axis=0)
+        by_mass = _mass_above(*sides).argsort(axis=0)
+        lesser, greater = np.take_along_axis(groups, by_mass, axis=0)
         join(lesser, greater, ~rule.parts(*sides))
     for link in links if rule.ripple else []:  # a ripple shows only once its groups are whole
         groups = owner[link, rows]
@@ -167,6 +166,8 @@ def numbered(owner: Ints, weights: Floats, weighted_loc: Floats) -> Ints:
     """Groups renumbered from 0 by their means, shape `(n, k)`."""
     k, n = owner.shape
     places = (owner * n + np.arange(n)).ravel()
-    total, moment = (np.bincount(places, each.ravel(), k * n) for each in (weights, weighted_loc))
-    means = np.divide(moment, total, out=np.full(k * n, np.inf), where=total > 0).reshape(k, n)
-    return np.take_along_axis(means.argsort(axis=0).argsort(axis=0), owner, axis=0).T
+    total = np.bincount(places, weights.ravel(), k * n)
+    moment = np.bincount(places, weighted_loc.ravel(), k * n)
+    means = np.divide(moment, total, out=np.full(k * n, np.inf), where=total > 0)
+    ranks = means.reshape(k, n).argsort(axis=0).argsort(axis=0)
+    return np.take_along_axis(ranks, owner, axis=0).T

@@ -4,14 +4,14 @@ A pooled density has a valley wherever members disagree a little, and none where
 them blur two branches. So each member groups its own components, and they vote.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats, Ints
+from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints, normalised
 from kdensity.distribution.batch import Batch, Block
-from kdensity.distribution.solvers.grouping import label_branches, numbered
+from kdensity.distribution.branches.valleys import label_branches, numbered
+from kdensity.families.moments import mixture_moments
 
 # A row has as many branches as members with this share of the weight see. It is below a half,
 # since a member that stopped early misses a branch more often than another invents one.
@@ -24,7 +24,8 @@ _WIDENING = 1.1  # the slices of one track's hump can leave a valley, so it has 
 def group(batch: Batch) -> Array:
     """Each component's branch by the valleys of the density, shape `(n, k)`; -1 where pruned."""
     labels = np.full(batch.weights.shape, -1, np.int16)
-    for block in batch.blocks(int if batch.dim == 1 else lambda k: max(k**2 * batch.dim // 8, k)):
+    cost = int if batch.dim == 1 else lambda k: max(k**2 * batch.dim // 8, k)
+    for block in batch.blocks(cost):
         labels[block.rows[:, None], block.live] = label_branches(block.components)
     return labels
 
@@ -68,22 +69,24 @@ def vote(batch: Batch, own: Callable[[], Array]) -> Array:
 def _by_members(batch: Batch, own: Array) -> Array:
     """The labels of the heaviest member that sees the count which wins; -1 for the others."""
     members = member_columns(batch)
-    counts = np.stack([own[:, columns].max(axis=1) + 1 for columns in members], axis=1)
-    shares = np.stack([batch.weights[:, columns].sum(axis=1) for columns in members], axis=1)
+    counts = np.stack([own[:, each].max(axis=1) + 1 for each in members], axis=1)
+    shares = np.stack([batch.weights[:, each].sum(axis=1) for each in members], axis=1)
     needed, winner = QUORUM * shares.sum(axis=1), np.ones(len(batch), np.intp)
     for count in range(2, counts.max(initial=0) + 1):
         winner[(shares * (counts >= count)).sum(axis=1) > needed] = count
-    speaker, names = (shares * (counts == winner[:, None])).argmax(axis=1), np.array(batch.members)
-    return np.where(names == names[[columns[0] for columns in members]][speaker, None], own, -1)
+    speaker = (shares * (counts == winner[:, None])).argmax(axis=1)
+    names = np.array(batch.members)
+    speaker_name = np.unique(names[names >= 0])[speaker]
+    return np.where(names == speaker_name[:, None], own, -1)
 
 
 def _by_tracks(batch: Batch) -> Array:
     """The experts' branches. Those of one track go with its heaviest, up to a clear valley."""
     tracks, experts = np.array(batch.tracks)[batch.experts], batch.select(batch.experts)
-    branches = group(dataclasses.replace(experts, scale=_NARROWING * experts.scale))
+    branches = group(experts.replace(scale=_NARROWING * experts.scale))
     if len(set(tracks)) == len(tracks):
         return branches
-    humps = group(dataclasses.replace(experts, scale=_WIDENING * experts.scale))
+    humps = group(experts.replace(scale=_WIDENING * experts.scale))
     together = (tracks[:, None] == tracks) & (humps[..., None] == humps[:, None])
     heaviest = np.where(together, experts.weights[:, None], -1).argmax(axis=-1)
     return np.take_along_axis(branches, heaviest, axis=1)
@@ -91,15 +94,15 @@ def _by_tracks(batch: Batch) -> Array:
 
 def _nearest_branch(block: Block, given: Array) -> Ints:
     """Give each component that has no label the branch that best explains its location."""
-    loc, scale = block.components.loc, block.components.scale
+    loc, variances = block.components.loc, block.components.scale**2
     weights: Floats = np.exp(block.components.log_weights)
     scores = []
     for branch in range(given.max() + 1):
-        own = (weights * (given == branch))[:, None]
-        total = own.sum(axis=-1, keepdims=True) + 1e-300
-        squares = (loc - (own * loc).sum(axis=-1, keepdims=True) / total) ** 2
-        variance = (own * (squares + scale**2)).sum(axis=-1, keepdims=True) / total + 1e-100
-        score = np.log(total[:, 0]) - 0.5 * (squares / variance + np.log(variance)).sum(axis=1)
-        scores.append(np.where(own.any(axis=-1), score, -np.inf))
+        own = weights * (given == branch)
+        mean, variance = mixture_moments(normalised(own)[:, None], loc, variances, NUMPY)
+        variance = variance[..., None] + 1e-100
+        misfit = ((loc - mean[..., None]) ** 2 / variance + np.log(variance)).sum(axis=1)
+        total = own.sum(axis=1, keepdims=True)
+        scores.append(np.where(total > 0, np.log(total + TINY) - misfit / 2, -np.inf))
     labels = np.where(given >= 0, given, np.argmax(scores, axis=0))
     return numbered(labels.T, weights.T, (weights * loc[:, 0]).T)

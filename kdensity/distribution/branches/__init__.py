@@ -1,0 +1,1 @@
+"""From components to branches: the distinct answers that a mixture holds."""
