@@ -93,7 +93,7 @@ def test_calibration_rows_far_beyond_the_range_still_widen_by_at_most_1_in_log_y
     unit = fitted.ensemble.units.unit
     rows = Calibration(fitted.sample[:2], np.array([0.5, 8]) / unit, np.ones((2, 1)))
     migrated = format_2.migrate(dataclasses.replace(fitted, calibration=rows))
-    assert_allclose(migrated.calibration.doubt.ravel() * unit, [0.5, 1])
+    assert_allclose(migrated.calibration.extra_spread.ravel() * unit, [0.5, 1])
 
 
 def test_pickled_tracks_assign_as_they_did():

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from kdensity.callbacks.held_out import Validation
+from kdensity.callbacks.validation import Validation
 from kdensity.layers import keras_compat
 from kdensity.losses import MixtureLoss
 from kdensity.prediction.model_outputs import find_heads

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kdensity.callbacks.base import HeadCallback
-from kdensity.callbacks.held_out import HeldOut, Validation
+from kdensity.callbacks.held_out import HeldOut
 from kdensity.callbacks.refit import refit_heads
 from kdensity.callbacks.running_fit import after_other_callbacks
 from kdensity.callbacks.threshold import PruningReport, choose_threshold
+from kdensity.callbacks.validation import Validation
 from kdensity.checks import as_threshold
 from kdensity.distribution import Mixture
 from kdensity.families.components import SAFE_THRESHOLD
@@ -109,7 +110,9 @@ class ComponentPruner(HeadCallback):
 
     def on_train_end(self, logs: Any = None) -> None:
         # Another callback may yet restore earlier weights, and with them an earlier threshold.
-        after_other_callbacks(self._finish)
+        # Another callback may yet restore earlier weights, and with them an earlier threshold.
+        # `KeepBest` waits for the others before it does, so the pruner waits twice.
+        after_other_callbacks(lambda: after_other_callbacks(self._finish))
 
     def _finish(self) -> None:
         model = self.model

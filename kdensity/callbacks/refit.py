@@ -6,7 +6,9 @@ import keras
 import numpy as np
 
 from kdensity.arrays import Floats
-from kdensity.callbacks.held_out import HeldOut, Validation
+from kdensity.callbacks.batches import to_numpy
+from kdensity.callbacks.held_out import HeldOut
+from kdensity.callbacks.validation import Validation
 from kdensity.distribution import Mixture
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS, SEARCH_TARGETS
@@ -22,17 +24,22 @@ _SPARE_ONE_IN = 6  # of the training rows judge the refit, where there are no va
 
 def refit_heads(model: keras.Model, validation: Validation) -> bool:
     """Refit each head that can be, and keep what is no worse. Tell whether any was kept."""
-    trained = Validation.training_rows(MOST_ROWS).predict(model, MOST_ROWS, with_inputs=True)
-    held_out = {rows.head: rows for rows in validation.predict(model, MOST_ROWS, with_inputs=True)}
+    trained, validated = (
+        rows.predict(model, MOST_ROWS, with_inputs=True)
+        for rows in (Validation.training_rows(model, MOST_ROWS), validation)
+    )
+    held_out = {rows.head: rows for rows in validated}
     uses, kept = Counter(rows.head for rows in trained), False
     for rows in trained:
         if (head := rows.head) is None or uses[head] > 1 or not _can_refit(head, rows):
             continue
         y, weights = rows.y[..., 0], rows.weights / rows.weights.mean()
-        sample = Sample.of(rows.dist, y, weights, head.last_values(rows.values), rows.inputs)
+        values = head.last_values(rows.values)
+        sample = Sample.of(rows.dist, y, weights, values, rows.inputs)
         if not (judge := held_out.get(head)):  # the head has seen these, so they favour it as it is
             spare = len(sample.y) // _SPARE_ONE_IN
-            judge, sample = rows.take(sample.rows[:spare]), sample.take(slice(spare, None))
+            judge = rows.take(sample.rows[:spare])
+            sample = sample.take(slice(spare, None))
         if len(sample.y) >= LEAST_ROWS:
             kept |= _try(head, sample, judge)
     return kept
@@ -41,11 +48,14 @@ def refit_heads(model: keras.Model, validation: Validation) -> bool:
 def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
     """Give the head experts, and take them back if the rows of `judge` show harm."""
     saved = head.get_weights()
-    head.adopt(Experts.search(sample, most=min(head.most_experts, MOST_EXPERTS)), sample.values)
+    experts = Experts.search(sample, most=min(head.most_experts, MOST_EXPERTS))
+    head.adopt(experts, sample.values)
     with head.unpruned():
-        output = keras.ops.convert_to_numpy(head(judge.values, training=False))
-    after = judge._replace(dist=Mixture.from_output(output, getattr(head, "centers", None)))
-    if not (is_kept := _is_harmless(judge.log_probs() - after.log_probs(), judge.weights)):
+        output = to_numpy(head(judge.values, training=False))
+    dist = Mixture.from_output(output, getattr(head, "centers", None))
+    losses = judge.log_probs() - judge._replace(dist=dist).log_probs()
+    is_kept = _is_harmless(losses, judge.weights)
+    if not is_kept:
         head.set_weights(saved)
     return is_kept
 

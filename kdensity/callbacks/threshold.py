@@ -8,36 +8,18 @@ from kdensity.arrays import Floats
 from kdensity.callbacks.held_out import HeldOut
 from kdensity.distribution.mixture import as_batch
 from kdensity.families.components import SAFE_THRESHOLD
+from kdensity.heads.cover import WIDE
 
+_HIGHEST = 0.4  # the highest threshold tried; above it, one of two even branches would go
+_TRIALS = 27  # how many are tried, each about a quarter above the last
+_HARM = 0.01  # in nats a row: less is lost in the noise of a validation set
+_MARGIN = 3.0  # the least factor between the choice and the first harmful threshold
+_LIGHT_WEIGHT = 0.2  # below this weight, that factor grows in proportion
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of `choose_threshold`.
-
-    Attributes:
-        most: The highest threshold tried; above it, one of two even branches would go.
-        trials: How many are tried, each about a quarter above the last.
-        harm: In nats a row: less is lost in the noise of a validation set.
-        margin: The least factor between the choice and the first harmful threshold.
-        light: Below this weight, that factor grows in proportion.
-        tail_width: A component this many times wider than any other covers outliers,
-            which are too rare to count on meeting among the validation rows.
-        tail_rows: Pruning it on more than this share of the rows is harm too. A refit always
-            has such a component, which goes if the validation rows do better without it.
-        rows_to_trust: Fewer may not have shown a 1% branch at all.
-    """
-
-    most: float = 0.4
-    trials: int = 27
-    harm: float = 0.01
-    margin: float = 3.0
-    light: float = 0.2
-    tail_width: float = 3.0
-    tail_rows: float = 0.2
-    rows_to_trust: int = 300
-
-
-_SETTINGS = Settings()
+# Outliers are too rare to count on meeting among the validation rows. So it is harm too if pruning takes the wide tail from more than this share of them. A refit always has such a
+# component, which goes if the validation rows do better without it.
+_TAIL_ROWS = 0.2
+_ROWS_TO_TRUST = 300  # fewer may not have shown a 1% branch at all
 
 
 def choose_threshold(held_out: HeldOut) -> float:
@@ -49,20 +31,20 @@ def choose_threshold(held_out: HeldOut) -> float:
     rare branch may not have been seen at all, so the threshold is capped.
     """
     nll, is_refitted = held_out.nll(), bool(as_batch(held_out.dist).tracks)
-    trials = np.geomspace(SAFE_THRESHOLD, _SETTINGS.most, _SETTINGS.trials)
+    trials = np.geomspace(SAFE_THRESHOLD, _HIGHEST, _TRIALS)
     widest = _widest(held_out.prune(SAFE_THRESHOLD))
 
     def is_harmful(threshold: float) -> bool:
         pruned = held_out.prune(threshold)
-        bare = widest > _SETTINGS.tail_width * _widest(pruned)
-        if bare.mean() > _SETTINGS.tail_rows:
+        bare = widest > WIDE * _widest(pruned)
+        if bare.mean() > _TAIL_ROWS:
             return not is_refitted or pruned.nll() > nll
-        return pruned.nll() > nll + _SETTINGS.harm
+        return pruned.nll() > nll + _HARM
 
     harmful = next(filter(is_harmful, trials), trials[-1])
-    chosen = harmful * min(1 / _SETTINGS.margin, harmful / _SETTINGS.light)
+    chosen = harmful * min(1 / _MARGIN, harmful / _LIGHT_WEIGHT)
     chosen = float(f"{chosen:.3g}")  # which a float32 variable gives back unchanged
-    return chosen if len(held_out.y) >= _SETTINGS.rows_to_trust else min(chosen, SAFE_THRESHOLD)
+    return chosen if len(held_out.y) >= _ROWS_TO_TRUST else min(chosen, SAFE_THRESHOLD)
 
 
 def _widest(held_out: HeldOut) -> Floats:

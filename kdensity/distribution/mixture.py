@@ -620,7 +620,7 @@ class Mixture:
         modes = self._modes()
         rows = modes["row"]
         has_point = np.bincount(rows, np.isinf(modes["density"])) > 0
-        rank = np.where(has_point[rows], modes["mass"], modes["density"])
+        rank: Array = np.where(has_point[rows], modes["mass"], modes["density"])
         order = np.lexsort((-rank, rows))
         highest = order[np.diff(rows[order], prepend=-1) > 0]
         return self._per_target(modes["value"][highest])

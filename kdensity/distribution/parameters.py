@@ -140,7 +140,8 @@ def read_output(output: Any, centers: Any) -> Shaped:
     if centers is None:
         unpack = _row_reader(output)
     else:
-        unpack = _kernel_reader(output, as_centers(centers))
+        centers = as_centers(centers)
+        unpack = _kernel_reader(output, centers)
     shape = output.shape[: -len(layout.event_shape(1)) if layout else -1]
     flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
     runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)

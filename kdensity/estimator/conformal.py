@@ -25,11 +25,11 @@ class Calibration:
     """The calibration rows. What they ask for at each level is worked out once.
 
     Attributes:
-        x: Encoded, as is `doubt`.
+        x: Encoded, as is `extra_spread`.
     """
 
     x: np.ndarray
-    doubt: Floats
+    extra_spread: Floats
     y: Floats
 
     @functools.cached_property
@@ -48,7 +48,7 @@ class Calibration:
 
     def _bound(self, score: Callable[..., Floats], level: float, predict: Predict) -> float:
         def compute() -> float:
-            seen = self._once("mixture", lambda: predict(self.x, self.doubt))
+            seen = self._once("mixture", lambda: predict(self.x, self.extra_spread))
             return _order_statistic(score(seen, level, self.y), level)
 
         return float(np.asarray(self._once((score, level), compute)))

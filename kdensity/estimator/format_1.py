@@ -14,7 +14,8 @@ from kdensity.arrays import Floats
 from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale, squash
-from kdensity.estimator.ensemble import Committee, Ensemble
+from kdensity.estimator.ensemble import Ensemble
+from kdensity.estimator.members import Network
 from kdensity.estimator.model import Fitted
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.storage import require_format
@@ -121,8 +122,8 @@ def _ensemble(old: dict[str, Any], units: Any, order: list[int]) -> Ensemble:
     names = [f"{layer}_{part}" for layer in architecture.layers for part in ("kernel", "bias")]
     weights |= dict(zip(names, rest, strict=True))
     used = [list(range(architecture.k))] * architecture.members
-    committee = Committee(architecture, weights, used, old["widening"])
-    return Ensemble(dataclasses.replace(units), [committee], old["shares"])
+    network = Network(architecture, weights, used, old["widening"])
+    return Ensemble(dataclasses.replace(units), [network], old["shares"])
 
 
 def _shared_head(

@@ -1,6 +1,6 @@
-"""Bounding the means of a lognormal estimator that was saved in format 2, or in format 1.
+"""Opening an estimator that was saved in format 2, or in format 1.
 
-Those have no ceiling, and their cdf must stay as it was.
+A lognormal one has no ceiling. Its means have to be bounded, and its cdf must stay as it was.
 """
 
 import dataclasses
@@ -12,6 +12,15 @@ from kdensity.distribution import Mixture
 from kdensity.estimator.model import Fitted
 from kdensity.heads.ceiling import ENDLESS
 from kdensity.support.support import Support
+
+# Today's names for some of its records and fields.
+RENAMED = {
+    "Committee": "Network",
+    "committees": "networks",
+    "doubt": "extra_spread",
+    "pull": "centering",
+    "stand_in": "zero_substitute",
+}
 
 _CAP = 5.0  # times the greatest target, which has to be estimated
 _NEGLIGIBLE = 1e-3  # of a row's probability
@@ -27,13 +36,13 @@ def migrate(fitted: Fitted) -> Fitted:
     ensemble, units = fitted.ensemble, fitted.ensemble.units
     if units.family != "lognormal":
         return fitted
-    if rows := fitted.calibration:  # whose doubt was saved without its limit of 1 in log y
-        doubt = np.minimum(rows.doubt[:, None], 1 / units.unit)
-        fitted = dataclasses.replace(fitted, calibration=dataclasses.replace(rows, doubt=doubt))
+    if rows := fitted.calibration:  # whose spread was saved without its limit of 1 in log y
+        extra_spread = np.minimum(rows.extra_spread[:, None], 1 / units.unit)
+        fitted = dataclasses.replace(fitted, calibration=dataclasses.replace(rows, extra_spread=extra_spread))
     offset, unit = units.offset[:, None], units.unit[:, None]
-    weights = ensemble.committees[0].weights
+    weights = ensemble.networks[0].weights
     start = offset + unit * np.atleast_2d(weights["start" if "start" in weights else "centers"])
-    if fitted.sample is not None and not ensemble.committees[0].architecture.layout.full:
+    if fitted.sample is not None and not ensemble.networks[0].architecture.layout.full:
         dist = fitted.predict(fitted.sample, np.zeros(len(fitted.sample)))
         medians = [dist.marginal(i).median().max() for i in range(fitted.dim)]
         caps = _CAP * np.maximum(np.exp(start.max(axis=1)), medians)

@@ -25,7 +25,7 @@ class Fitted:
     Attributes:
         column_target: Whether the training `y` had an axis for the targets.
         sample: Up to 1,000 encoded training rows, which the tracks are fitted on.
-        stand_in: As for `Batch`, as is `heaping`.
+        zero_substitute: As for `Batch`, as is `heaping`.
         capped_support: What predictions have in place of `support`, after `format_2.migrate`.
     """
 
@@ -34,7 +34,7 @@ class Fitted:
     column_target: bool
     sample: np.ndarray | None = None
     support: tuple[Support, ...] | None = None
-    stand_in: tuple[float, ...] | None = None
+    zero_substitute: tuple[float, ...] | None = None
     calibration: Calibration | None = None
     capped_support: tuple[Support, ...] | None = None
     heaping: float = 0.0
@@ -54,12 +54,13 @@ class Fitted:
                 "This estimator was saved without the rows that tracks_ needs. Fit it again, or "
                 "use kd.Tracks().fit(model.predict_distribution(X), y)."
             )
-        return Tracks(self.n_tracks).fit(self.predict(self.sample, np.zeros(len(self.sample))))
+        dist = self.predict(self.sample, np.zeros(len(self.sample)))
+        return Tracks(self.n_tracks).fit(dist)
 
     def encode(self, X: TableLike) -> tuple[np.ndarray, Floats]:
         """The members' inputs, and the spread to add to each row."""
         x, beyond, unknown = self.table.encode(as_frame(X), has_names(X))
-        return x, self.ensemble.doubt(beyond, unknown)
+        return x, self.ensemble.extra_spread( beyond, unknown)
 
     def interval(self, dist: Mixture, level: float, target: int) -> tuple[Floats, Floats]:
         """That of one target in a prediction; conformal if there is a `calibration`."""
@@ -69,23 +70,22 @@ class Fitted:
 
         if self.calibration is None:
             return alone(dist).interval(level)
-        calibration = self.calibration.by_target[target]
-        return calibration.interval(alone(dist), level, lambda *rows: alone(self.predict(*rows)))
+        return self.calibration.by_target[target].interval(
+            alone(dist), level, lambda *rows: alone(self.predict(*rows))
+        )
 
-    def predict(self, x: np.ndarray, doubt: Floats) -> Mixture:
+    def predict(self, x: np.ndarray, extra_spread: Floats) -> Mixture:
         """For encoded rows."""
         require_memory((len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures")
         # One member's kernels ripple, and pooling smooths that better than a vote.
-        kernels = self.ensemble.committees[0].architecture.method == "kmn"
-        members = None if kernels else self.ensemble.members
-        parts, support = self.ensemble.predict(x, doubt), self.capped_support or self.support
+        has_kernels = self.ensemble.networks[0].architecture.has_kernels
         batch = Batch.join(
-            parts,
+            self.ensemble.predict(x, extra_spread),
             len(x),
-            support=support,
-            members=members,
+            support=self.capped_support or self.support,
+            members=None if has_kernels else self.ensemble.members,
             cover=np.tile(self.ensemble.cover, (len(x), 1)),
-            zero_substitute=self.stand_in,
+            zero_substitute=self.zero_substitute,
             follow_up=self.ensemble.follow_up,
             heaping=self.heaping,
             tracks=self.ensemble.tracks,

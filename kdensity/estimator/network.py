@@ -50,7 +50,13 @@ class Architecture:
     @functools.cached_property
     def layout(self) -> Layout:
         """That of the head."""
-        return Layout(get_family(self.family), self.dim, self.covariance == "full" and self.dim > 1)
+        full = self.covariance == "full" and self.dim > 1
+        return Layout(get_family(self.family), self.dim, full)
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the members are kernel mixtures."""
+        return self.method == "kmn"
 
     @functools.cached_property
     def layers(self) -> dict[str, tuple[int, int]]:
@@ -60,7 +66,7 @@ class Architecture:
             return {f"{name}_{i}": (sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)}
 
         sizes = (self.ramps, *self.hidden_units)
-        if self.method != "kmn":
+        if not self.has_kernels:
             outputs = self.layout.used * self.k + 2 * self.dim
             return stack("hidden", sizes) | {"head": (sizes[-1], outputs)}
         # A kernel head has hidden layers of its own, after the first.
@@ -70,6 +76,11 @@ class Architecture:
             | stack("weight", (body[-1], *own, self.k))
             | stack("variance", (body[-1] + sum(own[:1]), *own, self.k))
         )
+
+    @property
+    def head_inputs(self) -> int:
+        """The width of the last hidden layer that all of the head reads."""
+        return self.layers["weight_0" if self.has_kernels else "head"][0]
 
     def forward(
         self,
@@ -86,31 +97,30 @@ class Architecture:
             trend: Likewise with d values, which the members that follow it add to their own.
         """
         values = self.hidden(weights, x, xp, dropout)
-        if self.method == "kmn":
-            first, second = (self._stack(name, weights, xp) for name in ("weight", "variance"))
-            _, logits, relative = kernel_stacks(values, first, second, xp)
-            variance = relative * weights["variance_unit"] + weights["variance_floor"]
-            scale = xp.expand_dims(xp.sqrt(variance), -2)
-            loc = xp.zeros_like(scale) + weights["centers"]
-            components = Components(NORMAL, xp.log_softmax(logits, axis=-1), loc, scale)
-        else:
-            components, _ = SHARED.components(
-                values,
-                weights["head_kernel"],
-                weights["head_bias"],
-                self.layout,
-                Scaling(*(weights[name] for name in Scaling._fields)),
-                xp.softplus,
-                weights["gate_start"],
-                xp,
-            )
-        atoms = None
-        if self.atoms:
-            atoms = atom_odds(values, weights["atom_kernel"], weights["atom_bias"], xp)
+        head = self._kernel_head if self.has_kernels else self._mixture_head
+        components = head(weights, values, xp)
         loc = components.loc + xp.expand_dims(trend * weights["follows_trend"], -1)
-        components = dataclasses.replace(components, loc=loc, atoms=atoms)
+        components = components.replace(loc=loc)
+        if self.atoms:
+            odds = atom_odds(values, weights["atom_kernel"], weights["atom_bias"], xp)
+            components = components.replace(atoms=odds)
         follow_up = self.follow_up(weights)
         return follow_up.with_wide_tail(components, xp) if follow_up else components
+
+    def _mixture_head(self, weights: Weights, values: Array, xp: Namespace) -> Components:
+        scaling = Scaling._make(weights[name] for name in Scaling._fields)
+        dense = weights["head_kernel"], weights["head_bias"]
+        return SHARED.components(
+            values, *dense, self.layout, scaling, xp.softplus, weights["gate_start"], xp
+        )[0]
+
+    def _kernel_head(self, weights: Weights, values: Array, xp: Namespace) -> Components:
+        stacks = self._stack("weight", weights, xp), self._stack("variance", weights, xp)
+        _, logits, relative = kernel_stacks(values, *stacks, xp)
+        variance = relative * weights["variance_unit"] + weights["variance_floor"]
+        scale = xp.expand_dims(xp.sqrt(variance), -2)
+        loc = xp.zeros_like(scale) + weights["centers"]
+        return Components(NORMAL, xp.log_softmax(logits, axis=-1), loc, scale)
 
     def hidden(
         self, weights: Weights, x: Array, xp: Namespace, dropout: Callable[[Array], Array]
@@ -123,7 +133,9 @@ class Architecture:
 
     def follow_up(self, weights: Weights) -> FollowUp | None:
         """In the members' units, if any target is censored on the right."""
-        return FollowUp(*(weights[name] for name in FollowUp._fields)) if self.censored else None
+        if not self.censored:
+            return None
+        return FollowUp._make(weights[name] for name in FollowUp._fields)
 
     def _stack(
         self, name: str, weights: Weights, xp: Namespace, activate_last: bool = False
@@ -131,10 +143,10 @@ class Architecture:
         names = [layer for layer in self.layers if layer.startswith(name)]
 
         def dense(layer: str, values: Array) -> Array:
-            values = xp.matmul(values, weights[f"{layer}_kernel"]) + weights[f"{layer}_bias"]
-            return (
-                xp.gelu(values, approximate=True) if activate_last or layer != names[-1] else values
-            )
+            values = xp.matmul(values, weights[f"{layer}_kernel"])
+            values = values + weights[f"{layer}_bias"]
+            is_linear = layer == names[-1] and not activate_last
+            return values if is_linear else xp.gelu(values, approximate=True)
 
         return [functools.partial(dense, layer) for layer in names]
 
@@ -143,7 +155,8 @@ def _ramps(weights: Weights, x: Array, xp: Namespace) -> Array:
     """The encodings of `ramps.ramp_weights`, shape `(members, rows, ramps)`."""
     columns, slope = weights["ramp_column"], weights["ramp_slope"]
     if x.shape[-1] <= _DENSE_RAMPS:
-        picks = xp.equal(columns, xp.array(np.arange(x.shape[-1])[:, None], dtype=columns.dtype))
+        features = xp.array(np.arange(x.shape[-1])[:, None], dtype=columns.dtype)
+        picks = xp.equal(columns, features)
         sloped = xp.matmul(x, xp.where(picks, slope, 0.0))
     else:
         sloped = xp.take_along_axis(x, xp.cast(columns, "int32"), axis=-1) * slope

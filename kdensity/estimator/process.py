@@ -16,30 +16,15 @@ from kdensity.arrays import TINY, Floats, Ints
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.units import Units
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of the fit.
-
-    Attributes:
-        search_rows: Used to learn the lengths, at a cost of their cube.
-        solve_rows: Used for the coefficients.
-        df: Rows are weighted as if the noise were Student's t, so that outliers pull less.
-        power_rows: Used to compare transforms of the target.
-        least_gain: In nats a row, for a transform to be taken.
-    """
-
-    kernels: int = 3
-    search_rows: int = 700
-    search_steps: int = 14
-    solve_rows: int = 6000
-    most_features: int = 400
-    df: float = 4.0
-    power_rows: int = 350
-    least_gain: float = 0.04
-
-
-_SETTINGS = Settings()
+_KERNELS = 3
+_SEARCH_ROWS = 700  # used to learn the lengths, at a cost of their cube
+_SEARCH_STEPS = 14
+_SOLVE_ROWS = 6000  # used for the coefficients
+MOST_FEATURES = 400
+# Rows are weighted as if the noise were Student's t, so that outliers pull less.
+_DF = 4.0
+_POWER_ROWS = 350  # used to compare transforms of the target
+_LEAST_GAIN = 0.04  # in nats a row, for a transform to be taken
 BASIS_ROWS = 1000
 _RUN = 512  # rows at a time, whose kernel values then stay in the cache
 
@@ -94,10 +79,10 @@ class Kernel:
         amplitudes, rates = [np.vdot(slope, values) for values, _ in terms], []
         for each, (_, falls), logs in zip(scaled, terms, np.log(self.rates), strict=True):
             falls *= slope
-            pull = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
-            rates.append(pull + logs - logs.mean())  # with a prior that keeps the lengths together
+            own = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
+            rates.append(own + logs - logs.mean())  # with a prior that keeps the lengths together
         gradient = np.r_[slope.diagonal() @ noise, 0, amplitudes[1:], np.ravel(rates)]
-        return gradient, (_SETTINGS.df + np.maximum(misfit, 0)) / (_SETTINGS.df + 1)
+        return gradient, (_DF + np.maximum(misfit, 0)) / (_DF + 1)
 
     def __call__(self, a: Floats, b: Floats) -> Floats:
         """Between the rows of `a` and those of `b`."""
@@ -125,14 +110,14 @@ def _inverse(matrix: Floats) -> Floats:
 
 def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
     """1, ½ or 0: the Box-Cox transform of positive `y` under which left-out rows fit best."""
-    x, y, costs = x[: _SETTINGS.power_rows].astype(float), y[: _SETTINGS.power_rows], []
+    x, y, costs = x[: _POWER_ROWS].astype(float), y[: _POWER_ROWS], []
     for power in 1.0, 0.5, 0.0:
         u = special.boxcox(y, power)
         kernel = Kernel.search(x, u, 1, 10, rng)
         inverse = _inverse(kernel(x, x) + kernel.noise * np.eye(len(x)))
         errors = np.abs(inverse @ (u - u.mean(axis=0))) / inverse.diagonal()[:, None]
         cost = np.log(errors.mean(axis=0) + TINY) + (1 - power) * np.log(y).mean(axis=0)
-        costs.append(cost.mean() - _SETTINGS.least_gain * (power == 1))
+        costs.append(cost.mean() - _LEAST_GAIN * (power == 1))
     return 1 - 0.5 * int(np.argmin(costs))
 
 
@@ -170,12 +155,12 @@ class Process:
         Args:
             order: Rows of positive weight in random order, those that repeat none first.
         """
-        features = np.sort(np.argsort(-relevance, kind="stable")[: _SETTINGS.most_features])
-        some, used = order[: _SETTINGS.search_rows], order[: _SETTINGS.solve_rows]
+        features = np.sort(np.argsort(-relevance, kind="stable")[: MOST_FEATURES])
+        some, used = order[: _SEARCH_ROWS], order[: _SOLVE_ROWS]
         some = some[: max(round((1 / folds.copies[order]).sum()), 1)]
         x, mean = x[:, features], np.average(u[used], 0, weights[used])
         kernel = Kernel.search(
-            x[some].astype(float), u[some], _SETTINGS.kernels, _SETTINGS.search_steps, rng
+            x[some].astype(float), u[some], _KERNELS, _SEARCH_STEPS, rng
         )
         basis = np.unique(x[order[:BASIS_ROWS]], axis=0)
         factor = linalg.cholesky(
@@ -190,7 +175,7 @@ class Process:
         precision = weights[used] / folds.copies[used] / kernel.noise
         errors = (u[used] - mean - ridge(precision)[1]) ** 2
         misfit = (errors / (2.2 * np.median(errors, axis=0) + TINY)).mean(axis=1)
-        solutions, own = ridge(precision * (_SETTINGS.df + 1) / (_SETTINGS.df + misfit))
+        solutions, own = ridge(precision * (_DF + 1) / (_DF + misfit))
         coefficients = [
             linalg.solve_triangular(factor, each, "T", lower=True) for each in solutions
         ]

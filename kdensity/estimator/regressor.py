@@ -150,9 +150,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> model.predict([[0.0]]).shape
             (1,)
         """
-        x, doubt = self._model.encode(X)
+        x, extra_spread = self._model.encode(X)
         runs = (slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS))
-        means = np.concatenate([self._model.predict(x[run], doubt[run]).mean() for run in runs])
+        means = np.concatenate([self._model.predict(x[run], extra_spread[run]).mean() for run in runs])
         return means.reshape(len(x), -1) if self._model.column_target else means
 
     def predict_distribution(self, X: TableLike) -> Mixture:
@@ -209,7 +209,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> model = model.conformalize(*kd.datasets.two_branches(200, seed=1))
             >>> lower, upper = model.predict_interval([[0.0]])
         """
-        x, doubt = self._model.encode(X)
+        x, extra_spread = self._model.encode(X)
         targets = self._read_targets(X, y).targets
         refuse_rows(
             targets.values != targets.high,
@@ -217,10 +217,10 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             "Leave those rows out only if chance alone picked them. Otherwise check the "
             "coverage with kd.plots.calibration.",
         )
-        impossible = np.isinf(self._model.predict(x, doubt).log_prob(targets.values))
+        impossible = np.isinf(self._model.predict(x, extra_spread).log_prob(targets.values))
         problem = "y holds values that the stated support or family excludes"
         refuse_rows(impossible, problem, "Correct them, or fit with 'auto' for both.")
-        calibration = Calibration(x, doubt, targets.values)
+        calibration = Calibration(x, extra_spread, targets.values)
         return self._adopt(dataclasses.replace(self._model, calibration=calibration))
 
     def predict_interval(

@@ -14,7 +14,8 @@ import numpy as np
 from kdensity.estimator import format_2
 from kdensity.estimator.conformal import Calibration
 from kdensity.estimator.encodings import Levels, Scale
-from kdensity.estimator.ensemble import Committee, Ensemble
+from kdensity.estimator.ensemble import Ensemble
+from kdensity.estimator.members import Network
 from kdensity.estimator.model import Fitted
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.process import Kernel, Process
@@ -28,8 +29,8 @@ FORMAT = 3
 _RECORDS = {
     record.__name__: record
     for record in (
-        Architecture, Calibration, Column, Committee, Ensemble, Experts, Fitted, Kernel, Levels,
-        Process, Reader, Scale, Support, Table, Units,
+        Architecture, Calibration, Column, Ensemble, Experts, Fitted, Kernel, Levels,
+        Network, Process, Reader, Scale, Support, Table, Units,
     )
 }  # fmt: skip
 
@@ -45,14 +46,14 @@ def to_state(content: Any) -> State:
             arrays[name := f"array_{len(arrays)}"] = value
             return {"array": name}
         if dataclasses.is_dataclass(value):
-            fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+            names = [field.name for field in dataclasses.fields(value)]
+            fields = {name: getattr(value, name) for name in names}
             return {"record": type(value).__name__, "fields": encode(fields)}
         if isinstance(value, dict):
             return {"dict": {name: encode(each) for name, each in value.items()}}
         if isinstance(value, list | tuple):
-            return {
-                "tuple" if isinstance(value, tuple) else "list": [encode(each) for each in value]
-            }
+            kind = "tuple" if isinstance(value, tuple) else "list"
+            return {kind: list(map(encode, value))}
         return value.item() if isinstance(value, np.generic) else value
 
     header = json.dumps({"kdensity_format": FORMAT, "content": encode(content)})
@@ -61,26 +62,33 @@ def to_state(content: Any) -> State:
 
 def from_state(state: State) -> Any:
     """The inverse of `to_state`."""
+    header = json.loads(state["header"].tobytes())
+    is_format_2 = header["kdensity_format"] == 2
+    if not is_format_2:
+        require_format(header["kdensity_format"], FORMAT)
+
+    def decode_record(name: str, fields: dict[str, Any]) -> Any:
+        if not is_format_2:
+            return _RECORDS[name](**fields)
+        renamed = format_2.RENAMED
+        fields = {renamed.get(field, field): value for field, value in fields.items()}
+        record = _RECORDS[renamed.get(name, name)](**fields)
+        return format_2.migrate(record) if isinstance(record, Fitted) else record
 
     def decode(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        if "record" in value:
-            record = _RECORDS[value["record"]](**decode(value["fields"]))
-            return format_2.migrate(record) if isinstance(record, Fitted) and is_old else record
-        if "dict" in value:
-            return {name: decode(each) for name, each in value["dict"].items()}
-        if "array" in value:
-            return state[value["array"]]
-        return (
-            tuple(map(decode, value["tuple"]))
-            if "tuple" in value
-            else list(map(decode, value["list"]))
-        )
+        match value:
+            case {"record": name, "fields": fields}:
+                return decode_record(name, decode(fields))
+            case {"dict": items}:
+                return {name: decode(each) for name, each in items.items()}
+            case {"array": name}:
+                return state[name]
+            case {"tuple": items}:
+                return tuple(map(decode, items))
+            case dict():
+                return list(map(decode, value["list"]))
+        return value
 
-    header = json.loads(state["header"].tobytes())
-    if not (is_old := header["kdensity_format"] == 2):
-        require_format(header["kdensity_format"], FORMAT)
     return decode(header["content"])
 
 

@@ -30,6 +30,15 @@ class Units:
         return cls(family, scaling.center[:, 0], unit)
 
     @property
+    def is_logarithmic(self) -> bool:
+        """Whether the latent value is log y."""
+        return get_family(self.family).is_logarithmic
+
+    def _standard(self, latent: Floats) -> Floats:
+        """For latent values of shape `(..., d, m)`."""
+        return (latent - self.offset[:, None]) / self.unit[:, None]
+
+    @property
     def standard_family(self) -> str:
         """The family that the standardised targets are modelled by."""
         return get_family(self.family).latent_name
@@ -40,29 +49,28 @@ class Units:
 
     def standardise_intervals(self, intervals: Intervals) -> Intervals:
         """The same for intervals of the latent values."""
-        offset, unit = self.offset[:, None], self.unit[:, None]
-        low, high = (intervals.low - offset) / unit, (intervals.high - offset) / unit
-        return Intervals(
-            low, high, intervals.width / unit, 0 * intervals.log_jacobian, intervals.hits
-        )
+        low, high = self._standard(intervals.low), self._standard(intervals.high)
+        width = intervals.width / self.unit[:, None]
+        return Intervals(low, high, width, np.zeros_like(width), intervals.hits)
 
     def standardise_scaling(self, scaling: Scaling) -> Scaling:
         """The same for a head's scaling."""
-        offset, unit = self.offset[:, None], self.unit[:, None]
-        start, center = (scaling.start - offset) / unit, (scaling.center - offset) / unit
-        floor = np.minimum(scaling.floor / unit, 1.0)
-        return Scaling(start, np.ones_like(unit), floor, center, scaling.reach)
+        unit = self.unit[:, None]
+        return scaling._replace(
+            start=self._standard(scaling.start),
+            center=self._standard(scaling.center),
+            unit=np.ones_like(unit),
+            floor=np.minimum(scaling.floor / unit, 1.0),
+        )
 
     def standardise_follow_up(self, follow_up: FollowUp) -> FollowUp:
         """The same for the end of follow-up."""
-        offset, unit = self.offset[:, None], self.unit[:, None]
-        return FollowUp((follow_up.end - offset) / unit, follow_up.tail / unit)
+        return FollowUp(self._standard(follow_up.end), follow_up.tail / self.unit[:, None])
 
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
         unit, rows = self.unit[:, None], lower_indices(len(self.unit))[0]
-        return dataclasses.replace(
-            components,
+        return components.replace(
             family=get_family(self.family).with_parameters(**components.family.parameters),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,

@@ -16,34 +16,17 @@ from kdensity.experts.gate import Gate
 from kdensity.experts.regression import Regression, regress
 from kdensity.families import get_family
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of the fit.
-
-    Attributes:
-        df: The degrees of freedom of the noise.
-        slow_curves: Scales and gates overfit first, so they get only this many curves.
-        gap_features: A gap between experts gets this many. With more, any signs would fit it.
-        held_steps: At a start, the rows stay as they were shared out for this many steps.
-        converged: A step that moves the log evidence less is the last.
-        slight: A prior variance that lets a feature matter a little, as a share of the noise.
-        ample: One that lets a log scale or a gate matter.
-        log_scales: The least and the greatest, in the spread of y.
-    """
-
-    df: float = 8.0
-    slow_curves: int = 4
-    gap_features: int = 12
-    held_steps: int = 3
-    converged: float = 0.02
-    slight: float = 0.004
-    ample: float = 0.3
-    log_scales: tuple[float, float] = (-14.0, 10.0)
-
-
-SETTINGS = Settings()
-_NOISE = get_family("student_t").with_parameters(df=SETTINGS.df)
+_DF = 8.0  # the degrees of freedom of the noise
+_SLOW_CURVES = 4  # scales and gates overfit first, so they get only this many curves
+# A gap between experts gets this many. With more, any signs would fit it.
+_GAP_FEATURES = 12
+_HELD_STEPS = 3  # at a start, the rows stay as they were shared out for this many steps
+_CONVERGED = 0.02  # a step that moves the log evidence less is the last
+# A prior variance that lets a feature matter a little, as a share of the noise.
+_SLIGHT = 0.004
+_AMPLE = 0.3  # one that lets a log scale or a gate matter
+_LOG_SCALES = (-14.0, 10.0)  # the least and the greatest, in the spread of y
+_NOISE = get_family("student_t").with_parameters(df=_DF)
 _LOG_PEAK = _NOISE.log_peak(1, NUMPY)
 
 
@@ -89,12 +72,12 @@ class Rows:
     @cached_property
     def slow_features(self) -> Features:
         """Those of the scales and the gate."""
-        return self.features.with_curves(SETTINGS.slow_curves)
+        return self.features.with_curves(_SLOW_CURVES)
 
     @cached_property
     def gap_features(self) -> Features:
         """Those in which the gap between two experts is smooth."""
-        return self.features.with_curves(SETTINGS.gap_features - 1 - self.features.lines)
+        return self.features.with_curves(_GAP_FEATURES - 1 - self.features.lines)
 
     def fit(self, shares: Floats, steps: int, parent: Fit | None = None) -> Fit:
         """Fit experts to rows that are shared out like this, from the noise of any `parent`."""
@@ -102,7 +85,7 @@ class Rows:
         noise = (parent.shares * parent.log_scale).sum(1, keepdims=True) if parent else 0 * self.y
         variances = self._first_variances(noise, parent)
         fit = Fit(shares, self.y, noise + 0 * shares, Gate.even(shares, variances[2]))
-        for _ in range(SETTINGS.held_steps):
+        for _ in range(_HELD_STEPS):
             fit = self._step(fit._replace(shares=shares), variances)
             variances = fit.variances
         return self.run(fit, steps)
@@ -111,7 +94,7 @@ class Rows:
         """Go on for at most this many steps."""
         for _ in range(steps):
             before, fit = fit.evidence, self._step(fit, fit.variances)
-            if abs(fit.evidence - before) < SETTINGS.converged:
+            if abs(fit.evidence - before) < _CONVERGED:
                 break
         return fit
 
@@ -131,17 +114,17 @@ class Rows:
         """
         noise = np.exp(2 * np.median(log_noise, axis=-1, keepdims=True))
         of_loc = noise * np.where(
-            self.features.is_curve & bool(parent), SETTINGS.slight, [[1], [1]]
+            self.features.is_curve & bool(parent), _SLIGHT, [[1], [1]]
         )
-        of_gate = np.full((2, len(self.slow_features.values)), SETTINGS.ample)
+        of_gate = np.full((2, len(self.slow_features.values)), _AMPLE)
         of_scale = np.tile(of_gate, (len(self.y), 1, 1))
         if parent is None:
             return [of_loc, of_scale, of_gate]
-        of_scale[..., 1:] = SETTINGS.slight
+        of_scale[..., 1:] = _SLIGHT
         return list(map(np.maximum, [of_loc, of_scale, of_gate], parent.variances, strict=True))
 
     def _step(self, fit: Fit, variances: list[Floats]) -> Fit:
-        df, counts = SETTINGS.df, fit.shares * self.weights
+        df, counts = _DF, fit.shares * self.weights
         precision = np.exp(-2 * fit.log_scale)
         precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)  # less for an outlier
         of_loc = regress(self.features, self.y, counts * precision, variances[0])
@@ -151,7 +134,7 @@ class Rows:
         sizes, used = counts.sum(-1, keepdims=True), of_loc.freedom[:, None, None] / len(counts)
         squares = (self.y - loc) ** 2 * (1 + used / np.maximum(sizes - used, 1)) + self.blur**2
         of_scale = self._fit_scales(fit.log_scale, squares * precision, counts, variances[1])
-        log_scale = (of_scale.coefficients @ self.slow_features.values).clip(*SETTINGS.log_scales)
+        log_scale = (of_scale.coefficients @ self.slow_features.values).clip(*_LOG_SCALES)
 
         gate = fit.gate.step(self.slow_features, counts)
         terms = self.log_terms(Fit(fit.shares, loc, log_scale, gate))

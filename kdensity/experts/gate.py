@@ -14,23 +14,12 @@ from kdensity.experts.basis import Features
 from kdensity.experts.regression import Regression, regress
 from kdensity.heads.parameterization import SHARED, gated
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of the gate.
-
-    Attributes:
-        steepest: The greatest prior variance. Groups that never overlap would raise it for ever.
-        loosening: The factor on the lines' prior variances, for the `sharpening_steps`. The
-            curves would overfit.
-    """
-
-    steepest: float = 1e4
-    loosening: float = 300.0
-    sharpening_steps: int = 40
-
-
-SETTINGS = Settings()
+# The greatest prior variance. Groups that never overlap would raise it for ever.
+_STEEPEST = 1e4
+# The factor on the lines' prior variances, for the _SHARPENING_STEPS. The curves would
+# overfit.
+_LOOSENING = 300.0
+_SHARPENING_STEPS = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +59,7 @@ class Gate:
         expected, slope = np.exp(self.log_weights), np.exp(-self.opening.clip(0, 20))
         curvature = damping * rows * (expected * (1 - expected) + 1e-9)
         change = (counts - rows * expected) / (curvature * slope)
-        unshared = np.minimum(self.regression.variances, SETTINGS.steepest) * [[0], [1]] + 1e-12
+        unshared = np.minimum(self.regression.variances, _STEEPEST) * [[0], [1]] + 1e-12
         targets = self.opening + change - SHARED.gate_start
         fitted = regress(features, targets, curvature * slope**2, unshared)
         opening = SHARED.gate_start + fitted.coefficients @ features.values
@@ -85,10 +74,10 @@ class Gate:
 
         Under the prior of most evidence, a branch trails on well past its last row.
         """
-        factors = np.where(features.is_curve, 1.0, SETTINGS.loosening)
+        factors = np.where(features.is_curve, 1.0, _LOOSENING)
         prior = self.regression._replace(variances=factors * self.regression.variances)
         gate, damping = self, 2.0
-        for _ in range(SETTINGS.sharpening_steps):
+        for _ in range(_SHARPENING_STEPS):
             tried = dataclasses.replace(gate, regression=prior).step(features, counts, damping)
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
             gate, damping = (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)

@@ -14,37 +14,22 @@ from kdensity.arrays import NUMPY, Floats, Ints
 from kdensity.experts.em import Fit, Rows
 from kdensity.families.moments import mixture_moments
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of the grouping.
-
-    Attributes:
-        apart: The distance between two tracks, in their deviations, averaged over the inputs
-            where both have weight. Men's and women's heights are about 2.6 apart.
-        furthest: No input counts for more in that average.
-        finest: No track counts as narrower than this share of the whole mixture. Finer
-            detail within a tight curve is the experts' own misfit.
-        side_by_side: Groups with less in common than this share of the smaller one only hand
-            over to each other: the inputs say which applies, and nothing is hidden.
-        least_rows: With `least_share`, the least that a track is assigned.
-        flatness: The power in the exponent of a hump with a flat top.
-        flat_allowance: In nats a row: experts follow the sharp edges of one better than it does.
-        chance: The nats that an expert gains over one hump by chance alone.
-    """
-
-    apart: float = 2.3
-    furthest: float = 8.0
-    finest: float = 0.1
-    side_by_side: float = 0.06
-    least_rows: float = 5.0
-    least_share: float = 0.005
-    flatness: float = 10.0
-    flat_allowance: float = 0.05
-    chance: float = 1.5
-
-
-SETTINGS = Settings()
+# The distance between two tracks, in their deviations, averaged over the inputs where
+# both have weight. Men's and women's heights are about 2.6 apart.
+_APART = 2.3
+_FURTHEST = 8.0  # no input counts for more in that average
+# No track counts as narrower than this share of the whole mixture. Finer detail within
+# a tight curve is the experts' own misfit.
+_FINEST = 0.1
+# Groups with less in common than this share of the smaller one only hand over to each
+# other: the inputs say which applies, and nothing is hidden.
+_SIDE_BY_SIDE = 0.06
+_LEAST_ROWS = 5.0  # with _LEAST_SHARE, the least that a track is assigned
+_LEAST_SHARE = 0.005
+_FLATNESS = 10.0  # the power in the exponent of a hump with a flat top
+# In nats a row: experts follow the sharp edges of one better than it does.
+_FLAT_ALLOWANCE = 0.05
+_CHANCE = 1.5  # the nats that an expert gains over one hump by chance alone
 
 
 def group(rows: Rows, fit: Fit, count: int | None = None) -> Ints:
@@ -56,7 +41,7 @@ def group(rows: Rows, fit: Fit, count: int | None = None) -> Ints:
         distance, first, second = min((grouping.distance(*pair), *pair) for pair in pairs)
         groups.remove(second)
         first += second
-        all_near &= distance < SETTINGS.apart
+        all_near &= distance < _APART
         if count or all_near or grouping.is_one_hump(first):
             tracks[first] = first[0]
     return np.unique(tracks, return_inverse=True)[1]
@@ -80,14 +65,14 @@ class _Grouping:
         moments = zip(self.moments(first), self.moments(second), strict=True)
         weight, mean, variance = map(np.array, moments)
         # A blur of half a step keeps neighbours on a grid near each other.
-        blur = 3 * self.rows.blur[:, 0] ** 2 + SETTINGS.finest**2 * self.moments(slice(None))[2]
+        blur = 3 * self.rows.blur[:, 0] ** 2 + _FINEST**2 * self.moments(slice(None))[2]
         gaps = np.sqrt(((mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)).sum(axis=0))
         both = weight.prod(axis=0) / weight.sum(axis=0) * self.rows.weights
-        distance = np.average(np.minimum(gaps, SETTINGS.furthest), weights=both)
+        distance = np.average(np.minimum(gaps, _FURTHEST), weights=both)
         assigned = min((self.fit.shares[each].sum(axis=0) > 0.5).sum() for each in (first, second))
-        too_few = assigned < max(SETTINGS.least_rows, SETTINGS.least_share * len(gaps))
-        if too_few or both.sum() < SETTINGS.side_by_side * (weight @ self.rows.weights).min():
-            return float(1 / (1 / max(distance, 1e-9) + 1 / SETTINGS.apart))
+        too_few = assigned < max(_LEAST_ROWS, _LEAST_SHARE * len(gaps))
+        if too_few or both.sum() < _SIDE_BY_SIDE * (weight @ self.rows.weights).min():
+            return float(1 / (1 / max(distance, 1e-9) + 1 / _APART))
         return float(distance)
 
     def is_one_hump(self, experts: list[int]) -> bool:
@@ -103,9 +88,9 @@ class _Grouping:
 
         # Each row is moved by its blur, up and down in turn.
         errors = rows.y[:, 0] - mean + rows.blur[:, 0] * (-1) ** np.arange(len(weight))
-        z, shares, power = errors / np.sqrt(variance), counts / counts.sum(), SETTINGS.flatness
+        z, shares, power = errors / np.sqrt(variance), counts / counts.sum(), _FLATNESS
         normal = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * z * shares @ z.T)[1]
         width = (power * np.e * np.abs(z) ** power @ shares) ** (1 / power)
         flat = -np.log(2 * width * math.gamma(1 + 1 / power)).sum()
-        least = shares @ own - SETTINGS.chance * (len(experts) - 1) / counts.sum()
-        return bool(max(normal, flat + SETTINGS.flat_allowance) > least)
+        least = shares @ own - _CHANCE * (len(experts) - 1) / counts.sum()
+        return bool(max(normal, flat + _FLAT_ALLOWANCE) > least)

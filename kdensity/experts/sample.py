@@ -60,9 +60,8 @@ class Sample(NamedTuple):
         """Equal rows become one. A table that was repeated as a whole holds no more evidence."""
         keys = np.c_[self.values.round(5), self.y]
         _, firsts, places, copies = np.unique(keys, True, True, True, axis=0)
-        repeats = np.round(
-            1 / np.mean(1 / copies)
-        )  # about 1 if some rows are rare, as among counts
+        # The harmonic mean is about 1 if some rows are rare, as among counts.
+        repeats = np.round(1 / np.mean(1 / copies))
         weights = np.bincount(places.ravel(), self.weights) / repeats
         return self.take(firsts)._replace(weights=weights).take(firsts.argsort())
 
@@ -73,15 +72,16 @@ class Sample(NamedTuple):
 
 def bounds(dist: Mixture) -> Floats:
     """Those of the `points` that are no atoms."""
-    return np.setdiff1d(points(dist), [each.atoms for each in (as_batch(dist).support or ())[:1]])
+    supports = as_batch(dist).support
+    return np.setdiff1d(points(dist), supports[0].atoms if supports else ())
 
 
 def points(dist: Mixture) -> Floats:
     """The values of one target that no curve explains. On a grid, a bound is one more value."""
-    if not as_batch(dist).support or dist.dim > 1:
-        return np.empty(0)
-    (support,) = as_batch(dist).support
-    return np.array(support.atoms, float) if support.step else point_values(support)
+    supports = as_batch(dist).support
+    if supports and dist.dim == 1 and supports[0].step:
+        return np.array(supports[0].atoms, float)
+    return as_batch(dist).kind.points
 
 
 def _resolution(y: Floats) -> Floats:

@@ -120,3 +120,12 @@ def current_device() -> Any:
         return context.context().device_name
     device = keras.ops.zeros(()).device
     return device if BACKEND == "jax" else str(device)
+
+
+def has_started_threads() -> bool:
+    """Whether TensorFlow has started the threads that it computes in."""
+    if BACKEND != "tensorflow":
+        return False
+    from tensorflow.python.eager import context
+
+    return bool(getattr(context.context_safe(), "_initialized", False))

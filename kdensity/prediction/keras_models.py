@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from kdensity.layers import keras_compat
 from kdensity.prediction.model_outputs import find_heads, listed_as_array, read_outputs
 
 # Input values in a batch: beyond this, the overhead of a call no longer matters.
@@ -21,14 +22,31 @@ def predict_keras(model: keras.Model, x: Any, centers: Any, batch_size: int | No
     if not all(hasattr(leaf, "shape") for leaf in leaves):  # a stream, already in batches
         outputs = model.predict(x, verbose=0)
     elif leaves[0].shape[0] == 0:  # which `predict` fails on
-        blank = keras.tree.map_structure(lambda a: np.zeros((1, *a.shape[1:]), "float32"), x)
-        outputs = keras.tree.map_structure(lambda a: a[:0], model.predict(blank, verbose=0))
+        rows = [np.zeros((1, *leaf.shape[1:]), "float32") for leaf in leaves]
+        outputs = model.predict(keras.tree.pack_sequence_as(x, rows), verbose=0)
+        outputs = keras.tree.map_structure(lambda output: output[:0], outputs)
     else:
-        outputs = model.predict(x, batch_size or fitting_batch_size(x), verbose=0)
+        size = batch_size or fitting_batch_size(model, x)
+        if recurrent_states(model) and leaves[0].shape[0] % size:
+            raise ValueError(
+                f"A stateful model takes whole batches of {size} rows, but x has "
+                f"{leaves[0].shape[0]}. Pass a multiple of {size}."
+            )
+        outputs = model.predict(x, size, verbose=0)
     return keras.tree.pack_sequence_as(outputs, read_outputs(model, outputs, centers))
 
 
-def fitting_batch_size(x: Any) -> int:
-    """Thousands of rows of a table, but only a few images or long sequences."""
+def recurrent_states(model: keras.Model) -> list[keras.Variable]:
+    """What its stateful layers carry from one batch to the next."""
+    layers = keras_compat.all_layers(model)
+    stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
+    states = keras.tree.flatten([getattr(layer, "states", None) for layer in stateful])
+    return [state for state in states if state is not None]
+
+
+def fitting_batch_size(model: keras.Model, x: Any) -> int:
+    """Thousands of rows of a table, or a few images; or what a stateful model needs."""
+    if states := recurrent_states(model):
+        return states[0].shape[0]
     width = sum(math.prod(leaf.shape[1:]) for leaf in keras.tree.flatten(x))
     return int(np.clip(_BATCH_VALUES // max(width, 1), *_BATCH_RANGE))

@@ -60,9 +60,9 @@ def test_rare_claims_add_up(rng):
     y = (rng.random(4000) < 0.03 * np.exp(x[:, 0])) * rng.lognormal(9, 0.7, 4000)
     model = quick(max_steps=1000).fit(x, y)
     assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.15)
-    committee = model._fitted.ensemble.committees[0]
-    member = committee.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
-    pair = member, committee.widen(member, 1.1)
+    network = model._fitted.ensemble.networks[0]
+    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    pair = member, network.widen(member, 1.1)
     assert_allclose(*(model._fitted.ensemble.units.restore(each).mean(NUMPY) for each in pair))
 
 
@@ -203,9 +203,9 @@ def test_those_who_outlast_follow_up_may_last_much_longer(rng):
     dist = model.predict_distribution(x[:100])
     assert dist.probability(lower=10).mean() == pytest.approx(0.7, abs=0.06)
     assert (dist.probability(lower=20) > dist.probability(lower=10) / 2).all()
-    committee = model._fitted.ensemble.committees[0]
-    member = committee.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
-    factors = committee.widen(member, 2.0).scale / member.scale
+    network = model._fitted.ensemble.networks[0]
+    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    factors = network.widen(member, 2.0).scale / member.scale
     assert_allclose(factors[..., [0, -1]], np.tile([2, 1], (9, 1, 1)))  # the events, and the tail
 
 

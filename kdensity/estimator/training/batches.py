@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats, Ints, Namespace
+from kdensity.arrays import NUMPY, Array, Floats, Ints, Namespace
 from kdensity.estimator.network import Weights
 from kdensity.families.components import Components
-from kdensity.support.intervals import Intervals
+from kdensity.support.intervals import Exact, Intervals, log_likelihood
 
 STEPS_PER_CALL = 25  # to the back end
+
+_ENDS = Intervals._fields.index("hits")  # the fields before it have one value a target
 _MEAN_WEIGHT = 0.1  # of `mean_cost`, beside the log-likelihood
 _STEEPEST = 4.0  # the log of y over its mean, from which that cost grows no steeper
 
@@ -41,20 +43,20 @@ def pack(intervals: Intervals, atoms: int) -> Floats:
     """As one array, with room for this many atoms."""
     hits = intervals.hits[..., 0]
     hits = np.pad(hits, [(0, 0), (0, 0), (0, atoms - hits.shape[-1])])
-    return np.concatenate([*intervals[:4], hits], axis=-1)
+    return np.concatenate([*intervals[:_ENDS], hits], axis=-1)
 
 
-def log_likelihood(components: Components, y: Array, xp: Namespace, best: bool = False) -> Array:
-    """Of the `y` of some `Examples`; or the `best` term alone, as CEC has it."""
+def unpack(y: Array, components: Components) -> Exact | Intervals:
+    """What the `y` of some `Examples` says of the values of these components."""
     if len(y.shape) == len(components.log_weights.shape):
-        terms = components.log_terms(y, xp)
-    else:
-        *ends, hits = (y[..., i : i + 1] if i < 4 else y[..., 4:, None] for i in range(5))
-        intervals = Intervals._make([*ends, hits, None])
-        if best:
-            return intervals.log_best_term(components, xp)
-        terms = intervals.log_terms(components, xp)
-    return xp.max(terms, axis=-1) if best else xp.logsumexp(terms, axis=-1)
+        return Exact(y)
+    ends = [y[..., i : i + 1] for i in range(_ENDS)]
+    return Intervals._make([*ends, y[..., _ENDS:, None], None])
+
+
+def log_scores(components: Components, y: Floats) -> Floats:
+    """The log-likelihood of the `y` of some `Examples`."""
+    return log_likelihood(unpack(y, components), components, NUMPY)
 
 
 def mean_cost(components: Components, amounts: Array, weights: Weights, xp: Namespace) -> Array:
@@ -68,23 +70,24 @@ def mean_cost(components: Components, amounts: Array, weights: Weights, xp: Name
             added to both sides so that a zero has a log. Each has shape `(d, 1)`.
     """
     unit, least = weights["log_unit"], weights["least_amount"][:, 0]
-    log_weights = xp.expand_dims(components.log_weights, -2) + components.log_shares(xp)[..., 0, :]
-    log_means = unit * components.loc + 0.5 * xp.square(unit) * components.latent_variances(xp)
+    off_atoms = components.log_shares(xp)[..., 0, :]
+    log_weights = xp.expand_dims(components.log_weights, -2) + off_atoms
+    variances = components.latent_variances(xp)
+    log_means = unit * components.loc + 0.5 * xp.square(unit) * variances
     log_mean = xp.logsumexp(log_weights + log_means, axis=-1) - xp.log(least)
     missing = xp.isnan(amounts)
     excess = xp.log1p(xp.where(missing, 0.0, amounts) / least) - xp.softplus(log_mean)
     excess = xp.where(missing, 0.0, excess)
     bend = xp.minimum(excess, _STEEPEST)
-    return _MEAN_WEIGHT * xp.sum(xp.exp(bend) * (1 + excess - bend) - excess - 1, axis=-1)
+    deviance = xp.exp(bend) * (1 + excess - bend) - excess - 1
+    return _MEAN_WEIGHT * xp.sum(deviance, axis=-1)
 
 
 def batches(
     examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
     """Inputs, targets and weights of shape `(steps, members, size, ...)`, from the rows `seen`."""
-    inputs = np.concatenate(
-        [examples.x, examples.trend, examples.amounts], axis=1, dtype=np.float32
-    )
+    inputs = np.hstack([examples.x, examples.trend, examples.amounts], dtype=np.float32)
     arrays = inputs, examples.y.astype(np.float32), examples.weights.astype(np.float32)
     for orders in zip(*(_orders(rows, size, rng) for rows in seen), strict=True):
         yield [array.take(np.stack(orders, axis=1), axis=0) for array in arrays]

@@ -39,7 +39,7 @@ SMOOTH = Design("lines", 2.0, 4, 0.1, wide=True, follows_trend=True)
 NETWORKS = (((BRANCHING, SMOOTH), 0.005), ((PRECISE, NOISY), 0.01))
 
 _FIRST_LAYER, _LAST_LAYER = 0.06, 0.1  # deviations of the starting weights; the last over √inputs
-_WIDE_PULL, _WIDE_SCALE = 0.5, 0.65  # halfway to the middle, and about 1.8 times as wide
+_WIDE_CENTERING, _WIDE_SCALE = 0.5, 0.65  # halfway to the middle, and about 1.8 times as wide
 _UNUSED = -100.0  # the share of a component that a member does without
 
 
@@ -53,13 +53,12 @@ def dense_weights(architecture: Architecture, rng: np.random.Generator) -> dict[
     weights, names = {}, list(architecture.layers)
     for name, (inputs, outputs) in architecture.layers.items():
         stack = name.split("_")[0]
-        last = stack != "hidden" and name == [each for each in names if each.startswith(stack)][-1]
-        deviation = (
-            _FIRST_LAYER if name == "hidden_0" else (_LAST_LAYER if last else 1) / inputs**0.5
-        )
-        weights[f"{name}_kernel"] = rng.normal(
-            0, deviation, (architecture.members, inputs, outputs)
-        )
+        own = [each for each in names if each.startswith(stack)]
+        last = stack != "hidden" and name == own[-1]
+        deviation = (_LAST_LAYER if last else 1) / inputs**0.5
+        deviation = _FIRST_LAYER if name == "hidden_0" else deviation
+        shape = architecture.members, inputs, outputs
+        weights[f"{name}_kernel"] = rng.normal(0, deviation, shape)
         weights[f"{name}_bias"] = np.zeros((architecture.members, 1, outputs))
     return weights
 
@@ -74,7 +73,7 @@ def head_bias(
     own.log_weights[:] = _UNUSED
     own.log_weights[:, used] = 0
     near = (scaling.start - scaling.center) / scaling.reach
-    own.loc[:] = (spread * (_WIDE_PULL if wide else 1) - 1) * near / scaling.reach
+    own.loc[:] = (spread * (_WIDE_CENTERING if wide else 1) - 1) * near / scaling.reach
     own.scale[:] = (np.log(spread) + _WIDE_SCALE * wide) / SHARED.scale_rate
     trend[:] = -scaling.center * design.follows_trend / SHARED.trend_rate
     return bias

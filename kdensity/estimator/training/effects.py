@@ -1,7 +1,7 @@
 """How much each column matters, found by hiding it from the fitted ensemble.
 
 Members learn what a missing value or a new label costs only from training rows of the kind, and
-most tables have few or none. What lies beyond the range they never learn. `Ensemble.doubt` adds
+most tables have few or none. What lies beyond the range they never learn. `Ensemble.extra_spread` adds
 what is measured here to such rows alone.
 """
 
@@ -14,7 +14,7 @@ from scipy import stats
 from kdensity.arrays import NUMPY, TINY, Bools, Floats, Ints
 from kdensity.estimator.ensemble import Ensemble
 from kdensity.estimator.table import Cells, Table
-from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.estimator.training.ensembling import EnsembleTraining
 from kdensity.families.components import concatenate
 
 _ROWS, _PREDICTIONS = (16, 256), 6000  # for each column, and for all of them
@@ -28,9 +28,9 @@ _OVERFITTING = 3.0  # a new row's squared error, at most, over that of a few tra
 
 
 def with_effects(
-    ensemble: Ensemble, trained: Ensembling, table: Table, cells: list[Cells]
+    ensemble: Ensemble, trained: EnsembleTraining, table: Table, cells: list[Cells]
 ) -> tuple[Ensemble, Table]:
-    """Measure the ensemble's `effects` and `blind_errors`, and mark the table's keys.
+    """Measure the ensemble's `effects` and `unknown_errors`, and mark the table's keys.
 
     Args:
         cells: The training rows' columns.
@@ -57,14 +57,14 @@ def with_effects(
         if column.reader.kind == "number" and probe.is_key(own.numbers[:, 0], shifts):
             columns[i] = dataclasses.replace(column, is_key=True)
     factor = np.linalg.qr(np.transpose(errors), mode="r")
-    ensemble = dataclasses.replace(ensemble, effects=effects, blind_errors=factor)
+    ensemble = dataclasses.replace(ensemble, effects=effects, unknown_errors=factor)
     return ensemble, dataclasses.replace(table, columns=columns)
 
 
 class _Probe:
     """An ensemble, its encoded rows `x` and standardised targets `y`, and a `sample` of `x`."""
 
-    def __init__(self, ensemble: Ensemble, trained: Ensembling, rows: int) -> None:
+    def __init__(self, ensemble: Ensemble, trained: EnsembleTraining, rows: int) -> None:
         self.ensemble, self.x = ensemble, trained.examples.x
         self.y = ensemble.units.standardise(trained.problem.working.values)
         self.extent = np.quantile(self.y, [0, 1], axis=0)[..., None]

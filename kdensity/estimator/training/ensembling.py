@@ -4,26 +4,30 @@ import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 from tqdm.auto import tqdm
 
 from kdensity.arrays import Ints
 from kdensity.estimator import process
-from kdensity.estimator.ensemble import Committee, Ensemble, needs_tails, pool, pulled
+from kdensity.estimator.ensemble import Ensemble, centered, pool
 from kdensity.estimator.folds import Folds
+from kdensity.estimator.members import Network
 from kdensity.estimator.ramps import STRAY
 from kdensity.estimator.training.batches import Examples
 from kdensity.estimator.training.calibration import calibrate, few_rows_widening
 from kdensity.estimator.training.designs import Design
 from kdensity.estimator.training.loop import Run, train
-from kdensity.estimator.training.start import Problem, fresh_committee
+from kdensity.estimator.training.start import Problem, fresh_network
 from kdensity.families.components import Components, concatenate
+from kdensity.families.normal import NORMAL
+from kdensity.layers.keras_compat import current_device
 
 _MOST_HELD_OUT = 2000  # a member loses few rows, and more would only make judging slower
 _PROGRESS_DELAY = 15  # seconds
 
 
-class Ensembling:
+class EnsembleTraining:
     """Trains the networks at the same time, one on each core, and pools them.
 
     Args:
@@ -43,6 +47,7 @@ class Ensembling:
         self.examples = problem.examples
         self.process: process.Process | None = None
         self.stopped, self.verbose = threading.Event(), verbose
+        self.device = current_device()  # whose scope holds for this thread alone
         turns = np.arange(problem.plan.repeats) % folds.count
         self.held_out = [self._held_out(fold) for fold in turns.tolist()]
 
@@ -55,28 +60,28 @@ class Ensembling:
 
     def run(self, rng: np.random.Generator) -> Ensemble:
         """Train and pool."""
-        networks = self.problem.plan.networks
+        plans = self.problem.plan.networks
         bar = tqdm(
-            total=len(networks),
+            total=len(plans),
             desc="Fitting",
             bar_format="{l_bar}{bar}| {elapsed}",
             delay=_PROGRESS_DELAY,
             disable=not self.verbose,
         )
-        with bar, ThreadPoolExecutor(len(networks)) as threads:
+        with bar, ThreadPoolExecutor(len(plans)) as threads:
             jobs = [
-                threads.submit(self._train, *network, bar, own)
-                for network, own in zip(networks, rng.spawn(len(networks)), strict=True)
+                threads.submit(self._train, *plan, bar, own)
+                for plan, own in zip(plans, rng.spawn(len(plans)), strict=True)
             ]
             try:
-                committees = [job.result() for job in jobs]
+                networks = [job.result() for job in jobs]
             finally:
                 self.stopped.set()  # after an error or Ctrl-C, the other thread ends too
-        return self._pool(committees, rng)
+        return self._pool(networks, rng)
 
     def _train(
         self, designs: tuple[Design, ...], rate: float, bar: tqdm, rng: np.random.Generator
-    ) -> Committee:
+    ) -> Network:
         problem, plan = self.problem, self.problem.plan
         if plan.method != "kmn" and any(design.follows_trend for design in designs):
             self.process, self.examples = self._fit_process(rng)
@@ -89,9 +94,10 @@ class Ensembling:
         held_out = [rows for rows in self.held_out for _ in designs]
         groups = self.folds.groups
         seen = [np.flatnonzero(~np.isin(groups, groups[rows])) for rows in held_out]
-        start = fresh_committee(problem, list(designs) * plan.repeats, rng)
+        start = fresh_network(problem, list(designs) * plan.repeats, rng)
         run = Run(plan.steps, plan.batch_size, rate, report)
-        return train(start, problem.examples, held_out, seen, run, rng)
+        with keras.device(self.device):
+            return train(start, problem.examples, held_out, seen, run, rng)
 
     def _fit_process(self, rng: np.random.Generator) -> tuple[process.Process, Examples]:
         examples, working, units = self.examples, self.problem.working, self.problem.units
@@ -109,33 +115,35 @@ class Ensembling:
         )
         return fitted, dataclasses.replace(examples, trend=fitted.in_units(trend, units))
 
-    def _pool(self, committees: list[Committee], rng: np.random.Generator) -> Ensemble:
-        repeats, size = len(self.held_out), max(map(len, self.held_out))
-        designs = []
-        for committee in committees:
-            count = committee.architecture.members // repeats
-            rows = self.examples.take(
-                np.repeat([np.resize(each, size) for each in self.held_out], count, 0)
-            )
-            members = committee.predict(rows.x, rows.trend)
-            for i in range(count):
-                folds = zip(members[i::count], self.held_out, strict=True)
-                designs.append(concatenate([m.take(slice(len(r))) for m, r in folds], axis=0))
-        held = np.concatenate(self.held_out)
+    def _held_out_mixtures(self, network: Network) -> list[Components]:
+        """For each of its designs, what the members predict for their held-out rows."""
+        size = max(map(len, self.held_out))
+        designs = network.architecture.members // len(self.held_out)
+        padded = [np.resize(rows, size) for rows in self.held_out]
+        examples = self.examples.take(np.repeat(padded, designs, axis=0))
+        members = [
+            member.take(slice(len(self.held_out[i // designs])))
+            for i, member in enumerate(network.predict(examples.x, examples.trend))
+        ]
+        return [concatenate(members[i::designs], axis=0) for i in range(designs)]
+
+    def _pool(self, networks: list[Network], rng: np.random.Generator) -> Ensemble:
+        designs = [each for net in networks for each in self._held_out_mixtures(net)]
+        held, widen = np.concatenate(self.held_out), networks[0].widen
         weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
-        pooling = calibrate(designs, self.examples.y[held], weights, committees[0].widen, rng)
-        kept = [each for each, share in zip(designs, pooling.shares, strict=True) if share]
-        own = pooling.shares[pooling.shares > 0]
-        pooled = pool(pulled(kept, own, pooling.pull), own)
-        self.held_pool = committees[0].widen(pooled, pooling.narrowing)
-        shares = [np.tile(each, repeats) for each in np.split(pooling.shares, len(committees))]
-        units = self.problem.units
+        shares, centering, narrowing = calibrate(
+            designs, self.examples.y[held], weights, widen, rng
+        )
+        self.held_pool = widen(pool(centered(designs, shares, centering), shares), narrowing)
+
+        repeats, units = len(self.held_out), self.problem.units
+        by_network = shares.reshape(len(networks), -1)
         return Ensemble(
             units,
-            committees,
-            np.concatenate(shares) / repeats,
+            networks,
+            np.tile(by_network, repeats).ravel() / repeats,
             self.process,
-            pooling.pull,
-            pooling.narrowing * few_rows_widening((1 / self.folds.copies).sum()),
-            has_tails=needs_tails(units.family),
+            centering,
+            narrowing * few_rows_widening((1 / self.folds.copies).sum()),
+            has_tails=units.standard_family == NORMAL.name,  # others have their own
         )

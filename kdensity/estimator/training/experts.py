@@ -9,8 +9,9 @@ from kdensity.arrays import NUMPY, TINY, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.distribution.mixture import as_mixture
-from kdensity.estimator.ensemble import Ensemble, like
-from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.estimator.ensemble import Ensemble, as_part_of
+from kdensity.estimator.training.calibration import MOST_SURPRISE
+from kdensity.estimator.training.ensembling import EnsembleTraining
 from kdensity.experts import Experts, Sample
 from kdensity.experts.experts import MOST_EXPERTS
 from kdensity.experts.sample import LEAST_ROWS, MOST_ROWS
@@ -24,21 +25,22 @@ _TRACE = 1e-9  # changes no answer, but keeps the experts in every prediction fo
 
 
 def with_experts(
-    ensemble: Ensemble, trained: Ensembling, y: Floats, supports: Supports | None
+    ensemble: Ensemble, trained: EnsembleTraining, y: Floats, supports: Supports | None
 ) -> Ensemble:
     """Fit the experts, and give them the share that held-out rows call for.
 
     Args:
         y: The exact targets, shape `(n, d)`; not finite where they are missing.
     """
-    plan, x, first = trained.problem.plan, trained.examples.x, ensemble.committees[0]
+    plan, x, first = trained.problem.plan, trained.examples.x, ensemble.networks[0]
 
     def mixture(parts: Components) -> Mixture:
         return as_mixture(Batch.join([parts], len(parts.loc), support=supports))
 
     rows, weights = trained.order[:MOST_ROWS], trained.examples.weights
     member = first.predict(x[None, rows], np.zeros((1, 1, y.shape[1])))[0]
-    dist = mixture(member := ensemble.units.restore(member))
+    member = ensemble.units.restore(member)
+    dist = mixture(member)
     sample = Sample.of(dist, y[rows], weights[rows], first.hidden(x[rows], 0), x[rows])
     if len(sample.y) < LEAST_ROWS:
         return ensemble
@@ -49,23 +51,27 @@ def with_experts(
     curves = plan.n_tracks and max(plan.n_tracks - len(heavy), 1)
     experts = Experts.search(sample, curves, min(plan.k or MOST_EXPERTS, MOST_EXPERTS))
     ensemble = dataclasses.replace(ensemble, experts=experts, track_points=heavy)
-    if plan.method == "kmn":
+    if first.architecture.has_kernels:
         return dataclasses.replace(ensemble, expert_share=_TRACE)
 
     def without(repeat: int, held: Ints) -> Components:
         """For held-out rows: the experts, refitted on a member that has not seen them either."""
         member = repeat * first.architecture.members // plan.repeats
         seen = sample.take(~np.isin(rows[sample.rows], held))
-        again = experts.refit(seen, seen._replace(values=first.hidden(seen.inputs, member)))
-        return like(pooled.take(places == repeat), again.predict(first.hidden(x[held], member)))
+        values = first.hidden(seen.inputs, member)
+        refitted = experts.refit(seen, seen._replace(values=values))
+        predicted = refitted.predict(first.hidden(x[held], member))
+        return as_part_of(pooled.take(places == repeat), predicted)
 
     held, pooled = np.concatenate(trained.held_out), ensemble.units.restore(trained.held_pool)
     places = np.repeat(np.arange(plan.repeats), list(map(len, trained.held_out)))
     own = concatenate([without(*each) for each in enumerate(trained.held_out)], axis=0)
     known = np.isfinite(y[held]).all(axis=1)
-    scores = [mixture(each.take(known)).log_prob(y[held][known]) for each in (own, pooled)]
-    share = _share(scores[0] - scores[1], weights[held][known])
-    if dist.family == "lognormal" and not y[rows[sample.rows]].all():
+    ours, theirs = (mixture(each.take(known)) for each in (own, pooled))
+    targets = y[held][known]
+    gains = ours.log_prob(targets) - theirs.log_prob(targets)
+    share = _share(gains, weights[held][known])
+    if ensemble.units.is_logarithmic and not y[rows[sample.rows]].all():
         share = min(share, _SHARES[0])  # counts of zero widen them, which inflates the variance
     return dataclasses.replace(ensemble, expert_share=share)
 
@@ -84,7 +90,7 @@ def _share(gains: Floats, weights: Floats) -> float:
 
     It lies a deviation below its posterior mean, since the search has seen those rows.
     """
-    ratios = np.exp(np.nan_to_num(gains).clip(-12, 12))  # one outlier must not decide
+    ratios = np.exp(np.nan_to_num(gains).clip(-MOST_SURPRISE, MOST_SURPRISE))
     evidence = np.log1p(_SHARES[:, None] * (ratios - 1)) @ weights
     posterior = special.softmax(evidence)
     mean = posterior @ _SHARES

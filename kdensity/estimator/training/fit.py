@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from kdensity.arrays import NUMPY, Floats, Ints
@@ -17,7 +18,7 @@ from kdensity.estimator.rows import Rows
 from kdensity.estimator.table import Cells, Table, as_name
 from kdensity.estimator.training.batches import Examples, pack
 from kdensity.estimator.training.effects import with_effects
-from kdensity.estimator.training.ensembling import Ensembling
+from kdensity.estimator.training.ensembling import EnsembleTraining
 from kdensity.estimator.training.experts import with_experts
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.training.start import Problem
@@ -25,8 +26,10 @@ from kdensity.estimator.training.weighting import fold_rows, trim_weights
 from kdensity.estimator.units import Units
 from kdensity.experts.experts import SEARCH_TARGETS
 from kdensity.families import FAMILIES, NORMAL, Family, get_family
+from kdensity.families.lognormal import LOGNORMAL
 from kdensity.heads.ceiling import ENDLESS
 from kdensity.heads.working_targets import WorkingTargets, resolve_support
+from kdensity.layers.forking import require_own_threads
 from kdensity.support.inference import heap_spacing
 from kdensity.support.intervals import Intervals, is_censored, require_independent
 from kdensity.support.support import SupportArrays, Supports
@@ -39,18 +42,22 @@ _LEAST_ROWS_FOR_POWER = 30
 @threadpool_limits.wrap(limits=1, user_api="blas")  # its waiting threads would starve the networks
 def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     """Train by the estimator's parameters."""
+    require_own_threads()
     targets, rng = rows.targets, np.random.default_rng(options["random_state"])
     if targets.rows < 2:
         raise ValueError("fit needs at least 2 rows of non-zero weight, but got 1 sample.")
     rng = np.random.default_rng(rng.integers(2**63))  # one from a RandomState cannot spawn others
-    readers = {as_name(name): Reader.settle(column) for name, column in rows.frame.items()}
-    cells = [Cells.read(readers[as_name(name)], column) for name, column in rows.frame.items()]
-    family = _stated_family(options["family"])
-    supports = resolve_support(options["support"], targets, family, options["covariance"] == "full")
+    given = {as_name(name): column for name, column in rows.frame.items()}
+    readers = {name: Reader.settle(column) for name, column in given.items()}
+    cells = [Cells.read(readers[name], column) for name, column in given.items()]
+    family, full = _stated_family(options["family"]), options["covariance"] == "full"
+    supports = resolve_support(options["support"], targets, family, full)
     WorkingTargets.of(targets, supports, family)  # names bad rows while they have their numbers
     cells, targets, folds = fold_rows(cells, targets, rows.groups, rng)
-    plan, working = Plan.make(folds, options), WorkingTargets.of(targets, supports, family)
-    y = Units.fit(family.name, working.values, working.weights).standardise(working.values)
+    plan = Plan.make(folds, options)
+    working = WorkingTargets.of(targets, supports, family)
+    units = Units.fit(family.name, working.values, working.weights)
+    y = units.standardise(working.values)
     columns = dict(zip(readers, zip(readers.values(), cells, strict=True), strict=True))
     table, x = Table.fit(columns, named, y, working.weights, folds)
     _warn_of_unused(table, targets.rows)
@@ -62,19 +69,20 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     # Small counts are skewed even where their square root is the better trend.
     counts = power == 0.5 and working.fills_steps.all()
     guessed_log = plan.family == "auto" and (power == 0 or counts)
-    family = get_family("lognormal") if guessed_log else family
+    family = LOGNORMAL if guessed_log else family
     problem = _pose(plan, x, targets, supports, family, order, rng)
-    ensembling = Ensembling(problem, folds, order, power == 0.5, options["verbose"])
+    ensembling = EnsembleTraining(problem, folds, order, power == 0.5, options["verbose"])
     ensemble = ensembling.run(rng)
-    if y.shape[1] <= SEARCH_TARGETS and not is_censored(targets.values, targets.high).any():
+    has_censored = is_censored(targets.values, targets.high).any()
+    if y.shape[1] <= SEARCH_TARGETS and not has_censored:
         ensemble = with_experts(ensemble, ensembling, targets.values, supports)
-    ensemble = dataclasses.replace(
-        ensemble,
-        extent=_extent(problem.working, family, supports) if family.is_logarithmic else None,
-        atom_shares=atom_shares if atom_shares.any() else None,
-    )
+    if family.is_logarithmic:
+        extent = _extent(problem.working, family, supports)
+        ensemble = dataclasses.replace(ensemble, extent=extent)
+    if atom_shares.any():
+        ensemble = dataclasses.replace(ensemble, atom_shares=atom_shares)
     ensemble, table = with_effects(ensemble, ensembling, table, cells)
-    stand_in = tuple(problem.working.values.min(axis=0) / 2) if guessed_log else None
+    below_all = tuple(problem.working.values.min(axis=0) / 2)
     sample = x[rng.permutation(len(x))[: process.BASIS_ROWS]]
     exact = targets.values[targets.values == targets.high]
     heaping = heap_spacing(exact) if y.shape[1] == 1 else 0.0
@@ -84,7 +92,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         rows.column_target,
         sample,
         supports,
-        stand_in,
+        zero_substitute=below_all if guessed_log else None,
         heaping=heaping,
         n_tracks=plan.n_tracks,
         target_names=rows.target_names,
@@ -105,25 +113,27 @@ def _pose(
     units = Units.fit(family.name, working.values, working.weights)
     values = units.standardise(working.values)
     observed = _training_targets(targets, supports, working, units, plan)
-    examples = Examples(x, 0 * values, observed, targets.weights, _amounts(targets, working, units))
-    return Problem(plan, examples, working, units, Ramps.design(x[order], values[order], rng))
+    amounts, no_trend = _amounts(targets, working, units), np.zeros_like(values)
+    examples = Examples(x, no_trend, observed, targets.weights, amounts)
+    ramps = Ramps.design(x[order], values[order], rng)
+    return Problem(plan, examples, working, units, ramps)
 
 
 def _stated_family(name: Any) -> Family:
     """The normal one stands for `"auto"`, until the rows have been compared."""
-    return NORMAL if as_choice(name, "family", ("auto", *FAMILIES)) == "auto" else get_family(name)
+    return FAMILIES.get(as_choice(name, "family", ("auto", *FAMILIES)), NORMAL)
 
 
 def _extent(working: WorkingTargets, family: Family, supports: Supports | None) -> Floats:
     """Without a ceiling where rows reach a cap: that bounds the mean, and they lie beyond it."""
-    extent, caps = working.extent(family), SupportArrays.of(supports, len(working.steps)).upper
+    extent, caps = working.extent(family), SupportArrays.of(supports).upper
     extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
     return extent
 
 
 def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
     """Those of `Examples`."""
-    if units.family != "lognormal":
+    if not units.is_logarithmic:
         return np.zeros(working.values.shape)
     amounts = working.values / np.exp(units.offset) * (working.known & (targets.high > 0))
     return np.where(np.isinf(targets.high), np.nan, amounts)
@@ -142,8 +152,8 @@ def _warn_of_unused(table: Table, rows: int) -> None:
 def _informative_order(weights: Floats, folds: Folds, rng: np.random.Generator) -> Ints:
     """The rows with a known target, shuffled, and one of each group before a second of any."""
     order = rng.permutation(np.flatnonzero(weights))
-    first = np.isin(np.arange(len(order)), np.unique(folds.groups[order], return_index=True)[1])
-    return np.r_[order[first], order[~first]]
+    is_repeat = pd.Series(folds.groups[order]).duplicated().to_numpy()
+    return order[np.argsort(is_repeat, kind="stable")]
 
 
 def _choose_power(
@@ -155,10 +165,11 @@ def _choose_power(
     rng: np.random.Generator,
 ) -> float:
     """The Box-Cox power that suits the targets: 1 unless they are positive and skewed."""
-    if plan.family == "lognormal" or (np.isfinite(targets.values) & (targets.values < 0)).any():
+    has_negatives = (np.isfinite(targets.values) & (targets.values < 0)).any()
+    if _stated_family(plan.family).is_logarithmic or has_negatives:
         return 1.0
     try:
-        logs = WorkingTargets.of(targets, supports, get_family("lognormal"))
+        logs = WorkingTargets.of(targets, supports, LOGNORMAL)
     except ValueError:  # some are zero or less
         return 1.0
     if plan.family == "auto" and logs.follow_up.tail.all():
@@ -166,7 +177,7 @@ def _choose_power(
     values = logs.values[order]
     if len(x) < _LEAST_ROWS_FOR_POWER or not np.ptp(values, axis=0).all():
         return 1.0
-    power = process.best_power(x[:, :400], values, rng)
+    power = process.best_power(x[:, : process.MOST_FEATURES], values, rng)
     return 0.5 if power == 0 and plan.family != "auto" else power
 
 
@@ -175,14 +186,14 @@ def _training_targets(
 ) -> Floats:
     """The `y` of `Examples`."""
     low, high, family = targets.values, targets.high, get_family(units.family)
-    if supports is None and np.array_equal(low, high):
+    is_exact, dim = np.array_equal(low, high), low.shape[1]
+    if supports is None and is_exact:
         return units.standardise(low)
-    require_independent(family, low.shape[1], plan.covariance == "full")
-    intervals = Intervals.of(low, high, SupportArrays.of(supports, low.shape[1]), family, NUMPY)
-    # A step far finer than the data changes the likelihood by a constant, and a density is quicker.
-    plain = (
-        np.isfinite(intervals.width).all() and not intervals.hits.size and np.array_equal(low, high)
-    )
-    if plain and not working.fills_steps.any():
+    require_independent(family, dim, plan.covariance == "full")
+    intervals = Intervals.of(low, high, SupportArrays.of(supports, dim), family, NUMPY)
+    has_points = not np.isfinite(intervals.width).all() or intervals.hits.size
+    # A step far finer than the data changes the likelihood by a constant, and a density
+    # is quicker.
+    if is_exact and not has_points and not working.fills_steps.any():
         return units.standardise(low)
     return pack(units.standardise_intervals(intervals), intervals.hits.shape[-2])

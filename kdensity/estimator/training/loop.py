@@ -1,48 +1,37 @@
 """Training members side by side, each judged on rows that it never sees."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from kdensity.arrays import NUMPY, Floats, Ints
-from kdensity.estimator.ensemble import Committee
+from kdensity.early_stopping import Patience, averaged, better_widening
+from kdensity.estimator.members import Network
 from kdensity.estimator.ramps import pad_features
 from kdensity.estimator.training.batches import (
     STEPS_PER_CALL,
     Examples,
     batches,
-    log_likelihood,
+    log_scores,
     mean_cost,
 )
 from kdensity.estimator.training.trainer import borrow
 from kdensity.families.components import Components
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The constants of the loop.
-
-    Attributes:
-        rounds: The most times that the weights are averaged and the learning rate set.
-        averaging: The share of the running average that outlives a round.
-        patience: In steps; and at least as long as the last gain took.
-        least_gain: In nats a row; less does not renew the patience.
-        tie: A later average is kept if it scores within this many nats, over the root of
-            the held-out rows, of the best. Few rows favour an early one by chance.
-    """
-
-    rounds: int = 48
-    averaging: float = 0.6
-    patience: int = 1000
-    least_gain: float = 1e-3
-    tie: float = 0.25
-
-
-_SETTINGS = Settings()
-_WIDENINGS = np.exp(0.15 * np.arange(-2, 3))  # tried around the last choice
-_WIDENING_RANGE = (0.05, 4.0)  # so far down for a target that the features fix
+_ROUNDS = 48  # the most times that the weights are averaged and the learning rate set
+_AVERAGING = 0.6  # the share of the running average that outlives a round
+_PATIENCE = 1000  # in steps; and at least as long as the last gain took
+# A later average is kept if it scores within this many nats, over the root of the held-
+# out rows, of the best. Few rows favour an early one by chance.
+_TIE = 0.25
+_WIDENING_STEP = 0.15
+_LEAST_WIDENING = 0.05  # so far down for a target that the features fix
+_WARM_UP_ROUNDS = 3  # of the learning rate
+# The average is judged every round at first, and one less often after each such span.
+_EARLY_ROUNDS, _MOST_UNJUDGED = 5, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,47 +50,43 @@ class Run:
 
 
 def train(
-    start: Committee,
+    start: Network,
     examples: Examples,
     held_out: list[Ints],
     seen: list[Ints],
     run: Run,
     rng: np.random.Generator,
-) -> Committee:
+) -> Network:
     """Each member at its best, given the rows that judge it and those that it learns from."""
     calls = math.ceil(run.steps / STEPS_PER_CALL)
-    calls_per_round = math.ceil(calls / _SETTINGS.rounds)
-    rounds, steps_per_round = calls // calls_per_round, calls_per_round * STEPS_PER_CALL
-    examples = dataclasses.replace(
-        examples, x=pad_features(examples.x, start.architecture.features)
-    )
-    judge, stream = (
-        _Judge(start, _stacked(examples, held_out)),
-        batches(examples, seen, run.batch_size, rng),
-    )
+    calls_per_round = math.ceil(calls / _ROUNDS)
+    rounds = calls // calls_per_round
+    patient_rounds = _PATIENCE // (calls_per_round * STEPS_PER_CALL) + 1
+    x = pad_features(examples.x, start.architecture.features)
+    examples = dataclasses.replace(examples, x=x)
+    stream = batches(examples, seen, run.batch_size, rng)
+    judge, patience = _Judge(start, _stacked(examples, held_out)), Patience()
     average: dict[str, np.ndarray] = {}
-    last_gain = next_trial = 0
+    next_trial = 0
     with borrow(start.architecture, start.weights) as trainer:
         trainer.restart(start.weights, rng)
         for turn in range(rounds):
-            warm_up, cosine = min(1, (turn + 1) / min(3, rounds)), math.cos(math.pi * turn / rounds)
-            trainer.optimizer.learning_rate.assign(run.rate * warm_up * (1 + cosine) / 2)
+            trainer.optimizer.learning_rate.assign(run.rate * _rate_share(turn, rounds))
             for _ in range(calls_per_round):
                 trainer.train_on_steps(*next(stream))
-            kept = min(_SETTINGS.averaging, turn / (turn + 5))
-            average = {
-                name: kept * average.get(name, new) + (1 - kept) * new
-                for name, new in trainer.trained().items()
-            }
+            average = averaged(average, trainer.trained(), turn, _AVERAGING, _EARLY_ROUNDS)
             if turn >= next_trial or turn == rounds - 1:
-                next_trial = turn + 1 + min(turn // 5, 3)
-                last_gain = turn if judge.has_gained(average) else last_gain
-            waited = (turn - last_gain) * steps_per_round
-            if run.report(1 / rounds) or waited > max(
-                _SETTINGS.patience, last_gain * steps_per_round
-            ):
+                next_trial = turn + 1 + min(turn // _EARLY_ROUNDS, _MOST_UNJUDGED)
+                patience.note(judge.consider(average), turn)
+            is_stopped = run.report(1 / rounds)
+            if is_stopped or patience.has_run_out(turn, patient_rounds, share=1):
                 break
     return judge.best
+
+def _rate_share(turn: int, rounds: int) -> float:
+    """Of the peak learning rate: a warm-up, and then a cosine decay."""
+    warm_up = min(1, (turn + 1) / min(_WARM_UP_ROUNDS, rounds))
+    return warm_up * (1 + math.cos(math.pi * turn / rounds)) / 2
 
 
 def _stacked(examples: Examples, rows: list[Ints]) -> Examples:
@@ -113,39 +98,40 @@ def _stacked(examples: Examples, rows: list[Ints]) -> Examples:
 
 
 class _Judge:
-    """Keeps each member's best average of its weights.
+    """Keeps each member's best average of its weights, with the widening that suits it."""
 
-    A member is judged after its scales have been widened to suit its held-out
-    rows. Scales overfit long before locations do, and plain early stopping would
-    end training for their sake.
-    """
-
-    def __init__(self, start: Committee, held_out: Examples) -> None:
-        weights = {name: np.array(value, np.float32) for name, value in start.weights.items()}
-        self.best = dataclasses.replace(start, weights=weights, widening=start.widening.copy())
+    def __init__(self, start: Network, held_out: Examples) -> None:
+        weights = {n: np.array(value, np.float32) for n, value in start.weights.items()}
+        self.best = dataclasses.replace(
+            start, weights=weights, widening=start.widening.copy()
+        )
         self.held_out, self.widening = held_out, start.widening
-        self.score = np.full(len(start.widening), -np.inf)
+        self.least_loss = np.full(len(start.widening), np.inf)
 
-    @np.errstate(all="ignore")  # a member that has diverged scores NaN, and is not kept
-    def has_gained(self, average: dict[str, np.ndarray]) -> bool:
-        """Score these weights, and give whether any member did clearly better than before."""
-        rows, members = self.held_out, np.arange(len(self.score))
-        weights = self.best.weights | average
+    # A member that has diverged scores NaN, and is not kept.
+    @np.errstate(all="ignore")
+    def consider(self, average: dict[str, np.ndarray]) -> Floats:
+        """Give each member's loss with these weights, and keep them where it is low."""
+        rows, weights = self.held_out, self.best.weights | average
         components = self.best.architecture.forward(weights, rows.x, rows.trend, NUMPY)
-        factors = np.clip(self.widening * _WIDENINGS[:, None], *_WIDENING_RANGE)
-        trials = (self.best.widen(components, each[:, None, None, None]) for each in factors)
-        scores = np.array([np.average(self._scores(t), 1, rows.weights) for t in trials])
-        score, self.widening = scores.max(axis=0), factors[scores.argmax(axis=0), members]
-        gained = bool((score > self.score + _SETTINGS.least_gain).any())
-        keep = score > self.score - _SETTINGS.tie / np.sqrt(np.count_nonzero(rows.weights, axis=1))
-        self.score = np.fmax(score, self.score)
+        self.widening, loss = better_widening(
+            functools.partial(self._loss, components),
+            self.widening,
+            _WIDENING_STEP,
+            _LEAST_WIDENING,
+        )
+        tie = _TIE / np.sqrt(np.count_nonzero(rows.weights, axis=1))
+        keep = loss < self.least_loss + tie
+        self.least_loss = np.fmin(loss, self.least_loss)
         self.best.widening[keep] = self.widening[keep]
         for name, values in average.items():
             self.best.weights[name][keep] = values[keep]
-        return gained
+        return loss
 
-    def _scores(self, components: Components) -> Floats:
-        scores = log_likelihood(components, self.held_out.y, NUMPY)
+    def _loss(self, components: Components, widening: Floats) -> Floats:
+        rows = self.held_out
+        components = self.best.widen(components, widening[:, None, None, None])
+        losses = -log_scores(components, rows.y)
         if self.best.architecture.fits_mean:
-            scores -= mean_cost(components, self.held_out.amounts, self.best.weights, NUMPY)
-        return scores
+            losses += mean_cost(components, rows.amounts, self.best.weights, NUMPY)
+        return np.average(losses, axis=1, weights=rows.weights)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from kdensity.arrays import Floats
-from kdensity.estimator.ensemble import Committee
+from kdensity.estimator.members import Network
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.ramps import Ramps, ramp_weights, shared_size
 from kdensity.estimator.training.batches import Examples
@@ -32,59 +32,85 @@ class Problem:
     ramps: Ramps
 
 
-def fresh_committee(problem: Problem, designs: list[Design], rng: np.random.Generator) -> Committee:
+def fresh_network(
+    problem: Problem, designs: list[Design], rng: np.random.Generator
+) -> Network:
     """A member of each of `designs`, adapted to the targets."""
-    plan, examples, working, units = problem.plan, problem.examples, problem.working, problem.units
-    y, kernels = units.standardise(working.values), plan.method == "kmn"
+    plan, working, units = problem.plan, problem.working, problem.units
+    y = units.standardise(working.values)
     encodings = [getattr(problem.ramps, design.ramps) for design in designs]
-    weights = ramp_weights(encodings, [design.size for design in designs], examples.x)
-    k = plan.k or max(design.k for design in designs)
-    if kernels:
+    weights = ramp_weights(encodings, [each.size for each in designs], problem.examples.x)
+    for name in "dropout", "follows_trend":
+        values = [getattr(design, name) for design in designs]
+        weights[name] = np.array(values, float)[:, None, None]
+
+    counts = [plan.k or design.k for design in designs]
+    if plan.method == "kmn":
         weights |= _kernel_weights(y, working.weights, plan.k, units.standard_family)
-        k = len(weights["centers"])
-    censored = bool(working.follow_up.tail.any())
-    has_open_top = examples.y.ndim == 3 and np.isposinf(examples.y[..., 1])[working.known].any()
-    architecture = Architecture(
-        len(designs),
-        shared_size(examples.x.shape[1]),
-        weights["ramp_bias"].shape[-1],
-        plan.hidden_units,
-        plan.method,
-        k,
-        y.shape[1],
-        units.standard_family,
-        plan.covariance,
-        len(working.atom_odds) // y.shape[1],
-        examples.y.ndim == 3,
-        censored,
-        units.family == "lognormal" and not has_open_top,
-    )
+        counts = [len(weights["centers"])] * len(designs)
+    k = max(counts)
+    used = [used_components(count, k) for count in counts]
+    architecture = _architecture(problem, len(designs), weights["ramp_bias"].shape[-1], k)
+    weights |= dense_weights(architecture, rng)
+    if architecture.has_kernels:
+        floor = np.sqrt(weights["variance_floor"].min())
+    else:
+        weights |= _mixture_weights(problem, architecture, designs, used)
+        floor = weights["floor"]
+
     if architecture.fits_mean:
         weights["log_unit"] = units.unit[:, None]
         weights["least_amount"] = np.exp(y.min(axis=0) * units.unit)[:, None]
     if architecture.censored:
         weights |= units.standardise_follow_up(working.follow_up)._asdict()
-    used = [used_components(k if plan.k or kernels else design.k, k) for design in designs]
-    weights |= dense_weights(architecture, rng)
-    for name in "dropout", "follows_trend":
-        weights[name] = np.array([getattr(design, name) for design in designs], float)[
-            :, None, None
-        ]
     if architecture.atoms:
-        inputs = (architecture.ramps, *plan.hidden_units)[: 2 if kernels else None][-1]
-        weights["atom_kernel"] = np.zeros((len(designs), inputs, len(working.atom_odds)))
+        shape = len(designs), architecture.head_inputs, len(working.atom_odds)
+        weights["atom_kernel"] = np.zeros(shape)
         weights["atom_bias"] = np.tile(working.atom_odds, (len(designs), 1, 1, k))
-    if not kernels:
-        scaling = units.standardise_scaling(working.scaling(get_family(units.family), k))
-        errors = np.quantile(np.abs(y - examples.trend)[working.weights > 0], 0.75, axis=0)
-        spread = np.clip(errors[:, None], 1e-3, 1)
-        weights |= scaling._asdict() | {"gate_start": np.array(SHARED.gate_start)}
-        weights["head_bias"] = np.array([
-            head_bias(architecture, design, own, scaling, spread ** design.follows_trend)
-            for design, own in zip(designs, used, strict=True)
-        ])  # fmt: skip
-    floor = np.sqrt(weights["variance_floor"].min()) if kernels else weights["floor"]
-    return Committee(architecture, weights, used, np.ones(len(designs)), _NARROWEST * floor)
+    widening = np.ones(len(designs))
+    return Network(architecture, weights, used, widening, _NARROWEST * floor)
+
+
+def _architecture(problem: Problem, members: int, ramps: int, k: int) -> Architecture:
+    plan, working, y = problem.plan, problem.working, problem.examples.y
+    dim, has_intervals = y.shape[1], y.ndim > 2
+    has_open_top = has_intervals and np.isposinf(y[..., 1])[working.known].any()
+    return Architecture(
+        members=members,
+        features=shared_size(problem.examples.x.shape[1]),
+        ramps=ramps,
+        hidden_units=plan.hidden_units,
+        method=plan.method,
+        k=k,
+        dim=dim,
+        family=problem.units.standard_family,
+        covariance=plan.covariance,
+        atoms=len(working.atom_odds) // dim,
+        intervals=has_intervals,
+        censored=bool(working.follow_up.tail.any()),
+        fits_mean=problem.units.is_logarithmic and not has_open_top,
+    )
+
+
+def _mixture_weights(
+    problem: Problem,
+    architecture: Architecture,
+    designs: list[Design],
+    used: list[list[int]],
+) -> dict[str, Floats]:
+    """The head's scaling, and a bias that starts each member as its design asks."""
+    working, units = problem.working, problem.units
+    scaling = working.scaling(get_family(units.family), architecture.k)
+    scaling = units.standardise_scaling(scaling)
+    errors = np.abs(units.standardise(working.values) - problem.examples.trend)
+    typical = np.quantile(errors[working.weights > 0], 0.75, axis=0)
+    spread = typical[:, None].clip(1e-3, 1)
+    biases = [
+        head_bias(architecture, design, own, scaling, spread**design.follows_trend)
+        for design, own in zip(designs, used, strict=True)
+    ]
+    gate_start = np.array(SHARED.gate_start)
+    return scaling._asdict() | {"gate_start": gate_start, "head_bias": np.array(biases)}
 
 
 def _kernel_weights(y: Floats, weights: Floats, k: int | None, family: str) -> dict[str, Floats]:
@@ -93,8 +119,7 @@ def _kernel_weights(y: Floats, weights: Floats, k: int | None, family: str) -> d
             "method='kmn' has normal or lognormal kernels for one target. For several "
             "targets, or family='student_t', use 'mdn' or 'cec'."
         )
-    centers = make_centers(
-        y, k or min(_CENTERS, len(np.unique(y[weights > 0]))), sample_weight=weights
-    )
+    k = k or min(_CENTERS, len(np.unique(y[weights > 0])))
+    centers = make_centers(y, k, sample_weight=weights)
     unit, floor = kernel_units(centers)
     return {"centers": centers, "variance_unit": unit, "variance_floor": floor}

@@ -17,17 +17,18 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, Array, Namespace
 from kdensity.estimator.network import Architecture, Weights
-from kdensity.estimator.training.batches import log_likelihood, mean_cost
+from kdensity.estimator.training.batches import mean_cost, unpack
 from kdensity.families.components import Components, as_fields
-from kdensity.layers.keras_compat import ops
+from kdensity.layers.keras_compat import BACKEND, current_device, ops
+from kdensity.support.intervals import log_likelihood
 
 _KINDS = ("kernel", "bias", "fixed")
-_LOOPS_IN_GRAPH = keras.backend.backend() == "tensorflow"  # where that halves a step
+_LOOPS_IN_GRAPH = BACKEND == "tensorflow"  # where that halves a step
 _KEPT = 16  # enough for a small grid search, in bounded memory
 _WEIGHT_DECAY = 0.05  # mild, since stopping early does most of the work
 _CLIP_NORM = 5.0  # so that one outlier's gradient cannot undo a member
 
-_idle: dict[Architecture, Trainer] = {}
+_idle: dict[tuple[Any, ...], Trainer] = {}  # by all that a compiled network depends on
 _lock = threading.Lock()
 
 
@@ -44,16 +45,14 @@ class Trainer(keras.Model):
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         super().__init__(dtype="float32")
         self.architecture, self.seed_generator = architecture, keras.random.SeedGenerator(0)
-        shapes = {
-            kind: {name: np.shape(value) for name, value in weights.items() if _kind(name) == kind}
-            for kind in _KINDS
-        }
+        shapes: dict[str, dict[str, tuple[int, ...]]] = {kind: {} for kind in _KINDS}
+        for name, value in weights.items():
+            shapes[_kind(name)][name] = np.shape(value)
         self._shapes = lambda: shapes  # which Keras would otherwise wrap, to track it
+        sizes = {kind: sum(map(math.prod, shapes[kind].values())) for kind in _KINDS}
         self.flat = [
-            self.add_weight(
-                (sum(map(math.prod, own.values())),), "zeros", trainable=kind != "fixed", name=kind
-            )
-            for kind, own in shapes.items()
+            self.add_weight((size,), "zeros", trainable=kind != "fixed", name=kind)
+            for kind, size in sizes.items()
         ]
         self.built = True
         optimizer = keras.optimizers.AdamW(
@@ -63,9 +62,7 @@ class Trainer(keras.Model):
         )
         optimizer.exclude_from_weight_decay(var_names=["bias"])
         optimizer.build(self.trainable_variables)
-        self.compile(
-            optimizer, jit_compile=keras.backend.backend() != "torch", auto_scale_loss=False
-        )
+        self.compile(optimizer, jit_compile=BACKEND != "torch", auto_scale_loss=False)
         if _LOOPS_IN_GRAPH:
             import tensorflow as tf
 
@@ -81,7 +78,8 @@ class Trainer(keras.Model):
     def restart(self, weights: Weights, rng: np.random.Generator) -> None:
         """Forget any earlier fit."""
         for variable, names in zip(self.flat, self._shapes().values(), strict=True):
-            variable.assign(np.concatenate([np.ravel(weights[n]) for n in names], dtype=np.float32))
+            parts = [np.ravel(weights[name]) for name in names]
+            variable.assign(np.concatenate(parts, dtype=np.float32))
         for variable in self.optimizer.variables:
             variable.assign(np.zeros(variable.shape, variable.dtype))
         self.seed_generator.state.assign(np.array([rng.integers(2**31), 0]))
@@ -100,23 +98,24 @@ class Trainer(keras.Model):
         return named
 
     def call(self, inputs: Array) -> dict[str, Array]:
-        weights = self._named([ops.convert_to_tensor(variable) for variable in self.flat], ops)
+        weights = self._named(list(map(ops.convert_to_tensor, self.flat)), ops)
         features, dim = self.architecture.features, self.architecture.dim
         x, trend, amounts = ops.split(inputs, [features, features + dim], axis=-1)
         # Members share the random numbers, which would otherwise cost as much as the layer.
-        rows, widths = ops.shape(inputs)[1], self.architecture.hidden_units or (1,)
-        noise = keras.random.uniform((rows, sum(widths)), seed=self.seed_generator)
-        masks = iter(ops.split(noise, np.cumsum(widths).tolist(), axis=1))
+        widths = self.architecture.hidden_units or (1,)
+        shape = ops.shape(inputs)[1], sum(widths)
+        noise = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+        noises = iter(ops.split(noise, np.cumsum(widths).tolist(), axis=1))
 
         def dropout(values: Array) -> Array:
-            return ops.where(
-                next(masks) < weights["dropout"], 0.0, values / (1 - weights["dropout"])
-            )
+            rate = weights["dropout"]
+            return ops.where(next(noises) < rate, 0.0, values / (1 - rate))
 
         components = self.architecture.forward(weights, x, trend, ops, dropout)
-        if not self.architecture.fits_mean:
-            return components.arrays()
-        return components.arrays() | {"cost": mean_cost(components, amounts, weights, ops)}
+        outputs = components.arrays()
+        if self.architecture.fits_mean:
+            outputs["cost"] = mean_cost(components, amounts, weights, ops)
+        return outputs
 
     def compute_loss(
         self,
@@ -129,8 +128,13 @@ class Trainer(keras.Model):
         arrays = dict(y_pred)
         cost = arrays.pop("cost", 0.0)
         components = Components(**as_fields(self.architecture.layout.family, arrays))
-        scores = log_likelihood(components, y, ops, best=self.architecture.method == "cec")
-        return ops.mean((cost - scores) * sample_weight)
+        # Keras may have cast the batch to its global float type.
+        observed = unpack(ops.cast(y, "float32"), components)
+        if self.architecture.method == "cec":
+            scores = observed.log_best_term(components, ops)
+        else:
+            scores = log_likelihood(observed, components, ops)
+        return ops.mean((cost - scores) * ops.cast(sample_weight, "float32"))
 
 
 def _run_steps(step: Callable[[Any], Any], batches: tuple[Array, ...]) -> dict[str, Array]:
@@ -149,14 +153,15 @@ def _kind(name: str) -> str:
 @contextlib.contextmanager
 def borrow(architecture: Architecture, weights: Weights) -> Iterator[Trainer]:
     """A model for weights of these shapes, which no other thread holds."""
+    key = architecture, current_device(), keras.config.floatx()
     with _lock:
-        trainer = _idle.pop(architecture, None)
+        trainer = _idle.pop(key, None)
         if trainer is None:
             state = random.getstate()  # Keras draws seeds from Python's global generator
             trainer = Trainer(architecture, weights)
             random.setstate(state)
     yield trainer
     with _lock:
-        _idle[architecture] = trainer
+        _idle[key] = trainer
         if len(_idle) > _KEPT:
             del _idle[next(iter(_idle))]
