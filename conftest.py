@@ -5,7 +5,8 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # tests mostly compile
+# Tests mostly compile.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core has a worker already
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
@@ -39,7 +40,9 @@ def example_estimator():
 def _fresh_start(doctest_namespace, request):
     doctest_namespace.update(kd=kd, keras=keras, np=np)
     if ".MixtureDensityRegressor." in request.node.name:
-        doctest_namespace["model"] = copy.copy(request.getfixturevalue("example_estimator"))
+        doctest_namespace["model"] = copy.copy(
+            request.getfixturevalue("example_estimator")
+        )
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")

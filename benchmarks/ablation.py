@@ -112,7 +112,9 @@ def train(off, x, y, batch, epochs, seed, best=None) -> keras.Model:
 
 
 def predict(model: keras.Model, x: np.ndarray) -> kd.Mixture:
-    return kd.predict_distribution(model, np.resize(padded(x), (2048, INPUTS)))[: len(x)]
+    return kd.predict_distribution(model, np.resize(padded(x), (2048, INPUTS)))[
+        : len(x)
+    ]
 
 
 def count(off: str, setting: str, case: str, seed: int) -> dict[str, float]:

@@ -21,9 +21,13 @@ RESULTS = Path(__file__).parent.parent / "output" / "benchmarks"
 def parser(description: str | None, data: bool = False) -> argparse.ArgumentParser:
     """The options that every benchmark has."""
     result = argparse.ArgumentParser(description=description)
-    result.add_argument("--out", type=Path, default=RESULTS, help="the folder for results")
+    result.add_argument(
+        "--out", type=Path, default=RESULTS, help="the folder for results"
+    )
     if data:
-        result.add_argument("--data", type=Path, required=True, help="the folder of data sets")
+        result.add_argument(
+            "--data", type=Path, required=True, help="the folder of data sets"
+        )
     return result
 
 
@@ -38,8 +42,13 @@ class Results:
     def _lines(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.path.read_text().splitlines()]
 
-    def run(self, measure: Callable[..., dict[str, Any]], *args: Any, **key: Any) -> dict[str, Any]:
-        """The line of this key. If there is none yet, record that of `measure(*args, **key)`."""
+    def run(
+        self, measure: Callable[..., dict[str, Any]], *args: Any, **key: Any
+    ) -> dict[str, Any]:
+        """The line of this key.
+
+        If there is none yet, record that of `measure(*args, **key)`.
+        """
         for line in self._lines():
             if key.items() <= line.items():
                 return line
@@ -53,8 +62,12 @@ class Results:
         """Print each measure's mean and standard error."""
         groups = pd.DataFrame(self._lines()).groupby(list(by), sort=False, dropna=False)
         mean, error = groups.mean(numeric_only=True), groups.sem(numeric_only=True)
-        table = mean.map("{:.3f}".format) + error.map(" ± {:.3f}".format).where(error.notna(), "")
-        table = table.drop(columns=["seed", "split"], errors="ignore").replace("nan", "")
+        table = mean.map("{:.3f}".format) + error.map(" ± {:.3f}".format).where(
+            error.notna(), ""
+        )
+        table = table.drop(columns=["seed", "split"], errors="ignore").replace(
+            "nan", ""
+        )
         print(table.assign(runs=groups.size()).to_string())
 
 

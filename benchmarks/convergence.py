@@ -29,7 +29,11 @@ def measure(folder: Path, table: str, seed: int) -> dict[str, float]:
     order = np.random.default_rng(seed).permutation(len(y))
     x, y = x[order], y[order, None]
     peer = curve(
-        keras_mdn_layer.MDN(1, 20), keras_mdn_layer.get_mixture_loss_func(1, 20), x, y, seed
+        keras_mdn_layer.MDN(1, 20),
+        keras_mdn_layer.get_mixture_loss_func(1, 20),
+        x,
+        y,
+        seed,
     )
     ours = curve(kd.MixtureHead(20).adapt(y), kd.mdn_nll(), x, y, seed)
     reached = np.flatnonzero(ours <= peer.min())
@@ -39,7 +43,9 @@ def measure(folder: Path, table: str, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
-    options.add_argument("--tables", nargs="+", default=["power", "concrete", "speed_flow"])
+    options.add_argument(
+        "--tables", nargs="+", default=["power", "concrete", "speed_flow"]
+    )
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
     results = Results(args.out, "convergence")

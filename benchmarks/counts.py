@@ -39,10 +39,19 @@ def agreement(labels: np.ndarray, truth: np.ndarray) -> float:
 def assignment_scores(dist: kd.Mixture, shape, x, y, curve) -> dict[str, float]:
     """Labels renamed at each input, to the nearest true curve, and once for all inputs."""
     labels = dist.assign_branch(y)
-    means = dist.branches().set_index(["row", "branch"]).loc[list(enumerate(labels)), "mean"]
+    means = (
+        dist.branches()
+        .set_index(["row", "branch"])
+        .loc[list(enumerate(labels)), "mean"]
+    )
     weights, loc, _ = shape.parameters(x)
-    nearest = np.where(weights > 0, np.abs(loc - means.to_numpy()[:, None]), np.inf).argmin(axis=1)
-    return {"assigned": np.mean(nearest == curve), "label_kept": agreement(labels, curve)}
+    nearest = np.where(
+        weights > 0, np.abs(loc - means.to_numpy()[:, None]), np.inf
+    ).argmin(axis=1)
+    return {
+        "assigned": np.mean(nearest == curve),
+        "label_kept": agreement(labels, curve),
+    }
 
 
 def measure(setting: str, shape: str, seed: int, plain: bool) -> dict[str, float]:
@@ -52,11 +61,22 @@ def measure(setting: str, shape: str, seed: int, plain: bool) -> dict[str, float
     x_test, y_test, curve = truth.labelled(5000, rng)
     x, x_val, inputs = (with_noise(values, noise, rng) for values in (x, x_val, x_test))
     model, fit_time = timed(
-        fit_reference, lambda: kd.MixtureHead(k).adapt(y), loss(k), x, y, seed, fast=not plain
+        fit_reference,
+        lambda: kd.MixtureHead(k).adapt(y),
+        loss(k),
+        x,
+        y,
+        seed,
+        fast=not plain,
     )
     whole = kd.predict_distribution(model, inputs)
-    _, prune_time = timed(kd.ComponentPruner(validation_data=(x_val, y_val)).apply, model)
-    auto, default = kd.predict_distribution(model, inputs), kd.ComponentPruner().prune(whole)
+    _, prune_time = timed(
+        kd.ComponentPruner(validation_data=(x_val, y_val)).apply, model
+    )
+    auto, default = (
+        kd.predict_distribution(model, inputs),
+        kd.ComponentPruner().prune(whole),
+    )
     clear, count = truth.is_clear(x_test), truth.n_branches(x_test)
     true_log_prob = truth.log_prob(x_test, y_test)
     return {
@@ -66,22 +86,30 @@ def measure(setting: str, shape: str, seed: int, plain: bool) -> dict[str, float
         "nll_gap": np.mean(true_log_prob - auto.log_prob(y_test)),
         "branches_no_val": np.mean((default.n_branches == count)[clear]),
         "nll_gap_no_val": np.mean(true_log_prob - default.log_prob(y_test)),
-        **assignment_scores(auto[clear], truth, x_test[clear], y_test[clear], curve[clear]),
+        **assignment_scores(
+            auto[clear], truth, x_test[clear], y_test[clear], curve[clear]
+        ),
         "pruner_time": prune_time / fit_time,
     }
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=SETTINGS)
+    options.add_argument(
+        "--settings", nargs="+", default=list(SETTINGS), choices=SETTINGS
+    )
     options.add_argument("--shapes", nargs="+", default=SHAPES)
     options.add_argument("--seeds", type=int, default=3)
-    options.add_argument("--plain", action="store_true", help="without XLA or steps_per_execution")
+    options.add_argument(
+        "--plain", action="store_true", help="without XLA or steps_per_execution"
+    )
     args = options.parse_args()
     results = Results(args.out, "counts")
     for setting in args.settings:
         for seed in range(10, 10 + args.seeds):
             for shape in args.shapes:
-                results.run(measure, setting=setting, shape=shape, seed=seed, plain=args.plain)
+                results.run(
+                    measure, setting=setting, shape=shape, seed=seed, plain=args.plain
+                )
     results.summarise("plain", "setting", "shape")
     results.summarise("plain", "setting")

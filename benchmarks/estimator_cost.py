@@ -19,7 +19,9 @@ def fit_once(model: str, rows: int, noise: float) -> dict[str, float]:
     """Friedman's first problem, with ten features, in a process of its own."""
     x, y = make_friedman1(rows + 5000, noise=noise, random_state=0)
     scores = evaluate(hold_out(x, y, np.arange(5000)), model, split=0)
-    return scores | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return scores | {
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    }
 
 
 def in_new_process(model: str, rows: int, noise: float) -> dict[str, float]:
@@ -31,10 +33,15 @@ def small_sets(folder: Path, **_: str) -> dict[str, float]:
     """Each model's seconds on the first split of the UCI sets together, compiling included."""
     splits = [standard_split(folder, name, 0) for name in UCI_SETS]
     seconds = pd.DataFrame(
-        {model: evaluate(data, model, split=0)["seconds"] for model in ("estimator", "ngboost")}
+        {
+            model: evaluate(data, model, split=0)["seconds"]
+            for model in ("estimator", "ngboost")
+        }
         for data in splits
     )
-    without_power = seconds[np.array(UCI_SETS) != "power"].sum().add_suffix("_without_power")
+    without_power = (
+        seconds[np.array(UCI_SETS) != "power"].sum().add_suffix("_without_power")
+    )
     return {**seconds.sum(), **without_power}
 
 

@@ -52,12 +52,16 @@ def generated(case: str, seed: int) -> dict[str, float]:
         head = kd.MixtureHead(20, **options)
         return head if case == "cec, not adapted" else head.adapt(y[train])
 
-    loss = (kd.mdn_nll if case in ("mdn", "kernel head") else kd.cec_nll)(centers=centers)
+    loss = (kd.mdn_nll if case in ("mdn", "kernel head") else kd.cec_nll)(
+        centers=centers
+    )
     pruner = kd.ComponentPruner(validation_data=(x[val], y[val]))
     model = fit_reference(make_head, loss, x[train], y[train], seed, [pruner])
     dist = kd.predict_distribution(model, x[test])
     return {
-        "nll_gap": np.mean(truth(kind, x[test]).log_prob(y[test]) - dist.log_prob(y[test])),
+        "nll_gap": np.mean(
+            truth(kind, x[test]).log_prob(y[test]) - dist.log_prob(y[test])
+        ),
         "two_branches": np.mean(dist.n_branches == 2),
         "components": dist.n_components.mean(),
     }

@@ -1,8 +1,8 @@
 """Whether tracks find a hidden group in real tables, beside scikit-learn's GaussianMixture.
 
-The folder has an `index.csv` that names each table's `file`, its `target`, and the `hidden`
-column if it has one. Labels are scored on a fit to all rows, and the likelihood on the last
-quarter of the file, from a fit to the rest.
+The folder has an `index.csv` that names each table's `file`, its `target`, and the
+`hidden` column if it has one. Labels are scored on a fit to all rows, and the
+likelihood on the last quarter of the file, from a fit to the rest.
 """
 
 import itertools
@@ -43,7 +43,9 @@ class WatchedPruner(kd.ComponentPruner):
         self.x = x
 
     def _finish(self) -> None:
-        self.before = kd.ComponentPruner().prune(kd.predict_distribution(self.model, self.x))
+        self.before = kd.ComponentPruner().prune(
+            kd.predict_distribution(self.model, self.x)
+        )
         self.seconds = timed(super()._finish)[1]
 
 
@@ -55,7 +57,9 @@ def fit_head(X: pd.DataFrame, y: np.ndarray, rows: int, seed: int):
 
 
 def fit_estimator(X: pd.DataFrame, y: np.ndarray, seed: int, **options):
-    return kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(X, y)
+    return kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(
+        X, y
+    )
 
 
 def time_experts(X: pd.DataFrame, y: np.ndarray, seed: int):
@@ -76,7 +80,10 @@ def label(folder: Path, model: str, table: str, seed: int) -> dict:
     (X, y, hidden), found = read(folder, table), {}
     if model == "GaussianMixture":
         points = scale(np.c_[as_numbers(X), y])
-        fits = [GaussianMixture(k, n_init=3, random_state=seed).fit(points) for k in range(1, 9)]
+        fits = [
+            GaussianMixture(k, n_init=3, random_state=seed).fit(points)
+            for k in range(1, 9)
+        ]
         chances = min(fits, key=lambda each: each.bic(points)).predict_proba(points)
     elif model == "head":
         (dist, pruner), seconds = timed(fit_head, X, y, len(y), seed)
@@ -85,16 +92,23 @@ def label(folder: Path, model: str, table: str, seed: int) -> dict:
         found["refit time"] = pruner.seconds / (seconds - pruner.seconds)
     else:
         estimator, found["refit time"] = time_experts(X, y, seed)
-        chances = estimator.tracks_.probabilities(dist := estimator.predict_distribution(X), y)
+        chances = estimator.tracks_.probabilities(
+            dist := estimator.predict_distribution(X), y
+        )
     if hidden is None and model != "GaussianMixture":
         found["one branch"] = np.mean(dist.n_branches == 1)
     labels = chances.argmax(axis=1)
     if hidden is None:
         return found | {"one track": float(chances.shape[1] == 1)}
     # Each track is read as its commonest group.
-    right = hidden.groupby(labels).transform(lambda groups: groups.mode().iloc[0]) == hidden
+    right = (
+        hidden.groupby(labels).transform(lambda groups: groups.mode().iloc[0]) == hidden
+    )
     found |= {"right": right.mean(), "claimed": chances.max(axis=1).mean()}
-    return found | {"rand": adjusted_rand_score(hidden, labels), "labels": labels.tolist()}
+    return found | {
+        "rand": adjusted_rand_score(hidden, labels),
+        "labels": labels.tolist(),
+    }
 
 
 def score(folder: Path, model: str, table: str, seed: int) -> dict[str, float]:
@@ -105,7 +119,9 @@ def score(folder: Path, model: str, table: str, seed: int) -> dict[str, float]:
         dists = {"nll": dist, "nll before the refit": pruner.before}
     else:
         dists = {
-            "nll": fit_estimator(X[:rows], y[:rows], seed, support=None).predict_distribution(X)
+            "nll": fit_estimator(
+                X[:rows], y[:rows], seed, support=None
+            ).predict_distribution(X)
         }
     return {name: -dist.log_prob(y)[rows:].mean() for name, dist in dists.items()}
 
@@ -118,7 +134,9 @@ def between_seeds(labels: pd.Series) -> float:
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
     options.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
-    options.add_argument("--parts", nargs="+", default=["labels", "nll"], choices=["labels", "nll"])
+    options.add_argument(
+        "--parts", nargs="+", default=["labels", "nll"], choices=["labels", "nll"]
+    )
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
     folder, lines = args.data / "groups", []
@@ -131,7 +149,9 @@ if __name__ == "__main__":
                 Results(args.out, f"groups_{part}"),
                 {"labels": label, "nll": score}[part],
             )
-            lines.append(results.run(measure, folder, model=model, table=table, seed=seed))
+            lines.append(
+                results.run(measure, folder, model=model, table=table, seed=seed)
+            )
     groups = pd.DataFrame(lines).groupby(["model", "table"], sort=False)
     table = groups.mean(numeric_only=True).drop(columns="seed")
     if "labels" in args.parts:

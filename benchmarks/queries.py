@@ -33,19 +33,24 @@ def bisect(dist: kd.Mixture, q: float) -> np.ndarray:
     low, high = (loc - 10 * scale).min(axis=1), (loc + 10 * scale).max(axis=1)
     for _ in range(45):
         middle = (low + high) / 2
-        below = (weights * special.ndtr((middle[:, None] - loc) / scale)).sum(axis=1) < q
+        below = (weights * special.ndtr((middle[:, None] - loc) / scale)).sum(
+            axis=1
+        ) < q
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     return middle
 
 
 def speed() -> None:
-    dist, few, small = (random_mixtures(50_000, *sizes) for sizes in ((20, 20), (20, 2), (2, 2)))
+    dist, few, small = (
+        random_mixtures(50_000, *sizes) for sizes in ((20, 20), (20, 2), (2, 2))
+    )
     some = dist[:10_000]
     flat = np.c_[some.loc, some.scale, np.log(some.weights)]
     times = interleave(
         {
             **{
-                name: lambda name=name: QUERIES[name](dist) for name in ("quantile", "hdr", "modes")
+                name: lambda name=name: QUERIES[name](dist)
+                for name in ("quantile", "hdr", "modes")
             },
             "bisection": lambda: bisect(dist, 0.3),
             "sample": lambda: some.sample(1),
@@ -71,7 +76,9 @@ def speed() -> None:
 def grouping() -> None:
     (x, y), (rows, _) = kd.datasets.steps(4000), kd.datasets.steps(100_000, 1)
     pruner = kd.ComponentPruner()
-    model = fit_reference(lambda: kd.MixtureHead().adapt(y), kd.cec_nll(), x, y, 0, [pruner])
+    model = fit_reference(
+        lambda: kd.MixtureHead().adapt(y), kd.cec_nll(), x, y, 0, [pruner]
+    )
     fresh = [kd.predict_distribution(model, rows) for _ in range(6)]
     jobs = {
         "n_branches": lambda: fresh.pop().n_branches,

@@ -34,7 +34,9 @@ def pruned(dim: int = 1, **options):
     """Like a pruned head: two live components of twenty."""
 
     def predict(x: np.ndarray) -> kd.Mixture:
-        weights, loc, scale = (np.tile(a, 10) for a in kd.datasets.two_branches.parameters(x))
+        weights, loc, scale = (
+            np.tile(a, 10) for a in kd.datasets.two_branches.parameters(x)
+        )
         weights[:, 2:] = 0
         loc, scale = (np.repeat(a[..., None], dim, axis=-1) for a in (loc, scale))
         return kd.Mixture(weights, loc, scale, **options)
@@ -44,7 +46,11 @@ def pruned(dim: int = 1, **options):
 
 def pooled(record):
     x, y = kd.datasets.two_branches(1000)
-    return kd.MixtureDensityRegressor(random_state=0).fit(x, record(y)).predict_distribution
+    return (
+        kd.MixtureDensityRegressor(random_state=0)
+        .fit(x, record(y))
+        .predict_distribution
+    )
 
 
 def kinds() -> dict:
@@ -63,7 +69,8 @@ def kinds() -> dict:
 
 def seconds(query, dist: kd.Mixture, y: np.ndarray) -> float:
     try:
-        return timed(query, dist[:], y)[1]  # a fresh copy, which has grouped nothing yet
+        # A fresh copy, which has grouped nothing yet.
+        return timed(query, dist[:], y)[1]
     except ValueError:
         return np.nan
     finally:
@@ -79,9 +86,13 @@ if __name__ == "__main__":
             dist = predict(np.linspace(-1, 1, rows)[:, None])
             y, before = dist.sample(seed=0)[0], times.get((1000, kind), {})
             times[rows, kind] = {
-                name: seconds(query, dist, y) if before.get(name, 0) * 100 < limit else np.nan
+                name: seconds(query, dist, y)
+                if before.get(name, 0) * 100 < limit
+                else np.nan
                 for name, query in QUERIES.items()
             }
     for rows in 1, 1000, 100_000:
         table = 1e3 * pd.DataFrame(times)[rows]
-        print(f"\n{rows:,} rows\n{table.to_string(float_format='{:.1f}'.format, na_rep='')}")
+        print(
+            f"\n{rows:,} rows\n{table.to_string(float_format='{:.1f}'.format, na_rep='')}"
+        )

@@ -7,7 +7,16 @@ import pandas as pd
 
 from benchmarks.tabular import read_uci
 
-TABLES = ["boston", "concrete", "energy", "geyser", "mcycle", "speed_flow", "taxi", "penguins"]
+TABLES = [
+    "boston",
+    "concrete",
+    "energy",
+    "geyser",
+    "mcycle",
+    "speed_flow",
+    "taxi",
+    "penguins",
+]
 
 
 def read_table(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +28,12 @@ def read_table(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     elif name == "taxi":
         trips = pd.read_csv(folder / "taxi.csv", parse_dates=["pickup", "dropoff"])
         minutes = (trips["dropoff"] - trips["pickup"]).dt.total_seconds() / 60
-        columns = [trips["distance"], minutes, trips["color"] == "yellow", trips["fare"]]
+        columns = [
+            trips["distance"],
+            minutes,
+            trips["color"] == "yellow",
+            trips["fare"],
+        ]
         table = pd.concat(columns, axis=1)
     elif (folder / f"{name}.csv").exists():
         table = pd.read_csv(folder / f"{name}.csv")

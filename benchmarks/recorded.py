@@ -21,7 +21,9 @@ from benchmarks.tabular import read_uci
 def fitted(x, y, seed: int, **options):
     """The training rows, the test rows, and the default estimator's prediction for the latter."""
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.25, random_state=seed)
-    model = kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(x, y)
+    model = kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(
+        x, y
+    )
     return x, y, x_test, y_test, model.predict_distribution(x_test)
 
 
@@ -29,7 +31,9 @@ def claims(folder: Path, seed: int) -> dict[str, float]:
     table = pd.read_csv(folder / "car_claims.csv")
     x, y, x_test, y_test, dist = fitted(table.iloc[:, :-1], table.iloc[:, -1], seed)
     dummies, chance = pd.get_dummies(table.iloc[:, :-1]), dist.probability(lower=0)
-    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(dummies.loc[x.index], y > 0)
+    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(
+        dummies.loc[x.index], y > 0
+    )
     return {
         "chance": chance.mean(),
         "observed": np.mean(y_test > 0),
@@ -52,9 +56,13 @@ def taxi(folder: Path, seed: int) -> dict[str, float]:
 
 def bike(folder: Path, seed: int) -> dict[str, float]:
     table = pd.read_csv(folder / "bike_hour.csv")
-    x, y, x_test, y_test, dist = fitted(table.loc[:, "season":"windspeed"], table["cnt"], seed)
+    x, y, x_test, y_test, dist = fitted(
+        table.loc[:, "season":"windspeed"], table["cnt"], seed
+    )
     x, x_val, y, y_val = train_test_split(x, y, test_size=0.1, random_state=seed)
-    trees = HistGradientBoostingRegressor(loss="poisson", max_iter=1000, early_stopping=True)
+    trees = HistGradientBoostingRegressor(
+        loss="poisson", max_iter=1000, early_stopping=True
+    )
     mean_val, mean = map(trees.fit(x, y).predict, (x_val, x_test))
 
     def nll(size: float, mean: np.ndarray, y: np.ndarray) -> float:
@@ -88,7 +96,9 @@ def survival(folder: Path, seed: int) -> dict[str, float]:
         "peer": -peer.score(dummies.loc[test.index]),
     }
     return scores | {
-        f"{years} years, less Kaplan-Meier": dist.probability(lower=365.25 * years).mean()
+        f"{years} years, less Kaplan-Meier": dist.probability(
+            lower=365.25 * years
+        ).mean()
         - curve.predict(365.25 * years)
         for years in (5, 10)
     }
@@ -97,7 +107,9 @@ def survival(folder: Path, seed: int) -> dict[str, float]:
 def generated(case: str, seed: int) -> dict[str, float]:
     """The NLL gap of a k=20 head on two branches, under each loss."""
     rng, censored = np.random.default_rng(seed), case == "censored"
-    support = {"clipped": kd.Support(-0.8, 1.2), "rounded": kd.Support(step=0.5)}.get(case)
+    support = {"clipped": kd.Support(-0.8, 1.2), "rounded": kd.Support(step=0.5)}.get(
+        case
+    )
     x = rng.uniform(-1, 1, (8000, 1))
     truth = kd.Mixture(*kd.datasets.two_branches.parameters(x), support=support)
     y = truth.sample(1, rng)[0]
@@ -132,7 +144,9 @@ def measure(folder: Path, case: str, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
-    options.add_argument("--cases", nargs="+", default=[*TABLES, "clipped", "rounded", "censored"])
+    options.add_argument(
+        "--cases", nargs="+", default=[*TABLES, "clipped", "rounded", "censored"]
+    )
     options.add_argument("--seeds", type=int, default=3)
     args = options.parse_args()
     results = Results(args.out, "recorded")

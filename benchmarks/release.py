@@ -17,15 +17,28 @@ import pandas as pd
 from benchmarks.common import parser
 
 ROOT = Path(__file__).parent.parent
-# The better CRPS of TabPFN-2.5 and TabICLv2 at 1,000 rows: Izbicki and Rodrigues, arXiv:2603.26611.
-PUBLISHED = {"cps": 153.7, "abalone": 0.983, "bike": 20.5, "ames": 9207, "diamonds": 224}
+# The better CRPS of TabPFN-2.5 and TabICLv2 at 1,000 rows: Izbicki and Rodrigues,
+# arXiv:2603.26611.
+PUBLISHED = {
+    "cps": 153.7,
+    "abalone": 0.983,
+    "bike": 20.5,
+    "ames": 9207,
+    "diamonds": 224,
+}
 
 
 def run(release: Path, *arguments: object) -> pd.DataFrame:
     """The lines that `release_worker` prints."""
-    command = [sys.executable, ROOT / "benchmarks" / "release_worker.py", *map(str, arguments)]
+    command = [
+        sys.executable,
+        ROOT / "benchmarks" / "release_worker.py",
+        *map(str, arguments),
+    ]
     environment = os.environ | {"PYTHONPATH": str(release.resolve())}
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    output = subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, check=True
+    ).stdout
     return pd.DataFrame(map(json.loads, output.splitlines()))
 
 
@@ -41,7 +54,11 @@ def tables(releases: dict[str, Path], folder: Path, splits: int) -> None:
         result[f"gap, {name}"] = pd.concat(
             {1000: each.loc[1000, "grid_crps"] / pd.Series(PUBLISHED) - 1}
         )
-    print(result.round(3).to_string(), result.groupby("rows").mean().round(3).to_string(), sep="\n")
+    print(
+        result.round(3).to_string(),
+        result.groupby("rows").mean().round(3).to_string(),
+        sep="\n",
+    )
 
 
 def compare(releases: dict[str, Path], part: str) -> None:
@@ -54,16 +71,24 @@ def compare(releases: dict[str, Path], part: str) -> None:
             columns[name] = run(path, part, folder).iloc[0]
     table = pd.DataFrame(columns)
     print(
-        table.assign(ratio=np.divide(*table.to_numpy().T)).to_string(float_format="{:.3g}".format)
+        table.assign(ratio=np.divide(*table.to_numpy().T)).to_string(
+            float_format="{:.3g}".format
+        )
     )
 
 
 if __name__ == "__main__":
     options = parser(__doc__, data=True)
-    options.add_argument("--old", type=Path, required=True, help="the earlier release's folder")
+    options.add_argument(
+        "--old", type=Path, required=True, help="the earlier release's folder"
+    )
     options.add_argument("--parts", nargs="+", default=["tables", "serving", "queries"])
-    options.add_argument("--splits", type=int, default=4, help="at 1,000 rows; 5,000 rows get one")
+    options.add_argument(
+        "--splits", type=int, default=4, help="at 1,000 rows; 5,000 rows get one"
+    )
     args = options.parse_args()
     both = {"new": ROOT, "old": args.old}
     for chosen in args.parts:
-        tables(both, args.data, args.splits) if chosen == "tables" else compare(both, chosen)
+        tables(both, args.data, args.splits) if chosen == "tables" else compare(
+            both, chosen
+        )

@@ -31,7 +31,8 @@ def tables(folder: str, splits: str):
 
     runs = [(1000, 0), (5000, 0), *((1000, split) for split in range(1, int(splits)))]
     for rows, split in runs:
-        for name in TABLES[: -1 if rows > 1000 else None]:  # airfoil has only 1,503 rows
+        # Airfoil has only 1,503 rows.
+        for name in TABLES[: -1 if rows > 1000 else None]:
             table = pd.read_csv(
                 f"{folder}/tables/{name}.csv", keep_default_na=False, na_values=[""]
             )[:rows]
@@ -42,8 +43,13 @@ def tables(folder: str, splits: str):
                 random_state=split,
             )
             start = time.perf_counter()
-            model = kd.MixtureDensityRegressor(random_state=split, verbose=False).fit(x, y)
-            seconds, dist = time.perf_counter() - start, model.predict_distribution(x_test)
+            model = kd.MixtureDensityRegressor(random_state=split, verbose=False).fit(
+                x, y
+            )
+            seconds, dist = (
+                time.perf_counter() - start,
+                model.predict_distribution(x_test),
+            )
             yield {
                 "rows": rows, "table": name, "split": split, "seconds": seconds,
                 "crps": dist.crps(y_test).mean(), "grid_crps": grid_crps(dist, y, y_test),
@@ -83,11 +89,17 @@ def serving(folder: str):
     for name in "one interval, ms", "a conformal one, ms":
         line[name] = (
             1e3
-            * sorted(timeit.repeat(lambda: model.predict_interval(x[:1]), number=1, repeat=31))[15]
+            * sorted(
+                timeit.repeat(
+                    lambda: model.predict_interval(x[:1]), number=1, repeat=31
+                )
+            )[15]
         )
         model.conformalize(x, y)
     yield line | {
-        "10,000 means, s": timeit.timeit(lambda: model.predict(x.repeat(10, 0)), number=1)
+        "10,000 means, s": timeit.timeit(
+            lambda: model.predict(x.repeat(10, 0)), number=1
+        )
     }
 
 
@@ -99,7 +111,10 @@ def queries(_: str):
     rng, line = np.random.default_rng(0), {}
 
     def mixtures(rows: int, dim: int, **options):
-        weights, loc = rng.dirichlet(np.ones(30), rows), rng.normal(0, 2, (rows, 30, dim))
+        weights, loc = (
+            rng.dirichlet(np.ones(30), rows),
+            rng.normal(0, 2, (rows, 30, dim)),
+        )
         scale = rng.uniform(0.3, 1, loc.shape)
         if dim < 10:
             return kd.Mixture(weights, loc, scale, **options)
@@ -113,7 +128,9 @@ def queries(_: str):
                 1e3 * timeit.timeit(getattr(dist, name), number=1) / len(dist)
             )
     heavy = mixtures(1000, 1, family="student_t", df=rng.uniform(2, 20, (1000, 30)))
-    yield line | {"Student-t crps, ms a row": timeit.timeit(lambda: heavy.crps(0.0), number=1)}
+    yield line | {
+        "Student-t crps, ms a row": timeit.timeit(lambda: heavy.crps(0.0), number=1)
+    }
 
 
 if __name__ == "__main__":

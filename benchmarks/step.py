@@ -22,7 +22,10 @@ def heads(k: int, y: np.ndarray) -> dict:
     dim, centers = y.shape[1], kd.make_centers(y[:, 0], k)
     result = {
         "mse": (keras.layers.Dense(dim), "mse"),
-        "bare Dense of the same size": (keras.layers.Dense(k * (1 + 2 * dim)), mean_square),
+        "bare Dense of the same size": (
+            keras.layers.Dense(k * (1 + 2 * dim)),
+            mean_square,
+        ),
         "keras-mdn-layer": (
             keras_mdn_layer.MDN(dim, k),
             keras_mdn_layer.get_mixture_loss_func(dim, k),
@@ -31,7 +34,9 @@ def heads(k: int, y: np.ndarray) -> dict:
         "mdn_nll": (kd.MixtureHead(k, dim).adapt(y), kd.mdn_nll(k)),
     }
     return result | (
-        {"kmn_nll": (kd.KernelMixtureHead(centers), kd.kmn_nll(centers))} if dim == 1 else {}
+        {"kmn_nll": (kd.KernelMixtureHead(centers), kd.kmn_nll(centers))}
+        if dim == 1
+        else {}
     )
 
 
@@ -42,14 +47,17 @@ def as_batches(x: np.ndarray, y: np.ndarray, size: int) -> dict:
     import tensorflow as tf
 
     options = tf.data.Options()
-    options.autotune.enabled = False  # its thread can sleep on after a fit, which doubles the time
+    # Its thread can sleep on after a fit, which doubles the time.
+    options.autotune.enabled = False
     batches = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache()
     return {"x": batches.with_options(options)}
 
 
 def compare(k: int, dim: int, batch: int, rounds: int, **options) -> None:
     rng, steps = np.random.default_rng(0), 128
-    x, y = (rng.normal(size=(steps * batch, width)).astype("float32") for width in (16, dim))
+    x, y = (
+        rng.normal(size=(steps * batch, width)).astype("float32") for width in (16, dim)
+    )
     jobs, data = {}, as_batches(x, y, batch)
     for name, (head, loss) in heads(k, y).items():
         hidden = [keras.layers.Dense(128, "relu") for _ in range(2)]
@@ -60,7 +68,8 @@ def compare(k: int, dim: int, batch: int, rounds: int, **options) -> None:
     print(f"{keras.backend.backend()}, k={k}, {dim} target(s), {options}")
     for name in list(jobs)[1:]:
         print(
-            f"  {name}: {1e3 * times[name].median():.2f} ms; {ratio(times, name, 'mse')} × MSE; "
+            f"  {name}: {1e3 * times[name].median():.2f} ms; "
+            f"{ratio(times, name, 'mse')} × MSE; "
             f"{ratio(times, name, 'keras-mdn-layer')} × keras-mdn-layer",
             flush=True,
         )
@@ -103,4 +112,11 @@ if __name__ == "__main__":
             prediction(args.rounds)
         else:
             k, dim, steps, xla = CASES[case]
-            compare(k, dim, args.batch, args.rounds, steps_per_execution=steps, jit_compile=xla)
+            compare(
+                k,
+                dim,
+                args.batch,
+                args.rounds,
+                steps_per_execution=steps,
+                jit_compile=xla,
+            )

@@ -27,7 +27,9 @@ WORKERS = 2  # a fit leaves a core idle while it compiles and while it fits its 
 
 
 def digest(paths: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(paths))
+    ).hexdigest()[:12]
 
 
 def score(results: Results, model: str, source: Path, jobs: list[dict]) -> pd.DataFrame:
@@ -45,7 +47,9 @@ def score(results: Results, model: str, source: Path, jobs: list[dict]) -> pd.Da
                 return json.loads(worker.stdout.readline())
 
             for job in waiting:
-                key = {name: job[name] for name in ("table", "target", "content", "seed")}
+                key = {
+                    name: job[name] for name in ("table", "target", "content", "seed")
+                }
                 lines.append(results.run(ask, job, model=model, **key))
 
     with ThreadPoolExecutor(WORKERS) as pool:
@@ -63,18 +67,25 @@ def unpacked_release():
 
 
 def report(ours: pd.DataFrame, release: pd.DataFrame, forest: pd.DataFrame) -> None:
-    """A line for each table, and one summary. A CRPS that is no number counts as infinite."""
+    """A line for each table, and one summary.
+
+    A CRPS that is no number counts as infinite.
+    """
     table = ours.drop(columns=["model", "target", "content", "crps"], errors="ignore")
-    for place, (name, scores) in enumerate({"CRPS/forest": ours, RELEASE: release}.items()):
+    for place, (name, scores) in enumerate(
+        {"CRPS/forest": ours, RELEASE: release}.items()
+    ):
         table.insert(place, name, (scores["crps"] / forest["crps"]).fillna(np.inf))
     print(table.to_string(float_format="{:.3g}".format, na_rep=""))
     ratios, errors = table["CRPS/forest"], table.get("error", pd.Series()).count()
     print(
         f"{len(table)} fits, {errors} errors. The furthest mean is "
-        f"{table['furthest mean'].max(skipna=False):.3g} ranges from the training mean. CRPS over "
-        f"the forest's: median {ratios.median():.3f} ({RELEASE}: {table[RELEASE].median():.3f}), "
-        f"worst {ratios.max():.3f}. 90% intervals cover {table['coverage'].mean():.1%}, "
-        f"and {table['blind coverage'].mean():.1%} with the column emptied that costs them most."
+        f"{table['furthest mean'].max(skipna=False):.3g} ranges from the training "
+        f"mean. CRPS over the forest's: median {ratios.median():.3f} ({RELEASE}: "
+        f"{table[RELEASE].median():.3f}), worst {ratios.max():.3f}. 90% intervals "
+        f"cover {table['coverage'].mean():.1%}, and "
+        f"{table['blind coverage'].mean():.1%} with the column emptied that costs "
+        "them most."
     )
 
 

@@ -52,8 +52,16 @@ def forest(x, y, x_test, y_test, seed: int) -> dict:
     numbers = both.apply(as_numbers)
     numbers = numbers.fillna(numbers[: len(y)].median()).fillna(0).to_numpy(float)
     x, x_test = np.split(numbers, [len(y)])
-    options = {"bootstrap": True, "max_features": 0.7, "oob_score": True, "random_state": seed}
-    fits = [ExtraTreesRegressor(200, min_samples_leaf=size, **options).fit(x, y) for size in LEAVES]
+    options = {
+        "bootstrap": True,
+        "max_features": 0.7,
+        "oob_score": True,
+        "random_state": seed,
+    }
+    fits = [
+        ExtraTreesRegressor(200, min_samples_leaf=size, **options).fit(x, y)
+        for size in LEAVES
+    ]
     trees = max(fits, key=lambda fit: fit.oob_score_)
     order = np.argsort(y)
     values, weights = y[order], np.zeros((len(y_test), len(y)))
@@ -68,7 +76,9 @@ def forest(x, y, x_test, y_test, seed: int) -> dict:
 
 def as_numbers(column: pd.Series) -> pd.Series:
     """Text becomes its rank, which keeps ISO dates in order."""
-    return column if pd.api.types.is_numeric_dtype(column) else column.astype(str).rank()
+    return (
+        column if pd.api.types.is_numeric_dtype(column) else column.astype(str).rank()
+    )
 
 
 if __name__ == "__main__":
@@ -76,6 +86,7 @@ if __name__ == "__main__":
         model = forest if job["model"] == "forest" else estimator
         try:
             scores = model(*split_table(job["path"], job["target"]), job["seed"])
-        except Exception as error:  # an error is a result, and the other tables still run
+        # An error is a result, and the other tables still run.
+        except Exception as error:
             scores = {"error": repr(error)}
         print(json.dumps(scores, default=float), flush=True)

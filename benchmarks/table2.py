@@ -26,9 +26,9 @@ def read_bike(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     table = pd.read_csv(folder / "bike_hour.csv", parse_dates=["dteday"])
     table["week"] = (table["dteday"].dt.dayofyear - 1) // 7
     features = table[[*CATEGORIES, "temp", "atemp", "hum", "windspeed"]]
-    return pd.get_dummies(features, columns=CATEGORIES).to_numpy(float), table["cnt"].to_numpy(
-        float
-    )
+    return pd.get_dummies(features, columns=CATEGORIES).to_numpy(float), table[
+        "cnt"
+    ].to_numpy(float)
 
 
 if __name__ == "__main__":
@@ -37,5 +37,7 @@ if __name__ == "__main__":
     args = options.parse_args()
     results, (x, y) = Results(args.out, "table2"), read_bike(args.data)
     for split in range(args.splits):
-        results.run(evaluate, random_split(x, y, 0.1, split), model="estimator", split=split)
+        results.run(
+            evaluate, random_split(x, y, 0.1, split), model="estimator", split=split
+        )
     results.summarise("model")

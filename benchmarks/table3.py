@@ -17,7 +17,9 @@ def main(arguments: list[str] | None = None) -> None:
     args = options.parse_args(arguments)
     values = pd.read_csv(args.file, header=None).to_numpy(float)
     if values.shape[1] != 91:
-        options.error(f"{args.file} has {values.shape[1]} columns, not the year and 90 features")
+        options.error(
+            f"{args.file} has {values.shape[1]} columns, not the year and 90 features"
+        )
     results = Results(args.out, "table3")
     for split in range(args.splits):
         data = random_split(values[:, 1:], values[:, 0], 0.2, split)

@@ -13,7 +13,8 @@ from benchmarks.common import keras, timed
 
 UCI_SETS = ["boston", "concrete", "energy", "yacht", "wine", "power"]
 PAPER_STEPS = 5000  # the paper gives no number of epochs
-Split = tuple[Any, np.ndarray, Any, np.ndarray]  # x and y for training, then for testing
+# X and y for training, then for testing.
+Split = tuple[Any, np.ndarray, Any, np.ndarray]
 
 
 def read_uci(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +37,9 @@ def standard_split(folder: Path, name: str, split: int) -> Split:
 
 def random_split(x: np.ndarray, y: np.ndarray, share: float, seed: int) -> Split:
     """A random `share` of the rows for testing."""
-    return hold_out(x, y, np.random.default_rng(seed).permutation(len(y))[: round(share * len(y))])
+    return hold_out(
+        x, y, np.random.default_rng(seed).permutation(len(y))[: round(share * len(y))]
+    )
 
 
 def evaluate(data: Split, model: str, split: int, **_: Any) -> dict[str, float]:
@@ -54,7 +57,9 @@ def evaluate(data: Split, model: str, split: int, **_: Any) -> dict[str, float]:
         "seconds": seconds,
     }
     if np.array_equal(y, np.round(y)):
-        scores["cell_nll"] = -np.log(dist.probability(y_test - 0.5, y_test + 0.5)).mean()
+        scores["cell_nll"] = -np.log(
+            dist.probability(y_test - 0.5, y_test + 0.5)
+        ).mean()
     return scores
 
 
@@ -78,20 +83,33 @@ def _fit_ngboost(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
 
     x, y, x_val, y_val = random_split(x, y, 0.1, seed)
     tree = DecisionTreeRegressor(max_depth=3, random_state=seed)
-    booster = NGBRegressor(Base=tree, n_estimators=2000, random_state=seed, verbose=False)
+    booster = NGBRegressor(
+        Base=tree, n_estimators=2000, random_state=seed, verbose=False
+    )
     booster.fit(x, y, x_val, y_val, early_stopping_rounds=50)
 
     def predict(rows: np.ndarray) -> kd.Mixture:
         normal = booster.pred_dist(rows, max_iter=booster.best_val_loss_itr + 1)
-        return kd.Mixture(np.ones((len(rows), 1)), normal.loc[:, None], normal.scale[:, None])
+        return kd.Mixture(
+            np.ones((len(rows), 1)), normal.loc[:, None], normal.scale[:, None]
+        )
 
     return predict
 
 
-def _fit_paper_network(method: str, k: int, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+def _fit_paper_network(
+    method: str, k: int, x: np.ndarray, y: np.ndarray, seed: int
+) -> Any:
     """Train from fresh weights in batches of 32, and keep the last weights."""
-    centers = tuple(kd.make_centers(y, min(k, len(np.unique(y))))) if method == "kmn" else None
-    network, scaler = _paper_network(method, k, x.shape[1], centers), StandardScaler().fit(x)
+    centers = (
+        tuple(kd.make_centers(y, min(k, len(np.unique(y)))))
+        if method == "kmn"
+        else None
+    )
+    network, scaler = (
+        _paper_network(method, k, x.shape[1], centers),
+        StandardScaler().fit(x),
+    )
     keras.utils.set_random_seed(seed)
     network.set_weights(_paper_layers(k, x.shape[1], centers).get_weights())
     for variable in network.optimizer.variables:
@@ -99,8 +117,12 @@ def _fit_paper_network(method: str, k: int, x: np.ndarray, y: np.ndarray, seed: 
     if centers is None:
         network.layers[-1].adapt(y)
     rng, rows = np.random.default_rng(seed), 32 * PAPER_STEPS
-    order = np.concatenate([rng.permutation(len(y)) for _ in range(rows // len(y) + 1)])[:rows]
-    network.fit(scaler.transform(x)[order], y[order], batch_size=32, shuffle=False, verbose=0)
+    order = np.concatenate(
+        [rng.permutation(len(y)) for _ in range(rows // len(y) + 1)]
+    )[:rows]
+    network.fit(
+        scaler.transform(x)[order], y[order], batch_size=32, shuffle=False, verbose=0
+    )
     return lambda rows: kd.Mixture.from_output(network(scaler.transform(rows)), centers)
 
 
@@ -108,7 +130,11 @@ def _paper_layers(k: int, width: int, centers: Any) -> keras.Model:
     """2×64 tanh with batch normalisation and dropout 0.2."""
     layers, network = keras.layers, keras.Sequential([keras.Input((width,))])
     for _ in range(2):
-        for layer in layers.Dense(64, "tanh"), layers.BatchNormalization(), layers.Dropout(0.2):
+        for layer in (
+            layers.Dense(64, "tanh"),
+            layers.BatchNormalization(),
+            layers.Dropout(0.2),
+        ):
             network.add(layer)
     network.add(
         kd.MixtureHead(k, prior=None)
@@ -125,6 +151,9 @@ def _paper_network(method: str, k: int, width: int, centers: Any) -> keras.Model
     rate = keras.optimizers.schedules.CosineDecay(3e-3, PAPER_STEPS)
     loss = (kd.cec_nll if method == "cec" else kd.mdn_nll)(centers=centers)
     network.compile(
-        keras.optimizers.Adam(rate, beta_2=0.99), loss, jit_compile=True, steps_per_execution=500
+        keras.optimizers.Adam(rate, beta_2=0.99),
+        loss,
+        jit_compile=True,
+        steps_per_execution=500,
     )
     return network

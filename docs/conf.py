@@ -28,23 +28,28 @@ extensions = [
 ]
 exclude_patterns = ["_build", "templates"]
 templates_path = ["templates"]
-default_role = "py:obj"  # a link where `link_short_names` finds one, and else plain code
+# A link where `link_short_names` finds one, and else plain code.
+default_role = "py:obj"
 html_theme = "furo"
 html_title = "kdensity"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
 
 autodoc_member_order = "groupwise"
-autodoc_typehints = "none"  # NumPy's aliases would be spelled out; docstrings give the shapes
+# NumPy's aliases would be spelled out; docstrings give the shapes.
+autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 copybutton_exclude = ".linenos, .gp, .go"
-doctest_global_setup = "import keras, numpy as np, kdensity as kd; keras.utils.set_random_seed(0)"
+doctest_global_setup = (
+    "import keras, numpy as np, kdensity as kd; keras.utils.set_random_seed(0)"
+)
 
 sphinx_gallery_conf = {
     "examples_dirs": ["../tutorials", "../examples"],
     "gallery_dirs": ["tutorials", "gallery"],
-    "filename_pattern": r"tutorials[/\\]\d_",  # the gallery's long runs keep their stored pictures
+    # The gallery's long runs keep their stored pictures.
+    "filename_pattern": r"tutorials[/\\]\d_",
     "ignore_pattern": r"common|demo_app|read_table|two_workers",
     "within_subsection_order": "FileNameSortKey",
     "download_all_examples": False,
@@ -74,7 +79,17 @@ OWNERS = [
     "plots.",
 ]
 # These are more often an argument, or Keras's own method.
-TOO_COMMON = {"k", "dim", "family", "support", "fit", "predict", "save", "row", "covariance"}
+TOO_COMMON = {
+    "k",
+    "dim",
+    "family",
+    "support",
+    "fit",
+    "predict",
+    "save",
+    "row",
+    "covariance",
+}
 
 
 def link_short_names(app, env, node, content):
@@ -82,7 +97,9 @@ def link_short_names(app, env, node, content):
     name = re.sub(r"^(kd|dist)\.|\(.*", "", node["reftarget"])
     for owner in OWNERS if name not in TOO_COMMON else ():
         if entry := env.domains["py"].objects.get(f"kdensity.{owner}{name}"):
-            return make_refnode(app.builder, node["refdoc"], entry.docname, entry.node_id, content)
+            return make_refnode(
+                app.builder, node["refdoc"], entry.docname, entry.node_id, content
+            )
     return None
 
 
@@ -91,15 +108,24 @@ def layer_signature(app, what, name, obj, options, signature, annotation):
     if what != "class" or not issubclass(obj, keras.Layer):
         return None
     parameters = list(inspect.signature(obj.__init__).parameters.values())[1:]
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])), None
+    return str(
+        inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    ), None
 
 
 def own_members(name):
     """The public methods and properties of a class that kdensity has documented."""
     cls = getattr(kdensity, name, None) or getattr(kdensity.datasets, name, None)
-    owners = [vars(base) for base in inspect.getmro(cls or object) if "kdensity" in base.__module__]
+    owners = [
+        vars(base)
+        for base in inspect.getmro(cls or object)
+        if "kdensity" in base.__module__
+    ]
     found = {
-        key for own in owners for key, value in own.items() if "Example:" in (value.__doc__ or "")
+        key
+        for own in owners
+        for key, value in own.items()
+        if "Example:" in (value.__doc__ or "")
     }
     return sorted(key for key in found if not key.startswith("_"))
 

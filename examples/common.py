@@ -11,7 +11,9 @@ import keras
 
 def parser(description):
     options = argparse.ArgumentParser(description=description.split("\n\n")[1])
-    options.add_argument("--out", type=Path, default=Path("output"), help="default: %(default)s")
+    options.add_argument(
+        "--out", type=Path, default=Path("output"), help="default: %(default)s"
+    )
     options.add_argument("--epochs", type=int, help="fewer, for a quick look")
     return options
 
@@ -20,8 +22,12 @@ def fit(head, loss, x, y, epochs, callbacks=(), batch_size=128):
     """Two Dense layers of 64 gelu and `head`, trained by Adam with a cosine decay."""
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
     model = keras.Sequential([keras.Input(x.shape[1:]), *hidden, head])
-    rate = keras.optimizers.schedules.CosineDecay(3e-3, epochs * -(-len(x) // batch_size))
-    model.compile(keras.optimizers.Adam(rate), loss, jit_compile=True, steps_per_execution=32)
+    rate = keras.optimizers.schedules.CosineDecay(
+        3e-3, epochs * -(-len(x) // batch_size)
+    )
+    model.compile(
+        keras.optimizers.Adam(rate), loss, jit_compile=True, steps_per_execution=32
+    )
     model.fit(x, y, batch_size, epochs, verbose=0, callbacks=list(callbacks))
     return model
 

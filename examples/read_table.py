@@ -23,15 +23,21 @@ def read_table(
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except UnicodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise ValueError(
+            f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'."
+        ) from error
     table, separator = find_table(lines, target)
     if len(table) and re.fullmatch(TOTAL, str(table.iloc[-1, 0]), re.IGNORECASE):
         print(f"Left out row {table.index[-1]}, which holds totals.")
         table = table[:-1]
-    target, *features = (find_column(table, name) for name in (target, *(features or [])))
+    target, *features = (
+        find_column(table, name) for name in (target, *(features or []))
+    )
     features = features or [name for name in table if name != target]
     if target in features or not features:
-        raise ValueError("The features must be one or more columns other than the target.")
+        raise ValueError(
+            "The features must be one or more columns other than the target."
+        )
     # Semicolons come from places where 2.596 can mean 2596.
     readers = {
         name: Reader.settle(table[name], None if separator == ";" else ".")
@@ -42,11 +48,20 @@ def read_table(
         words = texts.drop(text.find_amounts(texts).index)
         words = words[~words.str.fullmatch(text.PLACEHOLDER)]
         word = [*words, *texts, ""][0]
-        raise ValueError(f"The target {target} must hold numbers, but has {word!r}. Correct it.")
-    y = pd.Series(readers[target].values(table[target]), table.index, name=target).dropna()
-    print(f"Dropped {len(table) - len(y)} of {len(table)} rows: those where {target} is empty.")
+        raise ValueError(
+            f"The target {target} must hold numbers, but has {word!r}. Correct it."
+        )
+    y = pd.Series(
+        readers[target].values(table[target]), table.index, name=target
+    ).dropna()
+    print(
+        f"Dropped {len(table) - len(y)} of {len(table)} rows: those where {target} is "
+        "empty."
+    )
     if len(y) < 20:
-        raise ValueError(f"Only {len(y)} rows have a {target}, and the demo needs at least 20.")
+        raise ValueError(
+            f"Only {len(y)} rows have a {target}, and the demo needs at least 20."
+        )
     x = pd.DataFrame({name: settled(table[name], readers[name]) for name in features})
     return x.loc[y.index], y
 
@@ -64,9 +79,14 @@ def settled(column: pd.Series, reader: Reader) -> pd.Series:
 def find_table(lines: list[str], target: str) -> tuple[pd.DataFrame, str]:
     """The header is the first row that names the target, under any of the usual separators."""
     for separator in ",;\t|":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
+        rows = [
+            [cell.strip() for cell in row]
+            for row in csv.reader(lines, delimiter=separator)
+        ]
         for start, header in enumerate(rows):
-            if sum(map(bool, header)) > 1 and target.strip().lower() in map(str.lower, header):
+            if sum(map(bool, header)) > 1 and target.strip().lower() in map(
+                str.lower, header
+            ):
                 body = {
                     i: row
                     for i, row in enumerate(rows[start:], start + 1)
@@ -74,7 +94,8 @@ def find_table(lines: list[str], target: str) -> tuple[pd.DataFrame, str]:
                 }
                 return as_frame(header, body), separator
     raise ValueError(
-        f"No row names a column {target!r}. The file starts: {''.join(lines[:1])[:200]!r}"
+        f"No row names a column {target!r}. The file starts: "
+        f"{''.join(lines[:1])[:200]!r}"
     )
 
 
@@ -84,9 +105,13 @@ def as_frame(header: list[str], body: dict[int, list[str]]) -> pd.DataFrame:
         raise ValueError(f"Two columns share a name in {header}. Rename one.")
     for number, row in body.items():
         if any(row[len(header) :]):
-            raise ValueError(f"Row {number} has more cells than the header. Quote or fix them.")
+            raise ValueError(
+                f"Row {number} has more cells than the header. Quote or fix them."
+            )
     cells = [(row + [""] * len(header))[: len(header)] for row in body.values()]
-    table = pd.DataFrame(cells, list(body), header, dtype=str).drop(columns="", errors="ignore")
+    table = pd.DataFrame(cells, list(body), header, dtype=str).drop(
+        columns="", errors="ignore"
+    )
     return table.mask(table == "")
 
 

@@ -16,22 +16,33 @@ SHARDS, ROWS, BATCH = 8, 4096, 128
 
 
 def train(workers: list[str], index: int, epochs: int, out: Path) -> None:
-    config = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": index}}
+    config = {
+        "cluster": {"worker": workers},
+        "task": {"type": "worker", "index": index},
+    }
     os.environ["TF_CONFIG"] = json.dumps(config)
     import tensorflow as tf
 
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()  # before any other TensorFlow call
+    # Before any other TensorFlow call.
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
     import keras
 
     import kdensity as kd
 
     def read(shard):  # stands in for reading one file
-        x, y = tf.numpy_function(kd.datasets.two_branches, [ROWS, shard], [tf.float64] * 2)
-        x, y = tf.reshape(tf.cast(x, "float32"), (-1, 1)), tf.reshape(tf.cast(y, "float32"), (-1,))
+        x, y = tf.numpy_function(
+            kd.datasets.two_branches, [ROWS, shard], [tf.float64] * 2
+        )
+        x, y = (
+            tf.reshape(tf.cast(x, "float32"), (-1, 1)),
+            tf.reshape(tf.cast(y, "float32"), (-1,)),
+        )
         return tf.data.Dataset.from_tensor_slices((x, y))
 
     def stream(parts=1, part=0):
-        return tf.data.Dataset.range(SHARDS).shard(parts, part).flat_map(read).batch(BATCH)
+        return (
+            tf.data.Dataset.range(SHARDS).shard(parts, part).flat_map(read).batch(BATCH)
+        )
 
     with strategy.scope():
         # Every worker adapts on the whole stream, so that they agree.
@@ -44,17 +55,22 @@ def train(workers: list[str], index: int, epochs: int, out: Path) -> None:
     def step(x, y):
         with tf.GradientTape() as tape:
             value = loss(y, model(x, training=True))
-            value += sum(model.losses) / len(workers)  # the prior's charges, on a small table
+            # The prior's charges, on a small table.
+            value += sum(model.losses) / len(workers)
         optimizer.apply(tape.gradient(value, model.trainable_variables))
 
     # `model.fit` does not work under this strategy in Keras 3.16.
     run = tf.function(lambda batch: strategy.run(step, batch))
-    batches = strategy.distribute_datasets_from_function(lambda _: stream(len(workers), index))
+    batches = strategy.distribute_datasets_from_function(
+        lambda _: stream(len(workers), index)
+    )
     for _ in range(epochs):
         for batch in batches:
             run(batch)
 
-    pruner = kd.ComponentPruner(validation_data=kd.datasets.two_branches(1000, seed=SHARDS))
+    pruner = kd.ComponentPruner(
+        validation_data=kd.datasets.two_branches(1000, seed=SHARDS)
+    )
     pruner.apply(model).save(out / f"worker_{index}.keras")
     print(f"Worker {index}: {pruner.report_}")
 
@@ -76,6 +92,12 @@ if __name__ == "__main__":
     if args.workers:
         train(args.workers, args.index, args.epochs, args.out)
     else:
-        command = [sys.executable, *sys.argv, "--workers", free_address(), free_address()]
+        command = [
+            sys.executable,
+            *sys.argv,
+            "--workers",
+            free_address(),
+            free_address(),
+        ]
         children = [subprocess.Popen([*command, "--index", str(i)]) for i in range(2)]
         sys.exit(any([child.wait() for child in children]))  # noqa: C419 (waits for both)

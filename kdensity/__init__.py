@@ -11,7 +11,8 @@ from kdensity.support.support import Support
 from kdensity.support.targets import right_censored
 from kdensity.tracks import Tracks
 
-# Importing these registers them with Keras. Predictions and a loaded estimator work without it.
+# Importing these registers them with Keras. Predictions and a loaded estimator work
+# without it.
 try:
     from kdensity import metrics
     from kdensity.callbacks.keep_best import KeepBest
@@ -61,5 +62,7 @@ def __getattr__(name: str) -> Any:
     if name in ("MixtureDensityRegressor", "log_likelihood_scorer"):
         return getattr(importlib.import_module("kdensity.estimator"), name)
     if name in __all__:
-        raise ImportError(f"kd.{name} needs Keras and a back end: pip install keras tensorflow")
+        raise ImportError(
+            f"kd.{name} needs Keras and a back end: pip install keras tensorflow"
+        )
     raise AttributeError(f"module 'kdensity' has no attribute {name!r}")

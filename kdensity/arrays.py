@@ -20,6 +20,7 @@ type Seed = int | np.random.Generator | None
 
 TINY = 1e-300  # keeps a quotient or a logarithm finite, and changes no other value
 
+
 class _NumPy:
     """NumPy, plus the functions that it lacks, under their `keras.ops` names."""
 
@@ -32,7 +33,8 @@ class _NumPy:
         """SciPy's takes several times as long."""
         top = np.max(values, axis, keepdims=True)
         with np.errstate(invalid="ignore"):  # where all are -inf
-            terms = np.fmax(values - top, -50.0)  # the exponential is slow where it underflows
+            # The exponential is slow where it underflows.
+            terms = np.fmax(values - top, -50.0)
         return np.squeeze(top, axis) + np.log(np.exp(terms, out=terms).sum(axis))
 
     def log_softmax(self, values: Array, axis: int = -1) -> Array:

@@ -26,17 +26,27 @@ class TooLargeError(MemoryError, ValueError):
 
 def as_count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
     """`value` as a Python integer from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or int(value) < least
+    ):
+        raise ValueError(
+            f"{name} must be a whole number of at least {least}, but got {value!r}."
+        )
     if int(value) > most:
-        raise ValueError(f"{name} can be at most {most:,}, but got {value:,}. Ask for fewer.")
+        raise ValueError(
+            f"{name} can be at most {most:,}, but got {value:,}. Ask for fewer."
+        )
     return int(value)
 
 
 def as_widths(units: Any, name: str) -> list[int]:
     """`units` as the width of each of some hidden layers."""
     if np.ndim(units) != 1:
-        raise ValueError(f"{name} must list one width a layer, like (64, 64), but got {units!r}.")
+        raise ValueError(
+            f"{name} must list one width a layer, like (64, 64), but got {units!r}."
+        )
     as_count(len(units), f"The length of {name}", 0, LIMITS.layers)
     return [as_count(width, f"Each of {name}", most=LIMITS.units) for width in units]
 
@@ -71,7 +81,11 @@ def as_floats(values: Any, name: str) -> Floats:
 def column_names(values: Any) -> tuple[str, ...] | None:
     """Those of a pandas, Polars or Arrow table, or the name of a series."""
     names = getattr(values, "column_names", getattr(values, "columns", None))
-    if names is None and isinstance(name := getattr(values, "name", None), str) and name:
+    if (
+        names is None
+        and isinstance(name := getattr(values, "name", None), str)
+        and name
+    ):
         names = [name]
     return None if names is None else tuple(map(str, names))
 
@@ -83,8 +97,9 @@ def as_named_floats(values: Any, name: str, targets: tuple[str, ...] | None) -> 
         return array
     if sorted(given) != sorted(targets) or len(set(given)) < len(given):
         raise ValueError(
-            f"{name} has the columns {list(given)}, but the targets are {list(targets)}. Rename "
-            "them, or pass an array with the targets in that order."
+            f"{name} has the columns {list(given)}, but the targets are "
+            f"{list(targets)}. Rename them, or pass an array with the targets in that "
+            "order."
         )
     return array[:, [given.index(each) for each in targets]]
 
@@ -95,7 +110,8 @@ def as_levels(values: Any, name: str) -> Floats:
     outside = levels[~((levels > 0) & (levels < 1))]
     if outside.size:
         raise ValueError(
-            f"{name} must lie strictly between 0 and 1, but got {outside[0]:g}. For 90%, write 0.9."
+            f"{name} must lie strictly between 0 and 1, but got {outside[0]:g}. For "
+            "90%, write 0.9."
         )
     return levels
 
@@ -103,13 +119,19 @@ def as_levels(values: Any, name: str) -> Floats:
 def as_level(value: Any, name: str = "level") -> float:
     """`value` as one probability strictly between 0 and 1."""
     if np.ndim(value):
-        raise ValueError(f"{name} must be one number, but got {value!r}. Ask for each in turn.")
+        raise ValueError(
+            f"{name} must be one number, but got {value!r}. Ask for each in turn."
+        )
     return float(as_levels(value, name))
 
 
 def as_threshold(value: Any) -> float:
     """`value` as a weight to prune at."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 <= float(value) <= 1
+    ):
         raise ValueError(f"threshold must be a weight from 0 to 1, but got {value!r}.")
     return float(value)
 
@@ -117,7 +139,9 @@ def as_threshold(value: Any) -> float:
 def as_temperature(value: Any, name: str) -> float:
     """`value` as a finite number of at least 0."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number of at least 0, but got {value!r}.")
+        raise ValueError(
+            f"{name} must be a finite number of at least 0, but got {value!r}."
+        )
     return float(value)
 
 
@@ -132,16 +156,18 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
     raise ValueError(f"{problem}: {count}, the first in row {rows[0]}{others}. {cure}")
 
 
-def require_same_order(first: Any, values: Any, name: str, first_name: str = "X") -> None:
+def require_same_order(
+    first: Any, values: Any, name: str, first_name: str = "X"
+) -> None:
     """Rows are paired by position, which the same labels in another order would contradict."""
     if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (first, values)):
         return
     ours, theirs = first.index, values.index
     if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
         raise ValueError(
-            f"{name} has the index of {first_name} in another order, so it is unclear which rows "
-            "belong together. Take both from one table, after any sorting, shuffling or "
-            "reset_index."
+            f"{name} has the index of {first_name} in another order, so it is unclear "
+            "which rows belong together. Take both from one table, after any "
+            "sorting, shuffling or reset_index."
         )
 
 
@@ -150,7 +176,10 @@ def _free_memory() -> float:
     process, free = psutil.Process(), [psutil.virtual_memory().available]
     if hasattr(process, "rlimit"):
         used = process.memory_info()
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        for kind, taken in (
+            (psutil.RLIMIT_AS, used.vms),
+            (psutil.RLIMIT_DATA, used.data),
+        ):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 free.append(limit - taken)
         for path in _CONTAINER_LIMITS:
@@ -165,6 +194,6 @@ def require_memory(shape: tuple[int, ...], what: str) -> None:
     if size > _ALWAYS_FITS and size > (free := _free_memory()):
         raise TooLargeError(
             f"{what} would have shape {shape} and take {size / 1e9:,.1f} GB, but "
-            f"{free / 1e9:,.1f} GB of memory is free. Ask for less, or for some rows at a "
-            "time: dist[:10_000]."
+            f"{free / 1e9:,.1f} GB of memory is free. Ask for less, or for some rows "
+            "at a time: dist[:10_000]."
         )

@@ -23,13 +23,15 @@ from kdensity.checks import as_count, as_floats
 from kdensity.families import NORMAL
 from kdensity.families.components import Components
 
-Curve = tuple[Any, Any, Any]  # weight, location and scale: each a number or an array like x
+# Weight, location and scale: each a number or an array like x.
+Curve = tuple[Any, Any, Any]
 
 
 class Shape(abc.ABC):
     """A known joint distribution of one input and one target.
 
-    Calling it with a number of rows and a seed draws `x` of shape `(n, 1)` and `y` of shape `(n,)`.
+    Calling it with a number of rows and a seed draws `x` of shape `(n, 1)` and `y` of
+    shape `(n,)`.
 
     Example:
         >>> x, y = kd.datasets.two_circles(1000, seed=0)
@@ -105,7 +107,9 @@ class Curves(Shape):
         """
         x = _flat(x)
         weights, loc, scale = (
-            np.stack([np.broadcast_to(value, x.shape) for value in field], axis=1).astype(float)
+            np.stack(
+                [np.broadcast_to(value, x.shape) for value in field], axis=1
+            ).astype(float)
             for field in zip(*self._curves(x), strict=True)
         )
         return weights / weights.sum(axis=1, keepdims=True), loc, scale
@@ -121,7 +125,9 @@ class Curves(Shape):
     def log_prob(self, x: ArrayLike, y: ArrayLike) -> Floats:
         weights, loc, scale = self.parameters(x)
         with np.errstate(divide="ignore"):
-            components = Components(NORMAL, np.log(weights), loc[:, None], scale[:, None])
+            components = Components(
+                NORMAL, np.log(weights), loc[:, None], scale[:, None]
+            )
         return components.log_prob(_flat(y)[:, None], NUMPY)
 
     def n_branches(self, x: ArrayLike) -> Ints:
@@ -147,7 +153,9 @@ class Curves(Shape):
         pairs = np.triu(weights[:, :, None] * weights[:, None] > 0, 1)
         grid = np.linspace(-1, 1, 2001)
         counts = self.n_branches(grid)
-        steady = ndimage.maximum_filter1d(counts, 201) == ndimage.minimum_filter1d(counts, 201)
+        steady = ndimage.maximum_filter1d(counts, 201) == ndimage.minimum_filter1d(
+            counts, 201
+        )
         return ~(pairs & (apart < 6 - 1e-9)).any(axis=(1, 2)) & (
             np.interp(_flat(x), grid, steady) == 1
         )
@@ -161,7 +169,8 @@ class InverseSine(Shape):
     """
 
     _NOISE = 0.1
-    _TURN = np.arccos(-1 / (0.6 * np.pi)) / (2 * np.pi)  # where x first stops rising with y
+    # Where x first stops rising with y.
+    _TURN = np.arccos(-1 / (0.6 * np.pi)) / (2 * np.pi)
 
     @staticmethod
     def _forward(y: Any) -> Floats:
@@ -177,20 +186,27 @@ class InverseSine(Shape):
         x, y = _flat(x), _flat(y)
         levels = np.linspace(0, 1, 100_001)
         heights = np.sort(self._forward(levels))
-        below, above = (np.interp(x + side * self._NOISE, heights, levels) for side in (-1, 1))
+        below, above = (
+            np.interp(x + side * self._NOISE, heights, levels) for side in (-1, 1)
+        )
         possible = (np.abs(x - self._forward(y)) <= self._NOISE) & (y >= 0) & (y <= 1)
         with np.errstate(divide="ignore"):
             return np.where(possible, -np.log(above - below), -np.inf)
 
     def n_branches(self, x: ArrayLike) -> Ints:
-        offset, reach = _flat(x) - 0.5, self._forward(self._TURN) - 0.5
-        return 1 + np.sum([np.abs(offset + side * self._NOISE) < reach for side in (-1, 1)], axis=0)
+        offset = _flat(x) - 0.5
+        reach = self._forward(self._TURN) - 0.5
+        return 1 + np.sum(
+            [np.abs(offset + side * self._NOISE) < reach for side in (-1, 1)], axis=0
+        )
 
 
 def _flat(values: Any) -> Floats:
     array = as_floats(values, "x and y")
     if array.size != len(np.atleast_1d(array)):
-        raise ValueError(f"A shape has one input and one target, but got shape {array.shape}.")
+        raise ValueError(
+            f"A shape has one input and one target, but got shape {array.shape}."
+        )
     return array.reshape(-1)
 
 
@@ -233,7 +249,10 @@ def one_branch(x: Floats) -> list[Curve]:
 @Curves
 def two_branches(x: Floats) -> list[Curve]:
     """Two curved branches whose weights trade places."""
-    return [(0.5 + 0.2 * x, 1 + 0.5 * np.sin(3 * x), 0.1), (0.5 - 0.2 * x, 0.5 * x**2 - 1, 0.15)]
+    return [
+        (0.5 + 0.2 * x, 1 + 0.5 * np.sin(3 * x), 0.1),
+        (0.5 - 0.2 * x, 0.5 * x**2 - 1, 0.15),
+    ]
 
 
 @Curves
@@ -245,7 +264,10 @@ def three_branches(x: Floats) -> list[Curve]:
 @Curves
 def steps(x: Floats) -> list[Curve]:
     """A count that steps from 1 to 4 along the input."""
-    return [(x >= start, i + 0.3 * x, 0.1) for i, start in enumerate((-np.inf, -0.5, 0, 0.5))]
+    return [
+        (x >= start, i + 0.3 * x, 0.1)
+        for i, start in enumerate((-np.inf, -0.5, 0, 0.5))
+    ]
 
 
 @Curves

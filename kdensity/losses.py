@@ -8,12 +8,19 @@ from numpy.typing import ArrayLike
 
 from kdensity.arrays import Array
 from kdensity.layers.head import Head, wide_dtype
-from kdensity.layers.keras_compat import can_assign, get_source, ops, records_gradient, set_source
+from kdensity.layers.keras_compat import (
+    can_assign,
+    get_source,
+    ops,
+    records_gradient,
+    set_source,
+)
 from kdensity.layers.output_reader import OutputReader, masked_weights
 from kdensity.support.targets import Recording
 
-# Until a head has the target's units, a loss above this comes from them and not from the fit.
-# Its gradient would swell Adam's running mean of squares, and stall thousands of steps.
+# Until a head has the target's units, a loss above this comes from them and not from
+# the fit. Its gradient would swell Adam's running mean of squares, and stall thousands
+# of steps.
 _WRONG_UNITS = 100.0
 
 
@@ -33,7 +40,9 @@ class MixtureLoss(keras.losses.Loss):
     ) -> None:
         owner = type(self).__name__
         super().__init__(name=name or owner, dtype=wide_dtype(dtype), **kwargs)
-        self.reader = OutputReader(owner, k, centers, Recording(censored, allow_missing))
+        self.reader = OutputReader(
+            owner, k, centers, Recording(censored, allow_missing)
+        )
 
     def __call__(
         self, y_true: Array, y_pred: Array, sample_weight: Array = None
@@ -60,7 +69,9 @@ class MixtureLoss(keras.losses.Loss):
         y = self.reader.typical_targets(y, ops.cast(output, self.dtype))
         y = ops.stop_gradient(ops.cast(y, head.compute_dtype))
         weights = masked_weights(output, weights, y[..., 0])
-        return head.observe(ops.reshape(y, (-1, y.shape[-1])), ops.reshape(weights, (-1,)))
+        return head.observe(
+            ops.reshape(y, (-1, y.shape[-1])), ops.reshape(weights, (-1,))
+        )
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return -self.score(self.reader.targets(y_true, y_pred), y_pred)
@@ -82,10 +93,11 @@ class mdn_nll(MixtureLoss):
         k: If given, the output must have this many components.
         centers: Given, the loss reads a kernel head or any other output of K
             weights and K variances. Left out, it reads a `MixtureHead`.
-        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest value
-            that the target can have had. They are equal for an exact row, and ±inf for
-            an open end. f_i(y) is then the probability of that interval.
-        allow_missing: If true, a NaN target is unknown, and the row still teaches the others.
+        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest
+            value that the target can have had. They are equal for an exact row, and
+            ±inf for an open end. f_i(y) is then the probability of that interval.
+        allow_missing: If true, a NaN target is unknown, and the row still teaches the
+            others.
         **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
 
     Example:
@@ -107,10 +119,11 @@ class cec_nll(MixtureLoss):
         k: If given, the output must have this many components.
         centers: Given, the loss reads a kernel head or any other output of K
             weights and K variances. Left out, it reads a `MixtureHead`.
-        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest value
-            that the target can have had. They are equal for an exact row, and ±inf for
-            an open end. f_i(y) is then the probability of that interval.
-        allow_missing: If true, a NaN target is unknown, and the row still teaches the others.
+        censored: If true, `y` is `(n, 2)`, or `(n, d, 2)`: the least and the greatest
+            value that the target can have had. They are equal for an exact row, and
+            ±inf for an open end. f_i(y) is then the probability of that interval.
+        allow_missing: If true, a NaN target is unknown, and the row still teaches the
+            others.
         **kwargs: `reduction`, `name` and `dtype`, as for any Keras loss.
 
     Example:
@@ -118,7 +131,6 @@ class cec_nll(MixtureLoss):
         >>> round(float(kd.cec_nll(k=2)(np.zeros(1), rows)), 3)
         1.612
     """
-
 
     def score(self, y: Array, output: Array) -> Array:
         components, source = self.reader.components(output), get_source(output)
@@ -146,5 +158,7 @@ class kmn_nll(MixtureLoss):
 
     def __init__(self, centers: ArrayLike, **kwargs: Any) -> None:
         if centers is None:
-            raise ValueError("kmn_nll needs the centers. For a MixtureHead, use mdn_nll().")
+            raise ValueError(
+                "kmn_nll needs the centers. For a MixtureHead, use mdn_nll()."
+            )
         super().__init__(centers=centers, **kwargs)

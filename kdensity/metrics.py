@@ -34,14 +34,25 @@ class MixtureMetric(DirectedMean):
     default_name: str
 
     def __init__(
-        self, centers: ArrayLike | None = None, name: str | None = None, dtype: str | None = None
+        self,
+        centers: ArrayLike | None = None,
+        name: str | None = None,
+        dtype: str | None = None,
     ) -> None:
         super().__init__(name=name or self.default_name, dtype=wide_dtype(dtype))
         self.reader = OutputReader(f"metrics.{type(self).__name__}", centers=centers)
 
-    def update_state(self, y_true: Array, y_pred: Array, sample_weight: Array = None) -> None:
-        y_pred = y_pred if ops.is_tensor(y_pred) else ops.convert_to_tensor(y_pred, self.dtype)
-        y, weights = self.reader.hide_ignored(ops.cast(y_true, self.dtype), y_pred, sample_weight)
+    def update_state(
+        self, y_true: Array, y_pred: Array, sample_weight: Array = None
+    ) -> None:
+        y_pred = (
+            y_pred
+            if ops.is_tensor(y_pred)
+            else ops.convert_to_tensor(y_pred, self.dtype)
+        )
+        y, weights = self.reader.hide_ignored(
+            ops.cast(y_true, self.dtype), y_pred, sample_weight
+        )
         values = self.measure(y, ops.cast(y_pred, self.dtype))
         weights = masked_weights(y_pred, weights, values)
         super().update_state(ops.reshape(values, (-1,)), ops.reshape(weights, (-1,)))
@@ -54,8 +65,9 @@ class MixtureMetric(DirectedMean):
         components = self.reader.components(output)
         if components.dim > 1:
             raise ValueError(
-                f"{self.reader.owner} needs one target, but the head has {components.dim}. Use "
-                f"metrics.NLL, or predict_distribution(model, x).marginal(0).{query}."
+                f"{self.reader.owner} needs one target, but the head has "
+                f"{components.dim}. Use metrics.NLL, or predict_distribution(model, "
+                f"x).marginal(0).{query}."
             )
         return components
 
@@ -68,7 +80,9 @@ class MixtureMetric(DirectedMean):
 
 @_register
 class NLL(MixtureMetric):
-    """The mixture's negative log-likelihood, which the CEC loss only bounds. Named `nll`.
+    """The mixture's negative log-likelihood, which the CEC loss only bounds.
+
+    Named `nll`.
 
     It is the mean of -log Σ p_i f_i(y).
 
@@ -125,9 +139,9 @@ class CRPS(MixtureMetric):
         components = self._one_target(output, "crps(y)")
         if not self.reader.kind(output).has_normal_crps(components.family):
             raise ValueError(
-                f"metrics.CRPS cannot be computed in the graph with a support, or for any family "
-                f"but 'normal', and got family={components.family.name!r}. Use "
-                "predict_distribution(model, x).crps(y)."
+                "metrics.CRPS cannot be computed in the graph with a support, or for "
+                f"any family but 'normal', and got family={components.family.name!r}. "
+                "Use predict_distribution(model, x).crps(y)."
             )
         return components.normal_crps(y, ops)
 
@@ -175,7 +189,9 @@ class RMSE(MixtureMetric):
 
 @_register
 class Coverage(MixtureMetric):
-    """The share of targets inside the central interval of this `level`. Named `coverage`.
+    """The share of targets inside the central interval of this `level`.
+
+    Named `coverage`.
 
     Callbacks take higher for better, though the best value is `level` itself.
 
@@ -208,7 +224,9 @@ class Coverage(MixtureMetric):
 
 @_register
 class ComponentCount(MixtureMetric):
-    """The mean number of components that pruning at `threshold` leaves. Named `n_components`.
+    """The mean number of components that pruning at `threshold` leaves.
+
+    Named `n_components`.
 
     Args:
         threshold: Components of at most this weight are not counted.
@@ -230,7 +248,9 @@ class ComponentCount(MixtureMetric):
         log_weights = prune_log_weights(
             self.reader.components(output).log_weights, self.threshold, ops
         )
-        return ops.sum(ops.cast(ops.exp(log_weights) > 2 * LEAST_WEIGHT, y.dtype), axis=-1)
+        return ops.sum(
+            ops.cast(ops.exp(log_weights) > 2 * LEAST_WEIGHT, y.dtype), axis=-1
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "threshold": self.threshold}

@@ -17,10 +17,13 @@ def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
         weights = weights[..., 0]
     if weights.shape != shape[: weights.ndim]:
         raise ValueError(
-            f"sample_weight has shape {weights.shape}, but y needs {shape}: one weight a row."
+            f"sample_weight has shape {weights.shape}, but y needs {shape}: one "
+            "weight a row."
         )
     bad = ~(np.isfinite(weights) & (weights >= 0))
-    refuse_rows(bad, "sample_weight is negative, NaN or inf", "Use 0 to leave a row out.")
+    refuse_rows(
+        bad, "sample_weight is negative, NaN or inf", "Use 0 to leave a row out."
+    )
     return np.broadcast_to(
         weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim)), shape
     )

@@ -33,11 +33,16 @@ def random_mixture(family="normal", n=20, k=5, dim=1, full=False, seed=0):
     weights /= weights.sum(axis=1, keepdims=True)
     shape = (n, k) if dim == 1 else (n, k, dim)
     size = 0.4 if family == "lognormal" else 1.0
-    loc, scale = rng.normal(0, 2 * size, shape), size * np.exp(rng.uniform(-2, 0.3, shape))
+    loc, scale = (
+        rng.normal(0, 2 * size, shape),
+        size * np.exp(rng.uniform(-2, 0.3, shape)),
+    )
     df = rng.uniform(2.5, 12, (n, k)) if family == "student_t" else None
     if not full:
         return kd.Mixture(weights, loc, scale, family, df)
-    factor = (np.tril(rng.normal(0, 0.5, (*shape, dim)), -1) + np.eye(dim)) * scale[..., None]
+    factor = (np.tril(rng.normal(0, 0.5, (*shape, dim)), -1) + np.eye(dim)) * scale[
+        ..., None
+    ]
     return kd.Mixture(weights, loc, family=family, df=df, scale_tril=factor)
 
 
@@ -59,17 +64,25 @@ def oracle(dist, method, y):
 def oracle_terms(dist, y):
     """log weight + log density from SciPy, for any family and number of targets."""
     n, k, dim = len(dist), dist.k, dist.dim
-    y, loc, factors = np.reshape(y, (n, dim)), dist.loc.reshape(n, k, dim), dist.scale_tril
+    y, loc, factors = (
+        np.reshape(y, (n, dim)),
+        dist.loc.reshape(n, k, dim),
+        dist.scale_tril,
+    )
     if factors is None:
         factors = dist.scale.reshape(n, k, dim, 1) * np.eye(dim)
     terms = np.empty((n, k))
     for i, j in np.ndindex(n, k):
         matrix = factors[i, j] @ factors[i, j].T
         if dist.family == "student_t":
-            terms[i, j] = stats.multivariate_t.logpdf(y[i], loc[i, j], matrix, dist.df[i, j])
+            terms[i, j] = stats.multivariate_t.logpdf(
+                y[i], loc[i, j], matrix, dist.df[i, j]
+            )
         elif dist.family == "lognormal":
             log_y = np.log(y[i])
-            terms[i, j] = stats.multivariate_normal.logpdf(log_y, loc[i, j], matrix) - log_y.sum()
+            terms[i, j] = (
+                stats.multivariate_normal.logpdf(log_y, loc[i, j], matrix) - log_y.sum()
+            )
         else:
             terms[i, j] = stats.multivariate_normal.logpdf(y[i], loc[i, j], matrix)
     with np.errstate(divide="ignore"):
@@ -96,16 +109,30 @@ def small_model(head, loss=None, inputs=1, rate=1e-2, **options):
 def trained_model(head, loss, x, y, steps=800, callbacks=()):
     """Trained in one long epoch, which is much quicker than many short ones."""
     rate = keras.optimizers.schedules.CosineDecay(1e-2, steps)
-    options = {"steps_per_execution": 100} if keras.backend.backend() == "tensorflow" else {}
+    options = (
+        {"steps_per_execution": 100} if keras.backend.backend() == "tensorflow" else {}
+    )
     model = small_model(head, loss, x.shape[1], rate, **options)
     rows = np.random.default_rng(0).integers(len(x), size=steps * 128)
-    model.fit(x[rows], y[rows], batch_size=128, shuffle=False, verbose=0, callbacks=list(callbacks))
+    model.fit(
+        x[rows],
+        y[rows],
+        batch_size=128,
+        shuffle=False,
+        verbose=0,
+        callbacks=list(callbacks),
+    )
     return model
 
 
 def quick(**options):
     """A small estimator. Tests that keep these settings share its compiled networks."""
-    defaults = {"n_members": 2, "hidden_units": (32,), "max_steps": 300, "random_state": 0}
+    defaults = {
+        "n_members": 2,
+        "hidden_units": (32,),
+        "max_steps": 300,
+        "random_state": 0,
+    }
     return kd.MixtureDensityRegressor(**defaults | options)
 
 

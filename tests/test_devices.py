@@ -14,7 +14,11 @@ pytestmark = on_tensorflow
 X, Y = kd.datasets.two_branches(128)
 HEADS = {
     "cec": lambda: (kd.MixtureHead(5), kd.cec_nll(), Y),
-    "full t": lambda: (kd.MixtureHead(5, 2, "student_t", "full"), kd.mdn_nll(), np.c_[Y, -Y]),
+    "full t": lambda: (
+        kd.MixtureHead(5, 2, "student_t", "full"),
+        kd.mdn_nll(),
+        np.c_[Y, -Y],
+    ),
     "kernel": lambda: (kd.KernelMixtureHead([-1, 1], [4], [4]), kd.kmn_nll([-1, 1]), Y),
 }
 
@@ -26,8 +30,11 @@ def test_a_training_step_compiles_whole_and_once(name, policy):
 
     keras.config.set_dtype_policy(policy)
     head, loss, y = HEADS[name]()
-    model = small_model(head, loss, weighted_metrics=[kd.metrics.MAE(centers=loss.reader.centers)])
-    step = tf.function(model.train_step, jit_compile=True)  # which fails on any op that XLA lacks
+    model = small_model(
+        head, loss, weighted_metrics=[kd.metrics.MAE(centers=loss.reader.centers)]
+    )
+    # Which fails on any op that XLA lacks.
+    step = tf.function(model.train_step, jit_compile=True)
     batch = tuple(tf.constant(part, "float32") for part in (X, y, np.ones(128)))
     first, traces = float(step(batch)["loss"]), step.experimental_get_tracing_count()
     assert min(float(step(batch)["loss"]) for _ in range(20)) < first
@@ -58,7 +65,9 @@ def test_the_tensors_of_a_step_grow_no_faster_than_k(loss):
         model = small_model(kd.MixtureHead(k), loss())
         batch = tf.constant(X, "float32"), tf.constant(Y, "float32")
         graph = tf.function(model.train_step).get_concrete_function(batch).graph
-        shapes = [tensor.shape for op in graph.get_operations() for tensor in op.outputs]
+        shapes = [
+            tensor.shape for op in graph.get_operations() for tensor in op.outputs
+        ]
         return sum(shape.num_elements() or 0 for shape in shapes)
 
     assert 5 < values(1000) / values(100) <= 10
@@ -122,13 +131,21 @@ def test_two_devices_give_the_losses_of_one_and_learn_the_units(backend):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")
     script = TWO_DEVICES.format(setup=SETUPS[backend])
-    run_python("-c", script, KERAS_BACKEND=backend, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    run_python(
+        "-c",
+        script,
+        KERAS_BACKEND=backend,
+        JAX_NUM_CPU_DEVICES="2",
+        JAX_PLATFORMS="cpu",
+    )
 
 
 @pytest.mark.extra
 def test_two_processes_end_with_the_same_weights_and_pruning(tmp_path):
     run_python("examples/two_workers.py", "--epochs", 3, "--out", tmp_path)
-    first, second = (keras.saving.load_model(tmp_path / f"worker_{i}.keras") for i in range(2))
+    first, second = (
+        keras.saving.load_model(tmp_path / f"worker_{i}.keras") for i in range(2)
+    )
     for ours, theirs in zip(first.get_weights(), second.get_weights(), strict=True):
         assert_array_equal(ours, theirs)
     assert first.layers[-1].threshold == second.layers[-1].threshold > 0

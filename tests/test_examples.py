@@ -46,7 +46,9 @@ def test_a_doubtful_table_is_refused(form, message, tmp_path):
 
 
 def test_a_point_in_a_semicolon_file_is_refused_where_it_could_part_thousands(tmp_path):
-    (tmp_path / "table.csv").write_text("size;price\n" + "1;2.596\n2;1.453\n3;647\n" * 8)
+    (tmp_path / "table.csv").write_text(
+        "size;price\n" + "1;2.596\n2;1.453\n3;647\n" * 8
+    )
     with pytest.raises(ValueError, match=r"'2\.596' is ambiguous"):
         read_table(tmp_path / "table.csv", "price", None)
 
@@ -55,7 +57,9 @@ def test_dotted_dates_are_read(tmp_path):
     days = pd.date_range("2024-01-01", periods=24)
     table = pd.DataFrame({"day": days.strftime("%d.%m.%Y"), "price": range(24)})
     table.to_csv(tmp_path / "table.csv", index=False)
-    assert read_table(tmp_path / "table.csv", "price", None)[0]["day"].tolist() == list(days)
+    assert read_table(tmp_path / "table.csv", "price", None)[0]["day"].tolist() == list(
+        days
+    )
 
 
 def test_help_does_not_load_tensorflow():
@@ -76,7 +80,15 @@ def test_the_demo_runs_on_penguins(tmp_path):
 def test_the_demo_writes_predictions_for_a_table(tmp_path):
     path = written(tmp_path, extra="9,\n,1.5")
     run_python(
-        "examples/demo_app.py", "--csv", path, "--target", "price", "--steps", 25, "--out", tmp_path
+        "examples/demo_app.py",
+        "--csv",
+        path,
+        "--target",
+        "price",
+        "--steps",
+        25,
+        "--out",
+        tmp_path,
     )
     lines = pd.read_csv(tmp_path / "table_predictions.csv")
     assert lines["row"].tolist() == [*range(2, 26), 27]
@@ -94,10 +106,14 @@ def test_a_gallery_script_draws_its_figure(name, tmp_path):
 
 
 def test_the_song_year_runner_scores_and_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("kdensity.estimator.training.plan.default_steps", lambda rows: 100)
+    monkeypatch.setattr(
+        "kdensity.estimator.training.plan.default_steps", lambda rows: 100
+    )
     features = np.random.default_rng(0).normal(size=(400, 90))
     np.savetxt(
-        tmp_path / "songs.txt", np.c_[np.round(1998 + 10 * features[:, 0]), features], delimiter=","
+        tmp_path / "songs.txt",
+        np.c_[np.round(1998 + 10 * features[:, 0]), features],
+        delimiter=",",
     )
     arguments = [str(tmp_path / "songs.txt"), "--splits", "1", "--out", str(tmp_path)]
     table3.main(arguments)

@@ -14,7 +14,9 @@ def is_on_a_gpu(tensor):
     return bool(re.search("gpu|cuda", str(tensor.device).lower()))
 
 
-pytestmark = pytest.mark.skipif(not is_on_a_gpu(keras.ops.zeros(1)), reason="there is no GPU")
+pytestmark = pytest.mark.skipif(
+    not is_on_a_gpu(keras.ops.zeros(1)), reason="there is no GPU"
+)
 X, Y = kd.datasets.two_branches(1000)
 CENTERS = kd.make_centers(Y, 20)
 HEADS = {

@@ -77,10 +77,14 @@ def test_a_model_predicts_as_it_should_after_any_sequence_of_steps(kind, tmp_pat
             kd.ComponentPruner(0.0).apply(model)
             whole, threshold = predict(model), rng.uniform(0.15, 0.2)
             kd.ComponentPruner(threshold).apply(model)
-            assert_allclose(predict(model).weights, whole.prune(threshold).weights, atol=1e-6)
+            assert_allclose(
+                predict(model).weights, whole.prune(threshold).weights, atol=1e-6
+            )
         elif (step, kind) != ("shrink", "subclassed"):
             original, model = model, copied(model, kind, step, tmp_path)
             for each in model, original:
-                assert_allclose(predict(each).log_prob(Y), before.log_prob(Y), rtol=1e-4, atol=1e-5)
+                assert_allclose(
+                    predict(each).log_prob(Y), before.log_prob(Y), rtol=1e-4, atol=1e-5
+                )
         weights = predict(model).weights
         assert weights[weights > 0].min() > threshold

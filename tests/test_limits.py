@@ -30,9 +30,14 @@ def test_a_size_past_its_limit_is_refused(make, limit):
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux")
 def test_a_result_beyond_the_limit_of_the_process_is_refused():
-    process, dist = psutil.Process(), kd.Mixture(np.ones((1000, 1)), np.zeros((1000, 1)), 1)
+    process, dist = (
+        psutil.Process(),
+        kd.Mixture(np.ones((1000, 1)), np.zeros((1000, 1)), 1),
+    )
     before = process.rlimit(psutil.RLIMIT_AS)
-    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 300_000_000, before[1]))
+    process.rlimit(
+        psutil.RLIMIT_AS, (process.memory_info().vms + 300_000_000, before[1])
+    )
     try:
         with pytest.raises(ValueError, match=r"take 0\.8 GB"):
             dist.sample(100_000)

@@ -29,18 +29,30 @@ def test_losses_equal_scipys(family, dim, covariance):
     dist = kd.Mixture.from_output(output)
     y = dist.sample(1, seed=0)[0].astype("float32")
     terms = oracle_terms(dist, y)
-    for loss, expected in (kd.mdn_nll, special.logsumexp(terms, 1)), (kd.cec_nll, terms.max(1)):
-        assert_allclose(to_numpy(loss(4, reduction=None)(y, output)), -expected, atol=2e-4)
+    for loss, expected in (
+        (kd.mdn_nll, special.logsumexp(terms, 1)),
+        (kd.cec_nll, terms.max(1)),
+    ):
+        assert_allclose(
+            to_numpy(loss(4, reduction=None)(y, output)), -expected, atol=2e-4
+        )
 
 
 @on_tensorflow
 def test_mdn_loss_equals_tensorflow_probabilitys():
     from tensorflow_probability import distributions as tfd
 
-    output, y = lively_output(kd.MixtureHead(4)), np.linspace(-2, 2, 12, dtype="float32")
+    output, y = (
+        lively_output(kd.MixtureHead(4)),
+        np.linspace(-2, 2, 12, dtype="float32"),
+    )
     log_weights, loc, scale = np.moveaxis(output, -1, 0)
-    mixture = tfd.MixtureSameFamily(tfd.Categorical(log_weights), tfd.Normal(loc, scale))
-    assert_allclose(kd.mdn_nll(reduction=None)(y, output), -mixture.log_prob(y), rtol=1e-5)
+    mixture = tfd.MixtureSameFamily(
+        tfd.Categorical(log_weights), tfd.Normal(loc, scale)
+    )
+    assert_allclose(
+        kd.mdn_nll(reduction=None)(y, output), -mixture.log_prob(y), rtol=1e-5
+    )
 
 
 def test_kernel_losses_equal_scipys():
@@ -68,7 +80,9 @@ MODELS = {
     "cec": lambda: small_model(kd.MixtureHead(3)),
     "student_t": lambda: small_model(kd.MixtureHead(3, family="student_t")),
     "lognormal": lambda: small_model(kd.MixtureHead(3, family="lognormal")),
-    "kernel": lambda: small_model(kd.KernelMixtureHead(CENTERS, [4], [4]), kd.kmn_nll(CENTERS)),
+    "kernel": lambda: small_model(
+        kd.KernelMixtureHead(CENTERS, [4], [4]), kd.kmn_nll(CENTERS)
+    ),
     "by hand": hand_built,
 }
 
@@ -88,9 +102,13 @@ def test_far_targets_and_extreme_outputs_keep_gradients_finite(name):
 @pytest.mark.parametrize("covariance", ["diag", "full"])
 def test_31_targets_in_wild_units(covariance):
     y = np.random.default_rng(0).normal(size=(8, 31)) * np.geomspace(1e-5, 1e5, 31)
-    model = small_model(kd.MixtureHead(3, 31, covariance=covariance).adapt(y), kd.mdn_nll())
+    model = small_model(
+        kd.MixtureHead(3, 31, covariance=covariance).adapt(y), kd.mdn_nll()
+    )
     loss, change = after_one_step(model, X, y)
-    assert loss == pytest.approx(-kd.predict_distribution(model, X).log_prob(y).mean(), rel=1e-4)
+    assert loss == pytest.approx(
+        -kd.predict_distribution(model, X).log_prob(y).mean(), rel=1e-4
+    )
     assert np.isfinite(change).all()
 
 
@@ -112,7 +130,9 @@ def test_every_form_of_y_gives_the_same_loss(k):
 def test_rows_of_weight_zero_change_nothing(name):
     model, weights = MODELS[name](), np.tile([1.0, 0.0], 4)
     clean = after_one_step(model, X, np.ones(8), weights)
-    dirty = after_one_step(model, X, np.array([1, np.nan, 1, np.inf, 1, -1e30, 1, 0]), weights)
+    dirty = after_one_step(
+        model, X, np.array([1, np.nan, 1, np.inf, 1, -1e30, 1, 0]), weights
+    )
     assert dirty[0] == clean[0]
     assert_allclose(dirty[1], clean[1])
     assert np.abs(clean[1]).max() > 0
@@ -124,7 +144,9 @@ def test_rows_of_weight_zero_change_nothing(name):
 @pytest.mark.parametrize("loss", [kd.mdn_nll, kd.cec_nll])
 def test_a_nan_target_that_counts_spoils_the_loss(loss, jit_compile):
     model = small_model(kd.MixtureHead(20), loss(), jit_compile=jit_compile)
-    assert not np.isfinite(model.train_on_batch(X, np.r_[np.nan, np.ones(7)], np.ones(8)))
+    assert not np.isfinite(
+        model.train_on_batch(X, np.r_[np.nan, np.ones(7)], np.ones(8))
+    )
 
 
 def sequence_model(*layers):
@@ -141,7 +163,9 @@ def padded_sequences():
 @pytest.mark.parametrize("layer", ["GRU", "Conv1D"])
 def test_padded_steps_of_weight_zero_change_nothing(layer):
     options = (
-        {"return_sequences": True} if layer == "GRU" else {"kernel_size": 2, "padding": "causal"}
+        {"return_sequences": True}
+        if layer == "GRU"
+        else {"kernel_size": 2, "padding": "causal"}
     )
     model, (x, y, real) = (
         sequence_model(getattr(keras.layers, layer)(4, **options)),
@@ -157,7 +181,10 @@ def test_padded_steps_of_weight_zero_change_nothing(layer):
 
 def test_a_mask_hides_steps_and_one_weight_covers_a_sequence():
     model, (x, y, real) = sequence_model(keras.layers.Masking()), padded_sequences()
-    weights, log_prob = np.array([1.0, 2, 3, 4]), kd.predict_distribution(model, x).log_prob(y)
+    weights, log_prob = (
+        np.array([1.0, 2, 3, 4]),
+        kd.predict_distribution(model, x).log_prob(y),
+    )
     loss, change = after_one_step(model, x, np.where(real, y, np.nan), weights)
     assert loss == pytest.approx(-(log_prob * weights[:, None])[real].mean(), rel=1e-5)
     assert np.isfinite(change).all()
@@ -166,13 +193,28 @@ def test_a_mask_hides_steps_and_one_weight_covers_a_sequence():
 @pytest.mark.parametrize(
     ("head", "loss", "targets", "message"),
     [
-        (lambda: kd.MixtureHead(3, 2), kd.cec_nll(k=5), 1, r"cec_nll\(k=5\).*1 target.*k=3, dim=2"),
+        (
+            lambda: kd.MixtureHead(3, 2),
+            kd.cec_nll(k=5),
+            1,
+            r"cec_nll\(k=5\).*1 target.*k=3, dim=2",
+        ),
         (lambda: kd.MixtureHead(5), kd.cec_nll(k=20), 1, "5 components"),
-        (lambda: kd.MixtureHead(5, family="student_t"), kd.mdn_nll(), 2, "dim that matches"),
+        (
+            lambda: kd.MixtureHead(5, family="student_t"),
+            kd.mdn_nll(),
+            2,
+            "dim that matches",
+        ),
         (lambda: keras.layers.Dense(3), kd.cec_nll(), 1, "MixtureHead"),
         (lambda: kd.KernelMixtureHead(CENTERS), kd.cec_nll(), 1, "centers=centers"),
         (lambda: kd.MixtureHead(3), kd.kmn_nll(CENTERS), 1, "mdn_nll"),
-        (lambda: kd.MixtureHead(3, family="lognormal"), kd.kmn_nll(CENTERS), 1, "mdn_nll"),
+        (
+            lambda: kd.MixtureHead(3, family="lognormal"),
+            kd.kmn_nll(CENTERS),
+            1,
+            "mdn_nll",
+        ),
         (lambda: kd.KernelMixtureHead(CENTERS), kd.kmn_nll([0, 1]), 1, "4 wide"),
         (lambda: kd.KernelMixtureHead(CENTERS), kd.kmn_nll(CENTERS), 2, "describe one"),
     ],

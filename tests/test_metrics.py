@@ -56,18 +56,30 @@ def test_metrics_equal_the_weighted_queries_or_refuse_by_name(name, head):
 def test_metrics_train_on_integers_stop_early_and_reload(tmp_path):
     metrics = [getattr(kd.metrics, name)() for name in EXPECTED if name != "Coverage"]
     metrics.append(kd.metrics.Coverage(0.5))
-    model, x, y = small_model(kd.MixtureHead(3), metrics=metrics), np.ones((8, 1)), np.arange(8)
-    stoppers = [keras.callbacks.EarlyStopping(f"val_{metric.name}") for metric in metrics]
+    model, x, y = (
+        small_model(kd.MixtureHead(3), metrics=metrics),
+        np.ones((8, 1)),
+        np.arange(8),
+    )
+    stoppers = [
+        keras.callbacks.EarlyStopping(f"val_{metric.name}") for metric in metrics
+    ]
     model.fit(x, y, validation_data=(x, y), callbacks=stoppers, verbose=0)
-    assert [bool(stopper.monitor_op(0, 1)) for stopper in stoppers] == [True] * 5 + [False]
+    assert [bool(stopper.monitor_op(0, 1)) for stopper in stoppers] == [True] * 5 + [
+        False
+    ]
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    scores = [each.evaluate(x, y, verbose=0, return_dict=True) for each in (model, loaded)]
+    scores = [
+        each.evaluate(x, y, verbose=0, return_dict=True) for each in (model, loaded)
+    ]
     assert scores[1] == pytest.approx(scores[0])
 
 
 def test_masked_steps_are_left_out():
-    model = keras.Sequential([keras.Input((2, 1)), keras.layers.Masking(), kd.MixtureHead(2)])
+    model = keras.Sequential(
+        [keras.Input((2, 1)), keras.layers.Masking(), kd.MixtureHead(2)]
+    )
     model.compile("sgd", kd.mdn_nll(), metrics=[kd.metrics.NLL()])
     x, y = np.array([[[1.0], [0.0]]]), np.array([[0.5, np.nan]])
     expected = -kd.predict_distribution(model, x)[0, 0].log_prob(0.5)

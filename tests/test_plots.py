@@ -29,7 +29,9 @@ def test_a_lone_component_is_drawn_as_its_mean_and_deviation(name, family):
     mean, std = oracle_moments(dist)
     assert_allclose([segment[0, 1] for segment in line.get_segments()], mean[:0:-1])
     corners = band.get_paths()[0].vertices
-    assert_allclose(np.unique(corners[corners[:, 0] == 19, 1]), mean[0] + [-std[0], std[0]])
+    assert_allclose(
+        np.unique(corners[corners[:, 0] == 19, 1]), mean[0] + [-std[0], std[0]]
+    )
 
 
 def oracle_moments(dist):
@@ -47,7 +49,9 @@ def test_the_true_model_of_censored_and_missing_targets_follows_the_diagonal():
 
 def test_counts_follow_the_input():
     components, branches = kd.plots.counts(TRUTH, X).lines
-    assert_allclose(components.get_ydata(), kd.datasets.zigzag.n_branches(np.sort(X[:, 0])))
+    assert_allclose(
+        components.get_ydata(), kd.datasets.zigzag.n_branches(np.sort(X[:, 0]))
+    )
     assert_allclose(branches.get_ydata(), TRUTH.n_branches[np.argsort(X[:, 0])])
 
 
@@ -59,8 +63,13 @@ def test_bands_vanish_where_a_component_is_pruned():
 
 def test_a_branch_keeps_its_colour_when_another_appears_below_it():
     x, y, curve = kd.datasets.two_circles.labelled(500)
-    truth, clear = kd.Mixture(*kd.datasets.two_circles.parameters(x)), np.abs(x[:, 0]) < 0.9
-    points = kd.plots.assignments(truth[clear], x[clear], y[clear], by="branch").collections[0]
+    truth, clear = (
+        kd.Mixture(*kd.datasets.two_circles.parameters(x)),
+        np.abs(x[:, 0]) < 0.9,
+    )
+    points = kd.plots.assignments(
+        truth[clear], x[clear], y[clear], by="branch"
+    ).collections[0]
     top = curve[clear][np.argsort(x[clear, 0])] == 1
     assert len(np.unique(points.get_facecolors()[top], axis=0)) == 1
 
@@ -82,7 +91,9 @@ def test_the_truth_is_calibrated():
 
 def test_column_names_stay_text():
     name = r"cost in $\notmath{ and $"
-    ax = kd.plots.density(TRUTH, X, data=(pd.DataFrame({name: X[:, 0]}), pd.Series(Y, name=name)))
+    ax = kd.plots.density(
+        TRUTH, X, data=(pd.DataFrame({name: X[:, 0]}), pd.Series(Y, name=name))
+    )
     ax.figure.canvas.draw()
     assert ax.get_xlabel() == ax.get_ylabel() == name
 
@@ -113,15 +124,20 @@ def test_counts_are_bars_and_an_atom_is_named():
     counts = kd.Mixture([1.0], [2.0], [1.0], support=kd.Support(0, step=1))
     bars = kd.plots.row(counts).patches
     assert_allclose(
-        [bar.get_height() for bar in bars], counts.mass([b.get_center()[0] for b in bars])
+        [bar.get_height() for bar in bars],
+        counts.mass([b.get_center()[0] for b in bars]),
     )
-    flat = kd.Mixture([1.0], [60.0], [9.0], support=kd.Support(atoms=[52]), atom_weights=[0.7])
+    flat = kd.Mixture(
+        [1.0], [60.0], [9.0], support=kd.Support(atoms=[52]), atom_weights=[0.7]
+    )
     assert "70% at 52" in kd.plots.row(flat).texts[0].get_text()
 
 
 def test_a_profile_holds_the_other_features_and_shows_the_rows_near_them():
     rng, name = np.random.default_rng(0), r"$\notmath{ $"
-    table = pd.DataFrame({"size": rng.uniform(-1, 1, 600), "town": rng.choice([name, "b"], 600)})
+    table = pd.DataFrame(
+        {"size": rng.uniform(-1, 1, 600), "town": rng.choice([name, "b"], 600)}
+    )
     table["day"] = pd.date_range("2024", periods=600).strftime("%d/%m/%Y")
     y = table["size"] + 5 * (table["town"] == "b") + rng.normal(0, 0.1, 600)
     model = quick().fit(table, y)
@@ -132,7 +148,8 @@ def test_a_profile_holds_the_other_features_and_shows_the_rows_near_them():
     ax = kd.plots.profile(model, table, "town", y)
     ax.figure.canvas.draw()
     assert [label.get_text() for label in ax.get_xticklabels()] == [name, "b"]
-    assert kd.plots.profile(model, table, "day", y, at=3).get_xlim()[0] > 19_600  # days since 1970
+    # Days since 1970.
+    assert kd.plots.profile(model, table, "day", y, at=3).get_xlim()[0] > 19_600
 
 
 class Shop:
@@ -142,13 +159,19 @@ class Shop:
         return {}
 
     def predict_distribution(self, X):
-        weekend = np.asarray(pd.DatetimeIndex(pd.to_datetime(X["day"], utc=True)).weekday > 4)
+        weekend = np.asarray(
+            pd.DatetimeIndex(pd.to_datetime(X["day"], utc=True)).weekday > 4
+        )
         return kd.Mixture(np.ones((len(X), 1)), 20 - 10 * weekend[:, None], 1.0)
 
 
 @pytest.mark.parametrize(
     ("at", "level", "held"),
-    [(None, 20, "town = $a$"), ("2024-01-03", 20, "Wednesdays"), ("2024-01-07", 10, "Sundays")],
+    [
+        (None, 20, "town = $a$"),
+        ("2024-01-03", 20, "Wednesdays"),
+        ("2024-01-07", 10, "Sundays"),
+    ],
 )
 def test_a_profile_along_dates_keeps_one_weekday_and_says_what_is_held(at, level, held):
     X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=363), "town": "$a$"})

@@ -19,7 +19,11 @@ THEN = dict(np.load(SAVED / "format_2_predictions.npz"))
 
 
 def prediction(file):
-    load = keras.saving.load_model if file.endswith(".keras") else kd.MixtureDensityRegressor.load
+    load = (
+        keras.saving.load_model
+        if file.endswith(".keras")
+        else kd.MixtureDensityRegressor.load
+    )
     return kd.predict_distribution(load(SAVED / f"format_2_{file}"), X)
 
 
@@ -66,7 +70,9 @@ def test_the_cap_does_not_follow_an_absurd_component():
 
 @pytest.mark.parametrize("name", ["zeros", "heavy_tail"])
 def test_a_mended_head_saves_anew(name, tmp_path):
-    keras.saving.load_model(SAVED / f"format_2_{name}.keras").save(tmp_path / "new.keras")
+    keras.saving.load_model(SAVED / f"format_2_{name}.keras").save(
+        tmp_path / "new.keras"
+    )
     found = kd.predict_distribution(keras.saving.load_model(tmp_path / "new.keras"), X)
     assert_allclose(found.mean(), prediction(f"{name}.keras").mean())
 
@@ -85,7 +91,9 @@ def test_a_mended_estimator_saves_anew(tmp_path):
     old = kd.MixtureDensityRegressor.load(SAVED / "format_2_absurd.kd")
     old.save(tmp_path / "model")
     assert old.support_ == kd.Support(0, step=1)
-    assert_allclose(kd.MixtureDensityRegressor.load(tmp_path / "model").predict(X), old.predict(X))
+    assert_allclose(
+        kd.MixtureDensityRegressor.load(tmp_path / "model").predict(X), old.predict(X)
+    )
 
 
 def test_calibration_rows_far_beyond_the_range_still_widen_by_at_most_1_in_log_y():

@@ -26,8 +26,14 @@ def three_heads():
         kd.KernelMixtureHead(CENTERS, [4], [4]),
     ]
     model = keras.Model(inputs, [head(inputs) for head in heads])
-    metrics = [[kd.metrics.CRPS()], [kd.metrics.NLL()], [kd.metrics.Coverage(0.5, centers=CENTERS)]]
-    model.compile("adam", [kd.cec_nll(4), kd.mdn_nll(), kd.kmn_nll(CENTERS)], metrics=metrics)
+    metrics = [
+        [kd.metrics.CRPS()],
+        [kd.metrics.NLL()],
+        [kd.metrics.Coverage(0.5, centers=CENTERS)],
+    ]
+    model.compile(
+        "adam", [kd.cec_nll(4), kd.mdn_nll(), kd.kmn_nll(CENTERS)], metrics=metrics
+    )
     model.fit(X, [y[:, 0], y, y[:, 0]], verbose=0, callbacks=[kd.ComponentPruner(0.24)])
     return model
 
@@ -40,20 +46,22 @@ def model():
 
 def assert_same_predictions(outputs, model):
     expected = kd.predict_distribution(model, X)
-    for output, dist, centers in zip(outputs, expected, (None, None, CENTERS), strict=True):
+    for output, dist, centers in zip(
+        outputs, expected, (None, None, CENTERS), strict=True
+    ):
         found = kd.Mixture.from_output(output, centers)
         assert dist.n_components.min() < dist.k
         assert_array_equal(found.n_components, dist.n_components)
         assert_array_equal(found.n_branches, dist.n_branches)
         for name in "weights", "loc", "scale":
-            assert_allclose(getattr(found, name), getattr(dist, name), rtol=1e-4, atol=1e-5)
+            assert_allclose(
+                getattr(found, name), getattr(dist, name), rtol=1e-4, atol=1e-5
+            )
 
 
 def run_and_load(script, folder, **environment):
     np.save(folder / "x.npy", X)
-    script = (
-        f"import sys, numpy as np\nx = np.load('x.npy')\n{script}\nnp.savez('out.npz', *outputs)"
-    )
+    script = f"import sys, numpy as np\nx = np.load('x.npy')\n{script}\nnp.savez('out.npz', *outputs)"
     run_python("-c", script, cwd=folder, **environment)
     return list(np.load(folder / "out.npz").values())
 
@@ -77,7 +85,9 @@ def test_a_saved_model_predicts_the_same_and_trains_on(model, backend, tmp_path)
         backend != "tensorflow"
     )
     script = f"sys.modules.update(dict.fromkeys({absent}))" + RELOAD
-    assert_same_predictions(run_and_load(script, tmp_path, KERAS_BACKEND=backend), model)
+    assert_same_predictions(
+        run_and_load(script, tmp_path, KERAS_BACKEND=backend), model
+    )
 
 
 RUNTIMES = {
@@ -114,7 +124,9 @@ def test_importing_needs_no_heavy_package():
     # Keras imports these itself where it finds them, so they are made to look absent.
     absent = ["tensorflow_probability", "matplotlib", "sklearn"]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import kdensity.plots"
-    run_python("-c", script + "; kdensity.plots.row, kdensity.Mixture([1], [0], [1]).mode()")
+    run_python(
+        "-c", script + "; kdensity.plots.row, kdensity.Mixture([1], [0], [1]).mode()"
+    )
 
 
 def test_a_model_of_format_1_still_opens():

@@ -19,7 +19,9 @@ def handed_on(shape, x):
     weights, loc, scale = shape.parameters(x)
     loc = np.sort(loc, axis=1) if shape is SHAPES["cross"] else loc
     dead = np.c_[np.tanh(x), np.cos(x + 1)]
-    return kd.Mixture(np.c_[weights, 0 * dead], np.c_[loc, dead], np.c_[scale, 1 + 0 * dead])
+    return kd.Mixture(
+        np.c_[weights, 0 * dead], np.c_[loc, dead], np.c_[scale, 1 + 0 * dead]
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,21 +29,30 @@ def handed_on(shape, x):
 )
 def test_one_label_follows_one_curve_on_new_rows_and_after_pickling(name):
     shape = SHAPES[name]
-    tracks = pickle.loads(pickle.dumps(kd.Tracks().fit(handed_on(shape, shape(600)[0]))))
+    tracks = pickle.loads(
+        pickle.dumps(kd.Tracks().fit(handed_on(shape, shape(600)[0])))
+    )
     x, y, curve = shape.labelled(1000, seed=1)
     dist, clear = handed_on(shape, x), shape.is_clear(x) & (shape.n_branches(x) > 1)
     assert tracks.n_tracks == curve.max() + 1
     assert adjusted_rand_score(curve[clear], tracks.assign(dist, y)[clear]) > 0.98
     lines = tracks.to_frame(dist)
-    assert_allclose(lines["weight"], tracks.probabilities(dist)[lines["row"], lines["track"]])
+    assert_allclose(
+        lines["weight"], tracks.probabilities(dist)[lines["row"], lines["track"]]
+    )
 
 
 def test_tracks_cross_where_no_parameter_rises_along_the_input():
     x, y, curve = SHAPES["cross"].labelled(600)
     weights, loc, scale = SHAPES["cross"].parameters(x)
-    dead = np.c_[np.sin(4 * x), np.cos(4 * x), np.sin(6 * x + 1), np.cos(2.8 * x + 1)] / 2
+    dead = (
+        np.c_[np.sin(4 * x), np.cos(4 * x), np.sin(6 * x + 1), np.cos(2.8 * x + 1)] / 2
+    )
     dist = kd.Mixture(np.c_[weights, 0 * dead], np.c_[np.sort(loc), dead], scale[0, 0])
-    labels, clear = kd.Tracks().fit(dist, y).assign(dist, y), SHAPES["cross"].is_clear(x)
+    labels, clear = (
+        kd.Tracks().fit(dist, y).assign(dist, y),
+        SHAPES["cross"].is_clear(x),
+    )
     assert adjusted_rand_score(curve[clear], labels[clear]) == 1
 
 
@@ -66,9 +77,14 @@ def test_an_atom_is_one_track_though_a_curve_passes_it():
 
 
 def test_fixed_kernels_get_tracks():
-    (x, y, curve), centers = SHAPES["two_branches"].labelled(600), np.linspace(-2, 2, 40)
+    (x, y, curve), centers = (
+        SHAPES["two_branches"].labelled(600),
+        np.linspace(-2, 2, 40),
+    )
     weights = kd.Mixture(*SHAPES["two_branches"].parameters(x)).pdf_grid(centers)
-    dist = kd.Mixture(weights / weights.sum(1, keepdims=True), np.tile(centers, (600, 1)), 0.07)
+    dist = kd.Mixture(
+        weights / weights.sum(1, keepdims=True), np.tile(centers, (600, 1)), 0.07
+    )
     tracks = kd.Tracks().fit(dist, y)
     assert adjusted_rand_score(curve, tracks.assign(dist, y)) == 1
     with pytest.raises(ValueError, match="same model"):

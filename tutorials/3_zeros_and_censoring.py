@@ -2,11 +2,11 @@
 Zeros, counts and censoring
 ===========================
 
-Real targets are seldom any number on a line. Visits to a doctor are whole numbers, and most
-often none. A survival time often says only "later than this".
+Real targets are seldom any number on a line. Visits to a doctor are whole numbers, and
+most often none. A survival time often says only "later than this".
 
-Both tables ship with `statsmodels`: the RAND Health Insurance Experiment, and the Stanford
-heart transplants of Miller (1976).
+Both tables ship with `statsmodels`: the RAND Health Insurance Experiment, and the
+Stanford heart transplants of Miller (1976).
 """
 
 # %%
@@ -28,7 +28,10 @@ model = kd.MixtureDensityRegressor(random_state=0).fit(X[:4000], visits[:4000])
 dist = model.predict_distribution(X[4000:])
 
 print(model.support_)
-print(f"No visit: {dist.mass(0).mean():.1%} predicted, {(visits[4000:] == 0).mean():.1%} seen.")
+print(
+    f"No visit: {dist.mass(0).mean():.1%} predicted, "
+    f"{(visits[4000:] == 0).mean():.1%} seen."
+)
 print("90% intervals:", np.transpose(dist[:3].interval(0.9)).tolist())
 
 _, (left, right) = pyplot.subplots(1, 2, figsize=(10, 4), layout="constrained")
@@ -38,13 +41,15 @@ _ = kd.plots.calibration(dist, visits[4000:], right).set_title("1,000 new people
 # %%
 # Censoring
 # ---------
-# With `censored=True`, each target is two numbers: the least and the greatest value that
-# it can have had. A patient who was still alive has an open end, which `right_censored`
-# writes from the time and the event.
+# With `censored=True`, each target is two numbers: the least and the greatest value
+# that it can have had. A patient who was still alive has an open end, which
+# `right_censored` writes from the time and the event.
 
 patients = datasets.heart.load_pandas().data
 ends = kd.right_censored(time=patients["survival"], event=patients["censors"])
-model = kd.MixtureDensityRegressor(censored=True, random_state=0).fit(patients[["age"]], ends)
+model = kd.MixtureDensityRegressor(censored=True, random_state=0).fit(
+    patients[["age"]], ends
+)
 
 grid, ages = np.linspace(1, 1800, 200), [35, 55]
 alive = 1 - model.predict_distribution(pd.DataFrame({"age": ages})).cdf_grid(grid)

@@ -2,9 +2,9 @@
 An image with two answers
 =========================
 
-By how much has this digit been turned? A 4 has one answer. A 0 looks the same upside down,
-so it has two, half a turn apart. A network trained on squared error would answer with their
-mean, which is wrong for both.
+By how much has this digit been turned? A 4 has one answer. A 0 looks the same upside
+down, so it has two, half a turn apart. A network trained on squared error would answer
+with their mean, which is wrong for both.
 
 The digits ship with scikit-learn, and are from Alpaydin and Kaynak (1998).
 """
@@ -23,14 +23,18 @@ import kdensity as kd
 
 keras.utils.set_random_seed(0)
 digits, rng = load_digits(), np.random.default_rng(0)
-upright = ndimage.zoom(np.pad(digits.images / 16, [(0, 0), (1, 1), (1, 1)]), (1, 1.6, 1.6), order=1)
+upright = ndimage.zoom(
+    np.pad(digits.images / 16, [(0, 0), (1, 1), (1, 1)]), (1, 1.6, 1.6), order=1
+)
 zeros, fours = upright[digits.target == 0], upright[digits.target == 4]
 zeros = np.concatenate([zeros, zeros[:, ::-1, ::-1]], axis=1).reshape(-1, 16, 16)
 
 
 def turn(images, angles):
     pairs = zip(images, angles, strict=True)
-    return np.array([ndimage.rotate(*pair, reshape=False, order=1) for pair in pairs])[..., None]
+    return np.array([ndimage.rotate(*pair, reshape=False, order=1) for pair in pairs])[
+        ..., None
+    ]
 
 
 known = np.concatenate([zeros[2:], fours[1:]])
@@ -54,7 +58,9 @@ model = keras.Sequential(
 )
 model.compile(keras.optimizers.Adam(3e-3), kd.mdn_nll(), steps_per_execution=32)
 callbacks = [kd.KeepBest(), kd.ComponentPruner()]
-_ = model.fit(images, angles, epochs=25, validation_split=0.1, callbacks=callbacks, verbose=0)
+_ = model.fit(
+    images, angles, epochs=25, validation_split=0.1, callbacks=callbacks, verbose=0
+)
 
 # %%
 # Two digits that it has not seen
@@ -64,7 +70,9 @@ _ = model.fit(images, angles, epochs=25, validation_split=0.1, callbacks=callbac
 new = turn([fours[0], zeros[0]], [60, 60])
 dist = kd.predict_distribution(model, new)
 
-_, axes = pyplot.subplots(2, 2, figsize=(9, 5), width_ratios=[1, 3], layout="constrained")
+_, axes = pyplot.subplots(
+    2, 2, figsize=(9, 5), width_ratios=[1, 3], layout="constrained"
+)
 for image, one, (left, right) in zip(new, dist, axes, strict=True):
     left.imshow(image, cmap="Greys")
     left.set_axis_off()

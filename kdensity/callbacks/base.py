@@ -39,9 +39,9 @@ class HeadCallback(keras.callbacks.Callback):
     def _require_heads(self, model: keras.Model) -> None:
         if not find_heads(model):
             raise ValueError(
-                f"{type(self).__name__} found no MixtureHead or KernelMixtureHead in the model. "
-                "For a network of your own, use EarlyStopping, and prune its predictions: "
-                "ComponentPruner().prune(dist)."
+                f"{type(self).__name__} found no MixtureHead or KernelMixtureHead in "
+                "the model. For a network of your own, use EarlyStopping, and prune "
+                "its predictions: ComponentPruner().prune(dist)."
             )
 
 
@@ -51,7 +51,9 @@ def _refuse_plain_metrics(model: keras.Model) -> None:
     keys = list(losses) if isinstance(losses, dict) else list(range(len(losses)))
     names = getattr(model, "output_names", None) or keys
     for metrics in keras_compat.compiled_metrics(model):
-        for key in (key for key in keys if metrics and isinstance(losses[key], MixtureLoss)):
+        for key in (
+            key for key in keys if metrics and isinstance(losses[key], MixtureLoss)
+        ):
             if len(keys) == 1 and len(names) == 1:
                 own = metrics
             elif isinstance(metrics, dict):
@@ -60,8 +62,9 @@ def _refuse_plain_metrics(model: keras.Model) -> None:
                 own = metrics[key if isinstance(key, int) else names.index(key)]
             for metric in filter(_is_built_in, keras.tree.flatten(own)):
                 raise ValueError(
-                    f"The metric {getattr(metric, 'name', metric)!r} cannot read a mixture. Use "
-                    "kd.metrics.MAE(), kd.metrics.RMSE() or another of kd.metrics."
+                    f"The metric {getattr(metric, 'name', metric)!r} cannot read a "
+                    "mixture. Use kd.metrics.MAE(), kd.metrics.RMSE() or another of "
+                    "kd.metrics."
                 )
 
 

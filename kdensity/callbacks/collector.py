@@ -62,11 +62,17 @@ class Collector:
         return samples
 
     def _add_mixture(self, i: int, x: Any, output: Any, y: Any, weights: Any) -> int:
-        dist, loss, values = self.read[i], self.losses[i], to_numpy(output)
-        shape, mask = values.shape[: len(dist.batch_shape)], keras_compat.get_mask(output)
+        dist = self.read[i]
+        loss = self.losses[i]
+        values = to_numpy(output)
+        shape = values.shape[: len(dist.batch_shape)]
+        mask = keras_compat.get_mask(output)
         weights = read_weights(weights, shape) * (mask is None or to_numpy(mask))
         recording = loss.reader.recording if isinstance(loss, MixtureLoss) else EXACT
-        arrays = [values, *read_held_out_targets(y, weights, shape, dist.dim, recording)]
+        arrays = [
+            values,
+            *read_held_out_targets(y, weights, shape, dist.dim, recording),
+        ]
         if self.with_inputs and (source := keras_compat.get_source(output)):
             arrays.append(to_numpy(source.inputs))
             is_matrix = isinstance(x, np.ndarray) and x.shape[:-1] == shape

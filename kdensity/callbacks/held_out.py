@@ -47,7 +47,9 @@ class HeldOut(NamedTuple):
 
     def take(self, rows: Array) -> HeldOut:
         """Some of the rows, with the head's input."""
-        y, weights, values = self.y[rows], self.weights[rows], self.values[rows]
+        y = self.y[rows]
+        weights = self.weights[rows]
+        values = self.values[rows]
         return HeldOut(self.dist[rows], y, weights, self.head, values=values)
 
     def log_probs(self) -> Floats:
@@ -59,26 +61,21 @@ class HeldOut(NamedTuple):
         return -float(np.average(self.log_probs(), weights=self.weights))
 
 
-
-
-
-
 def read_held_out_targets(
-    y: Any, sample_weight: Any, shape: tuple[int, ...], dim: int, recording: Recording = EXACT
+    y: Any,
+    sample_weight: Any,
+    shape: tuple[int, ...],
+    dim: int,
+    recording: Recording = EXACT,
 ) -> tuple[Floats, Floats]:
     """`y` with shape `(*shape, dim, 2)`, and a weight for each row."""
     y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, shape)
-    (low, high), wanted = recording.ends(y, NUMPY), (*shape, dim)
+    (low, high) = recording.ends(y, NUMPY)
+    wanted = (*shape, dim)
     if low.shape not in (wanted, shape if dim == 1 else wanted):
-        raise ValueError(f"The validation y has shape {y.shape}, but the head needs {wanted}.")
+        raise ValueError(
+            f"The validation y has shape {y.shape}, but the head needs {wanted}."
+        )
     low, high = low.reshape(wanted), high.reshape(wanted)
     recording.check(low, high, weights[..., None] > 0, "The validation y")
     return np.stack([low, high], axis=-1), weights
-
-
-
-
-
-
-
-

@@ -15,7 +15,13 @@ from kdensity.callbacks.base import HeadCallback
 from kdensity.callbacks.held_out import HeldOut
 from kdensity.callbacks.running_fit import after_other_callbacks, running_fit
 from kdensity.checks import as_count
-from kdensity.early_stopping import MOST_WIDENING, Patience, Weights, averaged, better_widening
+from kdensity.early_stopping import (
+    MOST_WIDENING,
+    Patience,
+    Weights,
+    averaged,
+    better_widening,
+)
 from kdensity.layers import Head
 
 # About this many steps are averaged: enough to cancel the optimiser's jitter, and few
@@ -70,8 +76,6 @@ class _Progress:
         return cls(patience=Patience(**fields.pop("patience")), **fields)
 
 
-
-
 class KeepBest(HeadCallback):
     """Ends a fit with the weights, and the widening of scales, that suit the validation rows best.
 
@@ -116,7 +120,9 @@ class KeepBest(HeadCallback):
         verbose: bool = False,
     ) -> None:
         super().__init__(validation_data, verbose)
-        self.patience = patience if patience == "auto" else as_count(patience, "patience", 0)
+        self.patience = (
+            patience if patience == "auto" else as_count(patience, "patience", 0)
+        )
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
@@ -208,10 +214,6 @@ class KeepBest(HeadCallback):
 
     def _publish(self) -> None:
         self.best_epoch_, self.nll_ = self._progress.best_epoch, self._progress.nll
-
-
-
-
 
 
 def _best_widening(rows: HeldOut, last: float) -> tuple[float, float]:

@@ -66,7 +66,9 @@ class ComponentPruner(HeadCallback):
         super().__init__(validation_data, verbose)
         self.refit = refit
         if isinstance(threshold, str) and threshold != "auto":
-            raise ValueError(f"threshold must be 'auto' or a weight, but got {threshold!r}.")
+            raise ValueError(
+                f"threshold must be 'auto' or a weight, but got {threshold!r}."
+            )
         self.threshold = threshold if threshold == "auto" else as_threshold(threshold)
 
     def apply(self, model: keras.Model) -> keras.Model:
@@ -109,21 +111,24 @@ class ComponentPruner(HeadCallback):
         return dist.prune(self.threshold_)
 
     def on_train_end(self, logs: Any = None) -> None:
-        # Another callback may yet restore earlier weights, and with them an earlier threshold.
-        # Another callback may yet restore earlier weights, and with them an earlier threshold.
-        # `KeepBest` waits for the others before it does, so the pruner waits twice.
+        # Another callback may yet restore earlier weights, and with them an earlier
+        # threshold. Another callback may yet restore earlier weights, and with them an
+        # earlier threshold. `KeepBest` waits for the others before it does, so the
+        # pruner waits twice.
         after_other_callbacks(lambda: after_other_callbacks(self._finish))
 
     def _finish(self) -> None:
         model = self.model
-        if all(np.isfinite(variable.numpy()).all() for variable in model.trainable_weights):
+        if all(
+            np.isfinite(variable.numpy()).all() for variable in model.trainable_weights
+        ):
             if self.refit and self.threshold == "auto":
                 self.refitted_ = refit_heads(model, self._validation)
             self._prune_model(model, self._validation.predict(model))
             return
         warnings.warn(
-            "Training diverged, so the validation data cannot be used. Look for NaN in x "
-            "and y, or lower the learning rate.",
+            "Training diverged, so the validation data cannot be used. Look for NaN "
+            "in x and y, or lower the learning rate.",
             stacklevel=2,
         )
         self._prune_model(model, [])

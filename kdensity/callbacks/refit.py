@@ -17,13 +17,18 @@ from kdensity.layers import Head
 from kdensity.support.intervals import is_censored
 
 _MOST_FEATURES = 1024  # of the head's input; their principal components cost the cube
-# A refit is kept unless it is worse by this many nats a row, and this many standard errors more.
+# A refit is kept unless it is worse by this many nats a row, and this many standard
+# errors more.
 _HARM, _ERRORS = 0.01, 2.0
-_SPARE_ONE_IN = 6  # of the training rows judge the refit, where there are no validation rows
+# Of the training rows judge the refit, where there are no validation rows.
+_SPARE_ONE_IN = 6
 
 
 def refit_heads(model: keras.Model, validation: Validation) -> bool:
-    """Refit each head that can be, and keep what is no worse. Tell whether any was kept."""
+    """Refit each head that can be, and keep what is no worse.
+
+    Tell whether any was kept.
+    """
     trained, validated = (
         rows.predict(model, MOST_ROWS, with_inputs=True)
         for rows in (Validation.training_rows(model, MOST_ROWS), validation)
@@ -33,10 +38,12 @@ def refit_heads(model: keras.Model, validation: Validation) -> bool:
     for rows in trained:
         if (head := rows.head) is None or uses[head] > 1 or not _can_refit(head, rows):
             continue
-        y, weights = rows.y[..., 0], rows.weights / rows.weights.mean()
+        y = rows.y[..., 0]
+        weights = rows.weights / rows.weights.mean()
         values = head.last_values(rows.values)
         sample = Sample.of(rows.dist, y, weights, values, rows.inputs)
-        if not (judge := held_out.get(head)):  # the head has seen these, so they favour it as it is
+        # The head has seen these, so they favour it as it is.
+        if not (judge := held_out.get(head)):
             spare = len(sample.y) // _SPARE_ONE_IN
             judge = rows.take(sample.rows[:spare])
             sample = sample.take(slice(spare, None))
@@ -62,7 +69,8 @@ def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
 
 def _can_refit(head: Head, rows: HeldOut) -> bool:
     """Experts learn from exact values alone, so censored rows or a bound would bias them."""
-    (low, high), dist = np.moveaxis(rows.y, -1, 0), rows.dist
+    (low, high) = np.moveaxis(rows.y, -1, 0)
+    dist = rows.dist
     return bool(
         rows.values is not None
         and head.trainable
@@ -75,9 +83,13 @@ def _can_refit(head: Head, rows: HeldOut) -> bool:
 
 
 def _is_harmless(losses: Floats, weights: Floats) -> bool:
-    """From each row's loss in log-likelihood. A few great losses must not pass for noise."""
+    """From each row's loss in log-likelihood.
+
+    A few great losses must not pass for noise.
+    """
     if not np.isfinite(losses).all():
         return False
-    shares, clipped = weights / weights.sum(), losses.clip(-1, 1)
+    shares = weights / weights.sum()
+    clipped = losses.clip(-1, 1)
     error = np.sqrt(shares**2 @ (clipped - shares @ clipped) ** 2)
     return bool(shares @ losses < _HARM + _ERRORS * error)

@@ -13,8 +13,9 @@ from kdensity.prediction.model_outputs import find_heads, unpruned
 from kdensity.prediction.predict import predict_distribution
 
 _BY_HAND = (
-    "shrink cannot reach a head inside a subclassed model or a wrapper layer. Build that model "
-    "again around head.select(components), with the components that dist.to_frame() lists."
+    "shrink cannot reach a head inside a subclassed model or a wrapper layer. Build "
+    "that model again around head.select(components), with the components that "
+    "dist.to_frame() lists."
 )
 
 
@@ -43,7 +44,8 @@ def shrink(model: keras.Model, x: object) -> keras.Model:
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer:
         if layer is head:
             return small
-        if not layer.weights:  # nothing to train, and perhaps nothing that a config can hold
+        # Nothing to train, and perhaps nothing that a config can hold.
+        if not layer.weights:
             return layer
         if layer not in copies:
             copies[layer] = type(layer).from_config(layer.get_config())
@@ -60,7 +62,10 @@ def shrink(model: keras.Model, x: object) -> keras.Model:
 
 
 def _copy_variables(layer: keras.layers.Layer, twin: keras.layers.Layer) -> None:
-    """As saving and loading would. `set_weights` leaves a `Normalization` its old mean."""
+    """As saving and loading would.
+
+    `set_weights` leaves a `Normalization` its old mean.
+    """
     for source, target in zip(all_layers(layer), all_layers(twin), strict=True):
         store: dict[str, Any] = {}
         source.save_own_variables(store)
@@ -74,13 +79,16 @@ def _pruned_head(model: keras.Model) -> MixtureHead:
     heads = find_heads(model)
     if len(heads) != 1 or not isinstance(heads[0], MixtureHead):
         raise ValueError(
-            "shrink needs a model with exactly one head, a MixtureHead. For several, use "
-            "head.select(components) on each; for a kernel head, train with fewer centers."
+            "shrink needs a model with exactly one head, a MixtureHead. For several, "
+            "use head.select(components) on each; for a kernel head, train with "
+            "fewer centers."
         )
     if not isinstance(model, keras.Sequential | keras.Function):
         raise ValueError(_BY_HAND)
     if not heads[0].threshold:
-        raise ValueError("This model is not pruned. Call kd.ComponentPruner().apply(model) first.")
+        raise ValueError(
+            "This model is not pruned. Call kd.ComponentPruner().apply(model) first."
+        )
     return heads[0]
 
 
@@ -88,7 +96,9 @@ def _needed(weights: np.ndarray, threshold: float) -> Ints:
     """The components that survive somewhere, and any whose absence would tip another over."""
     if not len(weights):
         raise ValueError("x has no rows. Pass the inputs that the model must serve.")
-    alive = (weights > threshold) | (np.arange(weights.shape[1]) == weights.argmax(axis=1)[:, None])
+    alive = (weights > threshold) | (
+        np.arange(weights.shape[1]) == weights.argmax(axis=1)[:, None]
+    )
     keep = alive.any(axis=0)
     while not keep.all():
         share = weights[:, keep] / weights[:, keep].sum(axis=1, keepdims=True)

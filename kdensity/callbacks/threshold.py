@@ -10,14 +10,16 @@ from kdensity.distribution.mixture import as_batch
 from kdensity.families.components import SAFE_THRESHOLD
 from kdensity.heads.cover import WIDE
 
-_HIGHEST = 0.4  # the highest threshold tried; above it, one of two even branches would go
+# The highest threshold tried; above it, one of two even branches would go.
+_HIGHEST = 0.4
 _TRIALS = 27  # how many are tried, each about a quarter above the last
 _HARM = 0.01  # in nats a row: less is lost in the noise of a validation set
 _MARGIN = 3.0  # the least factor between the choice and the first harmful threshold
 _LIGHT_WEIGHT = 0.2  # below this weight, that factor grows in proportion
 
-# Outliers are too rare to count on meeting among the validation rows. So it is harm too if pruning takes the wide tail from more than this share of them. A refit always has such a
-# component, which goes if the validation rows do better without it.
+# Outliers are too rare to count on meeting among the validation rows. So it is harm too
+# if pruning takes the wide tail from more than this share of them. A refit always has
+# such a component, which goes if the validation rows do better without it.
 _TAIL_ROWS = 0.2
 _ROWS_TO_TRUST = 300  # fewer may not have shown a 1% branch at all
 
@@ -51,7 +53,9 @@ def _widest(held_out: HeldOut) -> Floats:
     """The greatest scale among each row's live components."""
     dist = held_out.dist
     scale = dist.scale.reshape(*dist.weights.shape, -1)
-    return np.where(dist.weights > 0, np.exp(np.log(scale).mean(axis=-1)), 0).max(axis=-1)
+    return np.where(dist.weights > 0, np.exp(np.log(scale).mean(axis=-1)), 0).max(
+        axis=-1
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,8 +93,12 @@ class PruningReport:
         nll = sum(head.nll() for head in pruned)
         return cls(
             threshold,
-            components_before=float(np.mean([head.dist.n_components.mean() for head in heads])),
-            components=float(np.mean([head.dist.n_components.mean() for head in pruned])),
+            components_before=float(
+                np.mean([head.dist.n_components.mean() for head in heads])
+            ),
+            components=float(
+                np.mean([head.dist.n_components.mean() for head in pruned])
+            ),
             branches=float(np.mean([head.dist.n_branches.mean() for head in pruned])),
             nll=nll,
             cost=nll - sum(head.nll() for head in heads),
@@ -101,6 +109,7 @@ class PruningReport:
             return f"Pruned at {self.threshold:.3g}, without validation data."
         return (
             f"Pruned at {self.threshold:.3g}: {self.components:.1f} of "
-            f"{self.components_before:.0f} components a row remain, in {self.branches:.1f} "
-            f"branches. Validation NLL is {self.nll:.3f}, a change of {self.cost:+.4f}."
+            f"{self.components_before:.0f} components a row remain, in "
+            f"{self.branches:.1f} branches. Validation NLL is {self.nll:.3f}, a "
+            f"change of {self.cost:+.4f}."
         )

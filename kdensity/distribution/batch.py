@@ -37,6 +37,7 @@ class Block(NamedTuple):
     live: Ints
     components: Components
 
+
 @dataclasses.dataclass(frozen=True)
 class Batch:
     """Checked parameters with one batch axis: `Components`, but with components second.
@@ -48,10 +49,13 @@ class Batch:
         atoms: Shape `(n, k, d·a)`.
         cover: Whether each component is there only to cover outliers, shape `(n, k)`.
         members: In a pooled ensemble, the member of each component; -1 for none.
-        tracks: Where some components are fitted experts, the track of each; -1 for the others.
-        track_points: With `tracks`, the points that are tracks too. Any other bound cuts a tail.
+        tracks: Where some components are fitted experts, the track of each; -1 for the
+            others.
+        track_points: With `tracks`, the points that are tracks too. Any other bound
+            cuts a tail.
         zero_substitute: As for `Plain`.
-        follow_up: For one right-censored target, the latent value past which nothing was seen.
+        follow_up: For one right-censored target, the latent value past which nothing
+            was seen.
         heaping: For one target, the unit that some rows were rounded to, or 0.
         names: Those of the targets, if they came with any.
     """
@@ -77,7 +81,8 @@ class Batch:
         vars(self).update(as_fields(self.family, arrays))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # An unpickled array has a dtype object of its own, which takes NumPy off its fast paths.
+        # An unpickled array has a dtype object of its own, which takes NumPy off its
+        # fast paths.
         vars(self).update(state)
         self.__post_init__()
 
@@ -151,7 +156,8 @@ class Batch:
         """Every row that has a live component, once.
 
         Args:
-            cost: The size of a solver's working array for one row with this many components.
+            cost: The size of a solver's working array for one row with this many
+                components.
         """
         span = max(_SORTED_VALUES // self.weights.shape[1], 1)
         for start in range(0, len(self), span):
@@ -161,15 +167,20 @@ class Batch:
                 rows = np.flatnonzero(counts == count)
                 size = max(BLOCK_VALUES // (cost(int(count)) * self.dim), 1)
                 for some in np.split(rows, range(size, len(rows), size)):
-                    live = np.flatnonzero(alive[some]).reshape(-1, count) % alive.shape[1]
+                    live = (
+                        np.flatnonzero(alive[some]).reshape(-1, count) % alive.shape[1]
+                    )
                     yield self._block(start + some, live)
 
     def _block(self, rows: Ints, live: Ints) -> Block:
-        # Gathered with rows innermost in memory, since NumPy is slow over a short last axis.
-        # Gathered with rows innermost in memory: NumPy is slow over a short last axis.
+        # Gathered with rows innermost in memory, since NumPy is slow over a short last
+        # axis. Gathered with rows innermost in memory: NumPy is slow over a short last
+        # axis.
         places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
         fields = {
-            name: np.moveaxis(array.reshape(-1, *array.shape[2:]).take(places, 0), 0, -1)
+            name: np.moveaxis(
+                array.reshape(-1, *array.shape[2:]).take(places, 0), 0, -1
+            )
             for name, array in present_arrays(self).items()
             if name != "cover"
         }
@@ -200,7 +211,9 @@ class Batch:
         """Like `map`, for a solver of a block and its `values` of shape `(m, n, ...)`."""
         require_memory((*values.shape[:2], *tail), "The result")
         result: Array = np.empty((*values.shape[:2], *tail), dtype)
-        for block in self.blocks(lambda count: cost(count) * min(max(len(values), 1), 8)):
+        for block in self.blocks(
+            lambda count: cost(count) * min(max(len(values), 1), 8)
+        ):
             size = max(BLOCK_VALUES // (len(block.rows) * cost(block.live.shape[1])), 1)
             for start in range(0, len(values), size):
                 some = slice(start, start + size)
@@ -221,9 +234,3 @@ def _frozen(array: Floats) -> Floats:
     array = np.ascontiguousarray(array).view(array.dtype.type)
     array.flags.writeable = False
     return array
-
-
-
-
-
-

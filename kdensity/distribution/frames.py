@@ -49,13 +49,15 @@ def collect(
 
 def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     """A line for each live component."""
-    require_memory((int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim), "The table")
+    require_memory(
+        (int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim), "The table"
+    )
     live = batch.weights > 0
-    fields = {"weight": batch.weights, "loc": batch.loc, "scale": scale} | batch.family.parameters
+    fields = {
+        "weight": batch.weights,
+        "loc": batch.loc,
+        "scale": scale,
+    } | batch.family.parameters
     columns = {name: values[live] for name, values in fields.items()}
     places = dict(zip(("row", "component"), np.nonzero(live), strict=True))
     return tidy(places | columns, batch.names)
-
-
-
-

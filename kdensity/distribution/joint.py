@@ -31,7 +31,8 @@ def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
     if most := max((len(each.atoms) for each in support or ()), default=0):
         odds = batch.atoms.reshape(n, k, batch.dim, batch.atoms.shape[-1] // batch.dim)
         atoms = odds[:, :, targets, :most].reshape(n, k, dim * most)
-    loc, scale = batch.loc[..., targets], batch.scale[..., targets]
+    loc = batch.loc[..., targets]
+    scale = batch.scale[..., targets]
     return batch.replace(loc=loc, scale=scale, atoms=atoms, support=support)
 
 
@@ -41,7 +42,8 @@ def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -
     Args:
         weights: The components' responsibilities for `values`.
     """
-    count, others = len(known), [i for i in range(batch.dim) if i not in known]
+    count = len(known)
+    others = [i for i in range(batch.dim) if i not in known]
     rest = marginal(batch, others).replace(weights=weights)
     if batch.lower is None and batch.family.independent:
         return rest

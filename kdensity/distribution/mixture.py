@@ -24,7 +24,12 @@ from kdensity.distribution import frames, joint
 from kdensity.distribution.batch import BLOCK_VALUES, Batch, Block
 from kdensity.distribution.branches.branching import Branching
 from kdensity.distribution.kinds.plain import Plain
-from kdensity.distribution.parameters import read_output, read_parameters, read_y, with_support
+from kdensity.distribution.parameters import (
+    read_output,
+    read_parameters,
+    read_y,
+    with_support,
+)
 from kdensity.distribution.region import Region
 from kdensity.families import get_family
 from kdensity.families.components import Components, prune_log_weights
@@ -33,6 +38,7 @@ from kdensity.support.support import Support, SupportArrays, Supports, shown
 from kdensity.support.targets import Recording
 
 type Query = Callable[[Components, Floats], Floats]  # a method of the kind of target
+
 
 class Mixture:
     """One mixture distribution for each row, in NumPy float64: p(y) = Σ p_i f_i(y).
@@ -48,8 +54,8 @@ class Mixture:
         family: `"normal"`, `"student_t"` or `"lognormal"`.
         df: The degrees of freedom of `"student_t"`, shape `(n, k)`.
         scale_tril: Cholesky factors `(n, k, d, d)`, in place of `scale`.
-        support: The values that the target can take, or a list with one for each target.
-            Every query then answers for the recorded value.
+        support: The values that the target can take, or a list with one for each
+            target. Every query then answers for the recorded value.
         atom_weights: The probability of each of its atoms, shape `(n, atoms)`. The
             components share the rest.
         **family_parameters: Those of any other family, each shaped as `df` is.
@@ -80,7 +86,13 @@ class Mixture:
         **family_parameters: ArrayLike,
     ) -> None:
         batch, self._shape = read_parameters(
-            get_family(family), weights, loc, scale, scale_tril, df=df, **family_parameters
+            get_family(family),
+            weights,
+            loc,
+            scale,
+            scale_tril,
+            df=df,
+            **family_parameters,
         )
         self._batch = with_support(batch, support, atom_weights)
 
@@ -169,7 +181,9 @@ class Mixture:
 
     @property
     def loc(self) -> Floats:
-        """Shape `(n, k)`, or `(n, k, d)`. The mean of a normal, or of a lognormal's log y.
+        """Shape `(n, k)`, or `(n, k, d)`.
+
+        The mean of a normal, or of a lognormal's log y.
 
         Example:
             >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
@@ -288,14 +302,16 @@ class Mixture:
             array([[1.5, 3. ]])
         """
         if not as_temperature(factor, "factor"):
-            raise ValueError("factor must be above 0. To draw the locations, use sample.")
+            raise ValueError(
+                "factor must be above 0. To draw the locations, use sample."
+            )
         return self._of(self._batch.widen(factor), self._shape)
 
     def to_frame(self) -> pd.DataFrame:
         """A line for each live component: `row`, `component`, `weight`, `loc` and `scale`.
 
-        In every DataFrame, `row` counts through the flattened batch, and a
-        column for several targets ends in their `target_names`, or is numbered: `loc_0`, `loc_1`.
+        In every DataFrame, `row` counts through the flattened batch, and a column for
+        several targets ends in their `target_names`, or is numbered: `loc_0`, `loc_1`.
 
         Example:
             >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
@@ -316,9 +332,10 @@ class Mixture:
         """
         if self._batch.support:
             raise ValueError(
-                "TensorFlow Probability has no form for a support. Fit with support=None, or "
-                "hand over the mixture before it is recorded: kd.Mixture(dist.weights, "
-                "dist.loc, dist.scale, dist.family, dist.df).to_tfp()."
+                "TensorFlow Probability has no form for a support. Fit with "
+                "support=None, or hand over the mixture before it is recorded: "
+                "kd.Mixture(dist.weights, dist.loc, dist.scale, dist.family, "
+                "dist.df).to_tfp()."
             )
         import tensorflow_probability as tfp
 
@@ -357,7 +374,8 @@ class Mixture:
         least, greatest = Recording(censored, allow_missing).ends(y, NUMPY)
         if least is greatest or np.array_equal(least, greatest):
             return self._ask(self._kind.log_prob, least)
-        (low, shape), (high, _) = self._read_y(least), self._read_y(greatest)
+        (low, shape) = self._read_y(least)
+        (high, _) = self._read_y(greatest)
         Recording(True).check(low.swapaxes(0, 1), high.swapaxes(0, 1), True, "y")
         ends = np.stack([low, high], axis=-1)
         return self._batch.ask(self._kind.censored_log_prob, ends).reshape(shape)[()]
@@ -443,7 +461,9 @@ class Mixture:
         self._require_one_target("cdf_grid")
         return self._on_grid(grid, self._kind.cdf)
 
-    def probability(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> Floats:
+    def probability(
+        self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
+    ) -> Floats:
         """P(lower < Y ≤ upper), accurate far into either tail.
 
         Args:
@@ -462,7 +482,9 @@ class Mixture:
         low, low_shape = self._read_y(lower, "lower")
         high, high_shape = self._read_y(upper, "upper")
         ends = np.concatenate(np.broadcast_arrays(low, high), axis=-1)
-        refuse_rows((ends[..., 0] > ends[..., 1]).T, "lower is above upper", "Swap them.")
+        refuse_rows(
+            (ends[..., 0] > ends[..., 1]).T, "lower is above upper", "Swap them."
+        )
         result = self._batch.ask(self._kind.probability, ends)
         return result.reshape(np.broadcast_shapes(low_shape, high_shape))[()]
 
@@ -504,13 +526,15 @@ class Mixture:
         """The standard deviation, √Var[Y].
 
         Returns:
-            Shape `(n,)`, or `(n, d)`; inf where it is infinite, and NaN where there is no mean.
+            Shape `(n,)`, or `(n, d)`; inf where it is infinite, and NaN where there is
+            no mean.
 
         Example:
             >>> dist = kd.Mixture([[0.7, 0.3]], [[0.0, 10.0]], [[1.0, 2.0]])
             >>> dist.std().round(2)
             array([4.79])
         """
+
         def solve(components: Components) -> Floats:
             moments = self._kind.component_moments(components)
             return mixture_moments(components.weights(NUMPY), *moments, NUMPY)[1] ** 0.5
@@ -601,13 +625,16 @@ class Mixture:
             >>> dist.hdr(0.9).contains(5.0)
             array([False])
         """
-        refuse_rows(~np.isfinite(as_floats(margin, "margin")), "margin is not finite", "Use 0.")
+        refuse_rows(
+            ~np.isfinite(as_floats(margin, "margin")), "margin is not finite", "Use 0."
+        )
         return Region(self, as_level(level), float(margin))
 
     def mode(self) -> Floats:
         """The value where the density, or on a grid the mass, is highest.
 
-        Where an atom or a bound is among the `modes`, it is the mode with the most mass.
+        Where an atom or a bound is among the `modes`, it is the mode with the most
+        mass.
 
         Returns:
             Shape `(n,)`, or `(n, d)`.
@@ -696,7 +723,9 @@ class Mixture:
 
         def solve(block: Block, y: Floats) -> Floats:
             result = np.zeros((*y.shape[:2], self.k))
-            shares = np.exp(NUMPY.log_softmax(self._kind.log_terms(block.components, y)))
+            shares = np.exp(
+                NUMPY.log_softmax(self._kind.log_terms(block.components, y))
+            )
             np.put_along_axis(result, block.live[None], shares, axis=-1)
             return result
 
@@ -768,7 +797,9 @@ class Mixture:
             >>> dist.branch_probabilities(3.5).round(2)
             array([[0.67, 0.33]])
         """
-        return self._share_out(y, self._branching.posterior, tail=(self._branching.most,))
+        return self._share_out(
+            y, self._branching.posterior, tail=(self._branching.most,)
+        )
 
     def branches(self) -> pd.DataFrame:
         """A line for each branch: `row`, `branch`, `weight`, `mean` and `std`.
@@ -784,7 +815,9 @@ class Mixture:
             1    0       1     0.3  10.0  2.0
         """
         table, counts = self._branching.table, self._branching.counts
-        rows, branch = at = np.nonzero(np.arange(self._branching.most) < counts[:, None])
+        rows, branch = at = np.nonzero(
+            np.arange(self._branching.most) < counts[:, None]
+        )
         columns = {"row": rows, "branch": branch, "weight": table.weight[at]}
         columns |= {"mean": table.mean[at], "std": table.std[at]}
         if self._batch.members:
@@ -797,7 +830,8 @@ class Mixture:
         """The distribution of one target, or of some.
 
         Args:
-            targets: An index or one of the `target_names`, or several in the order wanted.
+            targets: An index or one of the `target_names`, or several in the order
+                wanted.
 
         Example:
             >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
@@ -811,7 +845,8 @@ class Mixture:
         """The distribution of the other targets, once some are known.
 
         Args:
-            known: Maps a target's index or name to its value for each row, or one for all.
+            known: Maps a target's index or name to its value for each row, or one for
+                all.
 
         Example:
             >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
@@ -827,18 +862,24 @@ class Mixture:
         for target, values in known.items():
             column, shape = self._read_y(values, f"Target {target}", dim=1)
             if shape != self._shape:
-                raise ValueError(f"Target {target} must have shape {self._shape}, not {shape}.")
+                raise ValueError(
+                    f"Target {target} must have shape {self._shape}, not {shape}."
+                )
             columns.append(column[0])
         given = np.concatenate(columns, axis=-1)
         flat = self._of(joint.marginal(self._batch, targets), (len(given),))
-        batch = joint.condition(self._batch, targets, given, flat.responsibilities(given))
+        batch = joint.condition(
+            self._batch, targets, given, flat.responsibilities(given)
+        )
         return self._of(batch, self._shape)
 
     # Rows
 
     def __len__(self) -> int:
         if not self._shape:
-            raise TypeError("A single distribution has no rows. Index with a slice to keep them.")
+            raise TypeError(
+                "A single distribution has no rows. Index with a slice to keep them."
+            )
         return self._shape[0]
 
     def __getitem__(self, index: Any) -> Self:
@@ -848,7 +889,9 @@ class Mixture:
     def __iter__(self) -> Iterator[Self]:
         size = math.prod(self._shape[1:])
         for i in range(len(self)):
-            yield self._of(self._batch.take(slice(i * size, (i + 1) * size)), self._shape[1:])
+            yield self._of(
+                self._batch.take(slice(i * size, (i + 1) * size)), self._shape[1:]
+            )
 
     def __repr__(self) -> str:
         parts = [f"batch_shape={self._shape}", f"k={self.k}", f"family={self.family!r}"]
@@ -908,8 +951,9 @@ class Mixture:
     def _require_one_target(self, query: str, case: str = "") -> None:
         if self.dim > 1:
             raise ValueError(
-                f"{query} has no meaning for {self.dim} targets {case}at once. Take one first, as "
-                f"dist.marginal(0).{query}(...), or use log_prob or hdr(level).contains(y)."
+                f"{query} has no meaning for {self.dim} targets {case}at once. Take "
+                f"one first, as dist.marginal(0).{query}(...), or use log_prob or "
+                "hdr(level).contains(y)."
             )
 
     def _on_grid(self, grid: ArrayLike, query: Query) -> Floats:
@@ -939,7 +983,9 @@ class Mixture:
 
     def _possible(self, y: ArrayLike) -> Floats:
         values = as_named_floats(y, "y", self.target_names)
-        impossible = ~self._kind.can_score(values, self._batch.family) & ~np.isnan(values)
+        impossible = ~self._kind.can_score(values, self._batch.family) & ~np.isnan(
+            values
+        )
         if self.support:
             impossible = np.isinf(self.log_prob(values))
         problem = f"No {self.family} component can produce y"

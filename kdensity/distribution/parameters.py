@@ -20,11 +20,13 @@ from kdensity.support.support import SupportArrays, Supports, as_supports
 _SUM_TOLERANCE = 1e-4  # a float32 softmax is well within this of summing to 1
 _SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1
 _DIVERGED = (
-    "The inputs hold NaN, or training diverged. Look for NaN in x and in any y of non-zero "
-    "weight, and for a y of zero or less under family='lognormal'; or lower the learning rate."
+    "The inputs hold NaN, or training diverged. Look for NaN in x and in any y of "
+    "non-zero weight, and for a y of zero or less under family='lognormal'; or lower "
+    "the learning rate."
 )
 
-Shaped = tuple[Batch, tuple[int, ...]]  # the rows, and the batch shape that they came in
+# The rows, and the batch shape that they came in.
+Shaped = tuple[Batch, tuple[int, ...]]
 
 
 def read_parameters(
@@ -32,15 +34,19 @@ def read_parameters(
 ) -> Shaped:
     """Check and copy the arguments of `Mixture`."""
     weights, loc = _read_weights(weights), _read("loc", loc)
-    if weights.shape not in (loc.shape, loc.shape[:-1]) or 0 in loc.shape[weights.ndim :]:
+    if (
+        weights.shape not in (loc.shape, loc.shape[:-1])
+        or 0 in loc.shape[weights.ndim :]
+    ):
         raise ValueError(
-            f"With weights of shape {weights.shape}, loc must have that shape, or one more axis "
-            f"for the targets, but it has {loc.shape}."
+            f"With weights of shape {weights.shape}, loc must have that shape, or one "
+            f"more axis for the targets, but it has {loc.shape}."
         )
     family = _read_family(family, extra, weights.shape)
     if scale is None and scale_tril is None:
         raise ValueError("Give scale, or scale_tril for full covariance.")
-    k, dim = weights.shape[-1], loc.shape[-1] if loc.ndim > weights.ndim else 1
+    k = weights.shape[-1]
+    dim = loc.shape[-1] if loc.ndim > weights.ndim else 1
     if scale is not None:
         scale = _read_positive("scale", scale, loc.shape).reshape(-1, k, dim)
     batch = Batch(family, weights.reshape(-1, k), loc.reshape(-1, k, dim), scale)
@@ -48,8 +54,12 @@ def read_parameters(
         return batch, weights.shape[:-1]
     factor = _read_factor(scale_tril, (*weights.shape, dim, dim))
     factor = factor.reshape(-1, k, dim, dim)
-    if scale is not None and not np.allclose(scale, np.linalg.norm(factor, axis=-1), atol=0):
-        raise ValueError("scale is not the length of each row of scale_tril. Give only one.")
+    if scale is not None and not np.allclose(
+        scale, np.linalg.norm(factor, axis=-1), atol=0
+    ):
+        raise ValueError(
+            "scale is not the length of each row of scale_tril. Give only one."
+        )
     return batch.with_factors(batch.loc, factor), weights.shape[:-1]
 
 
@@ -58,7 +68,9 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     supports = as_supports(support, batch.dim)
     real = np.isfinite(SupportArrays.of(supports, batch.dim).atoms[..., 0])
     if (atom_weights is not None) != real.any():
-        raise ValueError("Give atom_weights with a support that has atoms, and with no other.")
+        raise ValueError(
+            "Give atom_weights with a support that has atoms, and with no other."
+        )
     if supports:
         require_independent(batch.family, batch.dim, batch.lower is not None)
     if not real.any():
@@ -66,21 +78,27 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     given = _read("atom_weights", atom_weights)
     if given.size not in (real.sum(), len(batch) * real.sum()):
         raise ValueError(
-            f"atom_weights needs {real.sum()} value(s) a row, one for each atom, but has shape "
-            f"{given.shape}."
+            f"atom_weights needs {real.sum()} value(s) a row, one for each atom, but "
+            f"has shape {given.shape}."
         )
     weights = np.zeros((len(batch), *real.shape))
     weights[:, real] = given.reshape(-1, real.sum())
     rest = 1 - weights.sum(axis=-1, keepdims=True)
     problem = "atom_weights are negative, or sum to over 1"
-    refuse_rows((weights < 0) | (rest < -1e-9), problem, "Pass each atom's probability.")
+    refuse_rows(
+        (weights < 0) | (rest < -1e-9), problem, "Pass each atom's probability."
+    )
     with np.errstate(divide="ignore"):
         odds = np.maximum(np.log(weights / np.maximum(rest, 1e-30)), NO_ODDS)
-    odds = np.repeat(odds.reshape(len(batch), 1, real.size), batch.weights.shape[1], axis=1)
+    odds = np.repeat(
+        odds.reshape(len(batch), 1, real.size), batch.weights.shape[1], axis=1
+    )
     return batch.replace(atoms=odds, support=supports)
 
 
-def _read_family(family: Family, given: dict[str, Any], shape: tuple[int, ...]) -> Family:
+def _read_family(
+    family: Family, given: dict[str, Any], shape: tuple[int, ...]
+) -> Family:
     """The family with its own parameters, which must be exactly those `given`."""
     names = {name for name, values in given.items() if values is not None}
     for name in names ^ set(family.parameter_names):
@@ -96,26 +114,36 @@ def _read_family(family: Family, given: dict[str, Any], shape: tuple[int, ...]) 
 
 def _read(name: str, values: Any) -> Floats:
     array = np.array(as_floats(values, name), order="C")
-    refuse_rows(~np.isfinite(array), f"{name} holds NaN or inf", "Leave those rows out.")
+    refuse_rows(
+        ~np.isfinite(array), f"{name} holds NaN or inf", "Leave those rows out."
+    )
     return array
 
 
 def _read_weights(values: Any) -> Floats:
     weights = _read("weights", values)
     if weights.shape[-1:] in ((), (0,)):
-        raise ValueError(f"weights must have shape (n, k) with k ≥ 1, but have {weights.shape}.")
+        raise ValueError(
+            f"weights must have shape (n, k) with k ≥ 1, but have {weights.shape}."
+        )
     refuse_rows(weights < 0, "weights are negative", "Pass probabilities, not logits.")
     total = weights.sum(axis=-1, keepdims=True)
     error = np.abs(total - 1)
-    refuse_rows(error > _SUM_TOLERANCE, "weights do not sum to 1", "Divide each row by its sum.")
+    refuse_rows(
+        error > _SUM_TOLERANCE, "weights do not sum to 1", "Divide each row by its sum."
+    )
     return np.divide(weights, total, out=weights, where=error > 1e-15)
 
 
 def _read_positive(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
     array = _read(name, values)
-    refuse_rows(array <= 0, f"{name} must be positive, but is not", "Pass it, not its log.")
+    refuse_rows(
+        array <= 0, f"{name} must be positive, but is not", "Pass it, not its log."
+    )
     if array.shape not in ((), shape):
-        raise ValueError(f"{name} must be a number or have shape {shape}, but has {array.shape}.")
+        raise ValueError(
+            f"{name} must be a number or have shape {shape}, but has {array.shape}."
+        )
     return np.broadcast_to(array, shape)
 
 
@@ -175,21 +203,28 @@ def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:
     if layout is None:
         raise ValueError(f"{problem}. {cure}")
     parts = layout.unpack(output, NUMPY)
-    refuse_rows(_unnormalised(np.exp(parts.log_weights)), f"{problem}, by its weights", cure)
+    refuse_rows(
+        _unnormalised(np.exp(parts.log_weights)), f"{problem}, by its weights", cure
+    )
     refuse_rows(parts.scale <= 0, f"{problem}, by its scales", cure)
     return lambda run: layout.unpack(run, NUMPY)
 
 
-def _kernel_reader(output: np.ndarray, centers: Floats) -> Callable[[Floats], Components]:
+def _kernel_reader(
+    output: np.ndarray, centers: Floats
+) -> Callable[[Floats], Components]:
     k = len(centers)
     if output.shape[-1:] != (2 * k,):
         raise ValueError(
-            f"With {k} centers the output must be {2 * k} wide, but it has shape {output.shape}. "
-            "Pass the centers that the model was trained with, or none for a MixtureHead."
+            f"With {k} centers the output must be {2 * k} wide, but it has shape "
+            f"{output.shape}. Pass the centers that the model was trained with, or "
+            "none for a MixtureHead."
         )
     cure = "End the network with a softmax for the K weights, then a softplus for the K variances."
     refuse_rows(output < 0, "The output has negative weights or variances", cure)
-    refuse_rows(_unnormalised(output[..., :k]), "The output's weights do not sum to 1", cure)
+    refuse_rows(
+        _unnormalised(output[..., :k]), "The output's weights do not sum to 1", cure
+    )
     return lambda run: unpack_kernels(run, centers, NUMPY)
 
 
@@ -197,10 +232,14 @@ def _unnormalised(weights: np.ndarray) -> Bools:
     return np.abs(weights.sum(axis=-1, dtype=np.float64) - 1) > _SOFTMAX_TOLERANCE
 
 
-def read_y(y: Any, name: str, shape: tuple[int, ...], dim: int) -> tuple[Floats, tuple[int, ...]]:
+def read_y(
+    y: Any, name: str, shape: tuple[int, ...], dim: int
+) -> tuple[Floats, tuple[int, ...]]:
     """`y` with shape `(m, n, d)`, and the shape of an answer for each of its values."""
     values = as_floats(y, name)
-    refuse_rows(np.isnan(values), f"{name} holds NaN", "Leave those rows out: dist[mask].")
+    refuse_rows(
+        np.isnan(values), f"{name} holds NaN", "Leave those rows out: dist[mask]."
+    )
     given, wanted = values.shape, (*shape, dim)
     if dim == 1 and not (shape and given == wanted):
         values = values[..., None]
@@ -209,8 +248,9 @@ def read_y(y: Any, name: str, shape: tuple[int, ...], dim: int) -> tuple[Floats,
     if values.shape[-len(wanted) :] != wanted:
         needed = shape if dim == 1 else wanted
         raise ValueError(
-            f"{name} has shape {given}, but these distributions need {needed}: a value for "
-            "each row, or one for all. To try many values on every row, use pdf_grid."
+            f"{name} has shape {given}, but these distributions need {needed}: a "
+            "value for each row, or one for all. To try many values on every row, "
+            "use pdf_grid."
         )
     repeats = math.prod(values.shape[: -len(wanted)])
     return values.reshape(repeats, math.prod(shape), dim), values.shape[:-1]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _POINTS_AT_ONCE = 64  # for each component, in the working array of several targets
 
+
 class Region:
     """For each row, the smallest set of y that holds a share `level` of the mass.
 
@@ -69,7 +70,8 @@ class Region:
         if self._pieces is None or not self._dist.support:
             return inside
         # A wide piece is rounded outwards to the step, and so holds a little more.
-        values, rows = self._dist._read_y(y)[0][..., 0], self._pieces["row"]
+        values = self._dist._read_y(y)[0][..., 0]
+        rows = self._pieces["row"]
         lower, upper = self._pieces["lower"], self._pieces["upper"]
         in_piece = (lower <= values[:, rows]) & (values[:, rows] <= upper)
         found = np.zeros(values.shape, bool)
@@ -120,8 +122,8 @@ class Region:
     def _intervals(self, query: str) -> frames.Columns:
         if self._pieces is None:
             raise ValueError(
-                f"A region of several targets has no {query}. Use .contains(y), or take one "
-                f"target first: dist.marginal(0).hdr({self.level:g})."
+                f"A region of several targets has no {query}. Use .contains(y), or "
+                f"take one target first: dist.marginal(0).hdr({self.level:g})."
             )
         return self._pieces
 

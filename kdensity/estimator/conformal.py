@@ -46,14 +46,18 @@ class Calibration:
             self._known[key] = compute()
         return self._known[key]
 
-    def _bound(self, score: Callable[..., Floats], level: float, predict: Predict) -> float:
+    def _bound(
+        self, score: Callable[..., Floats], level: float, predict: Predict
+    ) -> float:
         def compute() -> float:
             seen = self._once("mixture", lambda: predict(self.x, self.extra_spread))
             return _order_statistic(score(seen, level, self.y), level)
 
         return float(np.asarray(self._once((score, level), compute)))
 
-    def interval(self, dist: Mixture, level: float, predict: Predict) -> tuple[Floats, Floats]:
+    def interval(
+        self, dist: Mixture, level: float, predict: Predict
+    ) -> tuple[Floats, Floats]:
         """Central intervals, stretched by a share of their own width."""
         lower, upper, width = _interval(dist, level)
         margin = width * self._bound(_interval_scores, level, predict)
@@ -82,14 +86,22 @@ def _interval(dist: Mixture, level: float) -> tuple[Floats, Floats, Floats]:
     lower, upper = dist.interval(level)
     if (upper > lower).all():
         return lower, upper, upper - lower
-    typical = as_batch(dist).map(lambda components: components.typical_scale(NUMPY)[:, 0])
-    return lower, upper, np.where(upper > lower, upper - lower, typical + _support(dist).step[0])
+    typical = as_batch(dist).map(
+        lambda components: components.typical_scale(NUMPY)[:, 0]
+    )
+    return (
+        lower,
+        upper,
+        np.where(upper > lower, upper - lower, typical + _support(dist).step[0]),
+    )
 
 
 def _support(dist: Mixture) -> SupportArrays:
     """With the family's own lower bound."""
     support = as_batch(dist).kind.support
-    return support._replace(lower=np.maximum(support.lower, as_batch(dist).family.lower_bound))
+    return support._replace(
+        lower=np.maximum(support.lower, as_batch(dist).family.lower_bound)
+    )
 
 
 def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
@@ -100,7 +112,8 @@ def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
 
 def _interval_scores(dist: Mixture, level: float, y: Floats) -> Floats:
     (lower, upper, width), support = _interval(dist, level), _support(dist)
-    # An interval ends on multiples of the step, so it must reach those on both sides of y.
+    # An interval ends on multiples of the step, so it must reach those on both sides of
+    # y.
     least, greatest = support.multiples_around(y[:, 0])
     scores = np.maximum(lower - least, greatest - upper) / width
     # Had the only row past a bound been the new one, it would have been missed.
@@ -117,7 +130,8 @@ def _order_statistic(scores: Floats, level: float) -> float:
     if rank > len(scores):
         needed = math.ceil(round(level / (1 - level), 9))
         raise ValueError(
-            f"A guarantee at level {level:g} needs at least {needed} calibration rows, but "
-            f"conformalize got {len(scores)}. Give it more, or lower the level."
+            f"A guarantee at level {level:g} needs at least {needed} calibration "
+            f"rows, but conformalize got {len(scores)}. Give it more, or lower the "
+            "level."
         )
     return float(np.sort(scores)[rank - 1])

@@ -15,8 +15,10 @@ _CLIP = 0.005  # of the rows at each end, which do not set the scale
 _WIDEST = 3.0  # times the interquartile range: a wider spread is that of a far cluster
 _ENDS = 3.0  # spreads from the centre to an ordinary feature's ends
 _KNOTS = np.linspace(0, 1, 17)
-_RANK_SHARE = 0.5  # ranks spread a skewed feature out, and the value keeps a trend straight
-_MOST_LEVELS, _COMMON_LEVELS = 127, 32  # with more than the first, only the second get a feature
+# Ranks spread a skewed feature out, and the value keeps a trend straight.
+_RANK_SHARE = 0.5
+# With more than the first, only the second get a feature.
+_MOST_LEVELS, _COMMON_LEVELS = 127, 32
 
 
 def squash(z: Floats) -> Floats:
@@ -30,12 +32,16 @@ class Scale:
 
     Attributes:
         fill: Stands for a missing value.
-        knots: Quantiles, and below them their standardised ranks: shape `(2, q)`, or `(2, 0)`.
-        flag: The second feature for a value that is present and one that is not, if any was.
-        bounds: The least and the greatest value of each stretch that training covers. A wide
-            gap ends a stretch, so that a stray value vouches for nothing but itself.
-        end_spreads: The unit of distance past each of those. A trend cannot have kept its
-            slope all along a long tail, so there it is more than `spread`, the default.
+        knots: Quantiles, and below them their standardised ranks: shape `(2, q)`, or
+            `(2, 0)`.
+        flag: The second feature for a value that is present and one that is not, if any
+            was.
+        bounds: The least and the greatest value of each stretch that training covers. A
+            wide gap ends a stretch, so that a stray value vouches for nothing but
+            itself.
+        end_spreads: The unit of distance past each of those. A trend cannot have kept
+            its slope all along a long tail, so there it is more than `spread`, the
+            default.
     """
 
     fill: float
@@ -53,18 +59,27 @@ class Scale:
         flag = (0.0, 2.0) if 0 < len(known) < len(values) else None
         if not len(known) or known[0] == known[-1]:
             return cls(
-                known[0] if len(known) else 0.0, known[:1].sum(), np.inf, np.empty((2, 0)), flag
+                known[0] if len(known) else 0.0,
+                known[:1].sum(),
+                np.inf,
+                np.empty((2, 0)),
+                flag,
             )
-        tail, fill = int(_CLIP * len(known)) + (len(known) > 20), float(np.median(known))
+        tail = int(_CLIP * len(known)) + (len(known) > 20)
+        fill = float(np.median(known))
         clipped = known.clip(known[tail], known[-1 - tail])
         clipped = clipped if clipped[0] < clipped[-1] else known
         quartiles = np.ptp(np.quantile(known, [0.25, 0.75]))
         spread = min(clipped.std(), _WIDEST * quartiles or np.inf)
         center = clipped.mean() if spread == clipped.std() else fill
         places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
-        ranks = (known.searchsorted(places) + known.searchsorted(places, "right")) / len(known)
+        ranks = (
+            known.searchsorted(places) + known.searchsorted(places, "right")
+        ) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
-        return cls(fill, center, spread, knots, flag, *_stretches(known, center, spread))
+        return cls(
+            fill, center, spread, knots, flag, *_stretches(known, center, spread)
+        )
 
     @property
     def width(self) -> int:
@@ -78,11 +93,15 @@ class Scale:
         z = squash((values - self.center) / self.spread)
         if self.knots.size:
             z += _RANK_SHARE * (np.interp(values, *self.knots) - z)
-        return z[:, None] if self.flag is None else np.c_[z, np.take(self.flag, missing)]
+        return (
+            z[:, None] if self.flag is None else np.c_[z, np.take(self.flag, missing)]
+        )
 
     def beyond(self, values: Floats) -> Floats:
         """The distance from the nearest stretch, in spreads; 0 for a missing value."""
-        rows = np.flatnonzero((np.searchsorted(self.bounds, values) % 2 == 0) & ~np.isnan(values))
+        rows = np.flatnonzero(
+            (np.searchsorted(self.bounds, values) % 2 == 0) & ~np.isnan(values)
+        )
         apart = np.abs(values[rows, None] - self.bounds)
         units = np.array(self.end_spreads or (self.spread, self.spread))
         distance = np.zeros(len(values))
@@ -92,7 +111,9 @@ class Scale:
 
 @dataclasses.dataclass(frozen=True)
 class Levels:
-    """A label becomes a one-hot vector. Where levels are many, it also becomes their mean target.
+    """A label becomes a one-hot vector.
+
+    Where levels are many, it also becomes their mean target.
 
     Attributes:
         common: The labels with a feature of their own.
@@ -113,26 +134,32 @@ class Levels:
     ) -> tuple[Levels, np.ndarray]:
         """Also the training rows' features, whose means leave out each row's own fold.
 
-        A feature of its own would be untrained for a level that is held out all at once. So a
-        subject's ID becomes only the mean of the subject's other rows, and that is hidden in
-        half of the rows: members learn to predict both known subjects and new ones.
+        A feature of its own would be untrained for a level that is held out all at
+        once. So a subject's ID becomes only the mean of the subject's other rows, and
+        that is hidden in half of the rows: members learn to predict both known subjects
+        and new ones.
         """
         codes, distinct = pd.factorize(labels, sort=True)
         counts, shared = np.bincount(codes), folds.span_groups(codes)
         many = shared.sum() > _MOST_LEVELS
         is_id = shared.sum() < (counts > 1).sum() / 2
-        order = np.argsort(-counts, kind="stable")[: _COMMON_LEVELS if many else _MOST_LEVELS]
+        order = np.argsort(-counts, kind="stable")[
+            : _COMMON_LEVELS if many else _MOST_LEVELS
+        ]
         common = distinct[np.sort(order[shared[order]])].tolist()
         levels = cls(common, len(common) < len(distinct), [], np.empty((1, 0)))
         if not many and not is_id:
             return levels, levels.encode(labels)
-        own, parts = np.empty((len(y), y.shape[1] + 1)), folds.within if is_id else folds.labels
+        own = np.empty((len(y), y.shape[1] + 1))
+        parts = folds.within if is_id else folds.labels
         for fold in np.unique(parts):
             held = parts == fold
             level = -1 if is_id and fold % 2 else codes[held]
             own[held] = _level_statistics(codes, y, weights * ~held)[level]
         whole = dataclasses.replace(
-            levels, known=distinct.tolist(), statistics=_level_statistics(codes, y, weights)
+            levels,
+            known=distinct.tolist(),
+            statistics=_level_statistics(codes, y, weights),
         )
         return whole, np.c_[levels.encode(labels), own]
 
@@ -147,9 +174,15 @@ class Levels:
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
         """Shape `(n, width)`."""
-        common, known = (index.get_indexer(pd.Index(labels, object)) for index in self._indexes)
-        one_hot = np.eye(len(self.common) + 1, len(self.common) + self.has_other, dtype=np.float32)
-        return np.concatenate([one_hot[common], self.statistics[known]], axis=1, dtype=np.float32)
+        common, known = (
+            index.get_indexer(pd.Index(labels, object)) for index in self._indexes
+        )
+        one_hot = np.eye(
+            len(self.common) + 1, len(self.common) + self.has_other, dtype=np.float32
+        )
+        return np.concatenate(
+            [one_hot[common], self.statistics[known]], axis=1, dtype=np.float32
+        )
 
     def are_new(self, labels: np.ndarray) -> Bools:
         """Which labels have no feature or mean of their own."""
@@ -165,13 +198,18 @@ class Levels:
             return f"{len(self.known)} levels, by their mean target"
         if not self.common:
             return "not used: no value repeats"
-        return f"{len(self.common)} levels" + ", and the rare ones together" * self.has_other
+        return (
+            f"{len(self.common)} levels"
+            + ", and the rare ones together" * self.has_other
+        )
 
 
 def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float, ...]]:
     """The `bounds` and the `end_spreads` of sorted values."""
     units = np.maximum(np.abs(known - center) / _ENDS, spread)
-    starts = 1 + np.flatnonzero(np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:]))
+    starts = 1 + np.flatnonzero(
+        np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:])
+    )
     ends = known[np.sort(np.r_[0, starts - 1, starts, len(known) - 1])]
     # A far cluster, such as a code 999, has widened the spread.
     spread = min(spread, max(np.split(known, starts), key=len).std() or spread)
@@ -181,10 +219,14 @@ def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float,
 def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
     """Means shrunk by empirical Bayes, and the share of their variance that is left in doubt."""
     size = codes.max() + 2
-    totals, y = np.bincount(codes, weights, size), y.clip(-REACH, REACH)
+    totals = np.bincount(codes, weights, size)
+    y = y.clip(-REACH, REACH)
     y = y - weights @ y / max(weights.sum(), TINY)
-    sums = np.stack([np.bincount(codes, weights * column, size) for column in y.T], axis=1)
-    means, seen = sums / np.maximum(totals, TINY)[:, None], np.count_nonzero(totals)
+    sums = np.stack(
+        [np.bincount(codes, weights * column, size) for column in y.T], axis=1
+    )
+    means = sums / np.maximum(totals, TINY)[:, None]
+    seen = np.count_nonzero(totals)
     rows = max(weights.sum(), 1.0)
     within = weights @ (y - means[codes]) ** 2 / max(rows - seen, 1.0) + 1e-12
     between = np.maximum(weights @ y**2 / rows - within, 1e-3 * within)

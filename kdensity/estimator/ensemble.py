@@ -22,27 +22,27 @@ _MOST_EXTRA_LOG_SPREAD = 1.0  # a scale of log y; a wider one would set the mean
 _MOST_EXTRA_SPREAD = 10.0
 
 
-
-
 @dataclasses.dataclass(frozen=True)
 class Ensemble:
     """Everything that prediction needs, with no Keras object.
 
     Attributes:
         shares: Each member's weight in the pooled mixture; 0 for one that is left out.
-        centering: How far each member is moved towards their common centre, from 0 to 1.
+        centering: How far each member is moved towards their common centre, from 0 to
+            1.
         narrowing: The factor on all scales once they are pooled.
-        effects: How much the targets change over a spread of each feature, in their own unit:
-            shape `(features, d)`, or `(features,)` for all alike.
+        effects: How much the targets change over a spread of each feature, in their own
+            unit: shape `(features, d)`, or `(features,)` for all alike.
         has_tails: Whether wide, light components are added.
         extent: As for `under_ceiling`, if the components are lognormal.
-        atom_shares: The probability that each atom has before the members share the rest,
-            shape `(d·a,)`.
-        experts: On the first member's last hidden layer. They come first among the components,
-            and take `expert_share` of the weight from the members.
+        atom_shares: The probability that each atom has before the members share the
+            rest, shape `(d·a,)`.
+        experts: On the first member's last hidden layer. They come first among the
+            components, and take `expert_share` of the weight from the members.
         track_points: As for `Batch`.
-        unknown_errors: A factor of the covariance of the errors that come from not knowing each
-            column, shape `(d, r, columns)`. Columns that say the same thing err together.
+        unknown_errors: A factor of the covariance of the errors that come from not
+            knowing each column, shape `(d, r, columns)`. Columns that say the same
+            thing err together.
     """
 
     units: Units
@@ -95,8 +95,8 @@ class Ensemble:
     def extra_spread(self, beyond: dict[int, Floats], unknown: Bools) -> Floats:
         """The spread to add for what the members cannot know, shape `(n, d)`.
 
-        That is the trend that a row outside the training range may be on, and the part that its
-        unknown values play. The arguments are those of `Encoded`.
+        That is the trend that a row outside the training range may be on, and the part
+        that its unknown values play. The arguments are those of `Encoded`.
         """
         squares = np.zeros((len(unknown), len(self.units.unit)))
         if self.effects is not None:
@@ -104,7 +104,9 @@ class Ensemble:
                 trend = self.effects[feature] * distance[:, None]
                 squares += np.minimum(trend, _MOST_EXTRA_SPREAD) ** 2
         if self.units.is_logarithmic:
-            squares = np.minimum(squares, (_MOST_EXTRA_LOG_SPREAD / self.units.unit) ** 2)
+            squares = np.minimum(
+                squares, (_MOST_EXTRA_LOG_SPREAD / self.units.unit) ** 2
+            )
         if self.unknown_errors is not None:
             rows = unknown.any(axis=1)
             for target, factor in enumerate(self.unknown_errors):
@@ -149,7 +151,9 @@ class Ensemble:
         return self.process.in_units(self.process.predict(x), self.units)
 
 
-def centered(members: list[Components], shares: Floats, centering: float) -> list[Components]:
+def centered(
+    members: list[Components], shares: Floats, centering: float
+) -> list[Components]:
     """Move the members towards their common centre.
 
     Averaging their centres cancels their errors, where pooling alone would add those to
@@ -178,7 +182,8 @@ def as_part_of(pooled: Components, normals: Components) -> Components:
 
     They take its family, with its average atoms and own parameters.
     """
-    weights, count = np.exp(pooled.log_weights), normals.log_weights.shape[-1]
+    weights = np.exp(pooled.log_weights)
+    count = normals.log_weights.shape[-1]
 
     def averaged(values: Floats) -> Floats:
         return np.einsum("nk,n...k->n...", weights, values)[..., None].repeat(count, -1)
@@ -190,11 +195,8 @@ def as_part_of(pooled: Components, normals: Components) -> Components:
 
 def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
     shares = shares.reshape(pooled.dim, -1, 1)
-    rest, own = 1 - shares.sum(axis=1, keepdims=True), pooled.log_shares(NUMPY)
+    rest = 1 - shares.sum(axis=1, keepdims=True)
+    own = pooled.log_shares(NUMPY)
     with np.errstate(divide="ignore"):
         odds = np.logaddexp(own[:, :, 1:], np.log(shares / rest)) - own[:, :, :1]
     return pooled.replace(atoms=odds.reshape(pooled.atoms.shape))
-
-
-
-

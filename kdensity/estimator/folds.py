@@ -9,9 +9,11 @@ import pandas as pd
 from kdensity.arrays import Bools, Floats, Ints
 
 FOLDS = 10
-_LEAST_SUBJECTS = 30  # fewer distinct rows are the cells of a design, which new rows fall in too
+# Fewer distinct rows are the cells of a design, which new rows fall in too.
+_LEAST_SUBJECTS = 30
 _BEYOND_CHANCE = 3.0
-_MOSTLY_COPIES = 0.3  # rated things recur by nature, in new rows too, but seldom this often
+# Rated things recur by nature, in new rows too, but seldom this often.
+_MOSTLY_COPIES = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,14 +48,18 @@ class Folds:
         """
         columns = [_Column(_codes(each[:, 0]), each) for each in numbers]
         # A label that never repeats, such as a row's own ID, tells the members nothing.
-        columns += [_Column(codes) for codes in map(_codes, labels) if _has_repeats(codes)]
+        columns += [
+            _Column(codes) for codes in map(_codes, labels) if _has_repeats(codes)
+        ]
         same_y = _joint([_codes(column) for column in y.T])
         columns = _without_keys(columns, same_y)
         same_x = _same(columns, len(y))
         if groups is not None:
             groups = _codes(groups)
             if not groups.any():
-                raise ValueError("groups has one value, so no rows can be held out. Leave it out.")
+                raise ValueError(
+                    "groups has one value, so no rows can be held out. Leave it out."
+                )
         elif _is_rating(y) and same_x.max() > (1 - _MOSTLY_COPIES) * len(y):
             groups = np.arange(len(y))
         elif _are_subjects(columns, same_x):
@@ -81,7 +87,10 @@ class Folds:
 
 
 class _Column(NamedTuple):
-    """Equal cells share a code. `numbers` is as for `Folds.draw`, or None for labels."""
+    """Equal cells share a code.
+
+    `numbers` is as for `Folds.draw`, or None for labels.
+    """
 
     codes: Ints
     numbers: Floats | None = None
@@ -97,7 +106,10 @@ class _Column(NamedTuple):
 
     @property
     def chance_of_a_tie(self) -> float:
-        """Between unrelated rows. It is small where the values could have had many more digits."""
+        """Between unrelated rows.
+
+        It is small where the values could have had many more digits.
+        """
         steps = np.diff(np.unique(0 if self.numbers is None else self.numbers[:, 0]))
         filled = np.nanmin(steps) / np.nanmedian(steps) if len(steps) > 1 else 1.0
         return _collisions(self.codes) * filled
@@ -108,19 +120,26 @@ def _without_keys(columns: list[_Column], same_y: Ints) -> list[_Column]:
     repeating = [each for each in columns if _has_repeats(each.codes)]
     if _has_repeats(same_y):
         # A sum of hashes stands for a row, so a column is left out by one subtraction.
-        hashes = [pd.util.hash_array(c.codes + i * len(same_y)) for i, c in enumerate(repeating)]
+        hashes = [
+            pd.util.hash_array(c.codes + i * len(same_y))
+            for i, c in enumerate(repeating)
+        ]
         rows = sum(hashes, pd.util.hash_array(-1 - same_y))
         for counter, own in [(None, 0), *zip(repeating, hashes, strict=True)]:
             sizes = np.bincount(_codes(rows - own))
-            if len(sizes) > _LEAST_SUBJECTS and np.gcd.reduce(sizes) > 1:  # all repeated alike
+            # All repeated alike.
+            if len(sizes) > _LEAST_SUBJECTS and np.gcd.reduce(sizes) > 1:
                 return [each for each in repeating if each is not counter]
         if _repeats_agree(_same(repeating, len(same_y)), same_y):
             return repeating
     rest = [each for each in columns if not each.is_key]
     if len(rest) == len(columns):
         return columns
-    same_x, by_chance = _same(rest, len(same_y)), np.prod([each.chance_of_a_tie for each in rest])
-    is_hidden = _collisions(same_x) > _BEYOND_CHANCE * by_chance and _are_subjects(rest, same_x)
+    same_x = _same(rest, len(same_y))
+    by_chance = np.prod([each.chance_of_a_tie for each in rest])
+    is_hidden = _collisions(same_x) > _BEYOND_CHANCE * by_chance and _are_subjects(
+        rest, same_x
+    )
     return rest if is_hidden else columns
 
 
@@ -135,12 +154,17 @@ def _repeats_agree(same_x: Ints, same_y: Ints) -> bool:
 def _are_subjects(columns: list[_Column], same_x: Ints) -> bool:
     """Whether rows with the same features are one subject, and not alike by nature.
 
-    They are where measurements tell them from the other rows. A few subjects with an ID are
-    taken as its levels: holding them out would leave too little to learn the known ones from.
+    They are where measurements tell them from the other rows. A few subjects with an ID
+    are taken as its levels: holding them out would leave too little to learn the known
+    ones from.
     """
     count = same_x.max() + 1
-    numeric = [(codes, numbers[:, 0]) for codes, numbers in columns if numbers is not None]
-    has_id = any(codes.max() + 1 == count for codes, numbers in columns if numbers is None)
+    numeric = [
+        (codes, numbers[:, 0]) for codes, numbers in columns if numbers is not None
+    ]
+    has_id = any(
+        codes.max() + 1 == count for codes, numbers in columns if numbers is None
+    )
     if count < _LEAST_SUBJECTS * (1 + has_id):
         return False
     measured = any(

@@ -46,7 +46,9 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     if calibration is not None:
         x, y = calibration
         calibration = Calibration(x[:, order], np.zeros(len(x)), y)
-    fitted = Fitted(table, ensemble, bool(state.pop("_column_target")), calibration=calibration)
+    fitted = Fitted(
+        table, ensemble, bool(state.pop("_column_target")), calibration=calibration
+    )
     return state | {"_fitted": format_2.migrate(fitted)}
 
 
@@ -68,7 +70,9 @@ def _table(old: dict[str, Any], names: Any) -> tuple[Table, list[int]]:
         reader = Reader("number", codes=codes)
         if kind != "number":
             reader = Reader("date", formats=tuple(_DATE_FORMATS[kind]), codes=codes)
-        taken = [scales.pop(0) for _ in range(1 if kind == "number" else _DATE_FEATURES)]
+        taken = [
+            scales.pop(0) for _ in range(1 if kind == "number" else _DATE_FEATURES)
+        ]
         columns.append(Column(name, reader, [scale for scale, _ in taken], None))
         order += [number_start + place for _, places in taken for place in places]
     return Table(columns, names is not None), order
@@ -83,11 +87,14 @@ def _levels(encoder: dict[str, Any]) -> list[Levels]:
     return found
 
 
-def _scales(imputer: dict[str, Any], scaler: dict[str, Any]) -> list[tuple[Scale, list[int]]]:
+def _scales(
+    imputer: dict[str, Any], scaler: dict[str, Any]
+) -> list[tuple[Scale, list[int]]]:
     """With the places of their features among the old numbers."""
     if "statistics_" not in imputer:
         return []
-    fills, flagged = imputer["statistics_"], vars(imputer["indicator_"])["features_"].tolist()
+    fills = imputer["statistics_"]
+    flagged = vars(imputer["indicator_"])["features_"].tolist()
     mean, spread, found = scaler["mean_"], scaler["scale_"], []
     for i, fill in enumerate(np.nan_to_num(fills)):
         places, flag = [i], None
@@ -102,7 +109,9 @@ def _scales(imputer: dict[str, Any], scaler: dict[str, Any]) -> list[tuple[Scale
 def _ensemble(old: dict[str, Any], units: Any, order: list[int]) -> Ensemble:
     fields = dict(vars(old["architecture"]))
     centers, architecture = fields.pop("centers"), Architecture(**fields)
-    kernel, bias, centre, height, *rest = (np.asarray(each, float) for each in old["weights"])
+    kernel, bias, centre, height, *rest = (
+        np.asarray(each, float) for each in old["weights"]
+    )
     weights = {
         "ramp_column": np.argsort(order)[np.abs(kernel).argmax(axis=1, keepdims=True)],
         "ramp_slope": kernel.sum(axis=1, keepdims=True),
@@ -118,8 +127,14 @@ def _ensemble(old: dict[str, Any], units: Any, order: list[int]) -> Ensemble:
         weights["gate_start"] = np.array(NO_GATES)
     else:
         weights["centers"] = np.array(centers)
-        weights["variance_unit"], weights["variance_floor"] = kernel_units(np.array(centers))
-    names = [f"{layer}_{part}" for layer in architecture.layers for part in ("kernel", "bias")]
+        weights["variance_unit"], weights["variance_floor"] = kernel_units(
+            np.array(centers)
+        )
+    names = [
+        f"{layer}_{part}"
+        for layer in architecture.layers
+        for part in ("kernel", "bias")
+    ]
     weights |= dict(zip(names, rest, strict=True))
     used = [list(range(architecture.k))] * architecture.members
     network = Network(architecture, weights, used, old["widening"])

@@ -22,7 +22,8 @@ class Network:
     Attributes:
         components: For each member, the indices of the components that it uses.
         widening: The factor on each member's scales.
-        floor: Below which no factor takes a scale in a row whose components disagree, shape `(d, 1)`.
+        floor: Below which no factor takes a scale in a row whose components disagree,
+            shape `(d, 1)`.
     """
 
     architecture: Architecture
@@ -34,8 +35,9 @@ class Network:
     def widen(self, components: Components, factor: Array) -> Components:
         """Multiply the scales, but keep them from narrowing to spikes on tied values.
 
-        Where the means were fitted, the locations move so that those stay. The tail past the
-        last follow-up keeps its width: widened, it would spill over the times that were seen.
+        Where the means were fitted, the locations move so that those stay. The tail
+        past the last follow-up keeps its width: widened, it would spill over the times
+        that were seen.
         """
         if follow_up := self.architecture.follow_up(self.weights):
             factor = factor ** (1 - follow_up.tail_shares(components, NUMPY))
@@ -57,7 +59,9 @@ class Network:
     @functools.cached_property
     def _precise_weights(self) -> dict[str, Floats]:
         """In float64, so that a row's answer does not depend on its batch."""
-        return {name: values.astype(np.float64) for name, values in self.weights.items()}
+        return {
+            name: values.astype(np.float64) for name, values in self.weights.items()
+        }
 
     def hidden(self, x: np.ndarray, member: int) -> Floats:
         """One member's last hidden layer, for inputs of shape `(n, features)`."""

@@ -26,7 +26,8 @@ class Fitted:
         column_target: Whether the training `y` had an axis for the targets.
         sample: Up to 1,000 encoded training rows, which the tracks are fitted on.
         zero_substitute: As for `Batch`, as is `heaping`.
-        capped_support: What predictions have in place of `support`, after `format_2.migrate`.
+        capped_support: What predictions have in place of `support`, after
+            `format_2.migrate`.
     """
 
     table: Table
@@ -48,11 +49,14 @@ class Fitted:
 
     @functools.cached_property
     def tracks(self) -> Tracks:
-        """The groups of the ensemble's experts. Without any, they are fitted on first use."""
+        """The groups of the ensemble's experts.
+
+        Without any, they are fitted on first use.
+        """
         if self.sample is None:
             raise TracksError(
-                "This estimator was saved without the rows that tracks_ needs. Fit it again, or "
-                "use kd.Tracks().fit(model.predict_distribution(X), y)."
+                "This estimator was saved without the rows that tracks_ needs. Fit "
+                "it again, or use kd.Tracks().fit(model.predict_distribution(X), y)."
             )
         dist = self.predict(self.sample, np.zeros(len(self.sample)))
         return Tracks(self.n_tracks).fit(dist)
@@ -60,9 +64,11 @@ class Fitted:
     def encode(self, X: TableLike) -> tuple[np.ndarray, Floats]:
         """The members' inputs, and the spread to add to each row."""
         x, beyond, unknown = self.table.encode(as_frame(X), has_names(X))
-        return x, self.ensemble.extra_spread( beyond, unknown)
+        return x, self.ensemble.extra_spread(beyond, unknown)
 
-    def interval(self, dist: Mixture, level: float, target: int) -> tuple[Floats, Floats]:
+    def interval(
+        self, dist: Mixture, level: float, target: int
+    ) -> tuple[Floats, Floats]:
         """That of one target in a prediction; conformal if there is a `calibration`."""
 
         def alone(whole: Mixture) -> Mixture:
@@ -76,7 +82,9 @@ class Fitted:
 
     def predict(self, x: np.ndarray, extra_spread: Floats) -> Mixture:
         """For encoded rows."""
-        require_memory((len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures")
+        require_memory(
+            (len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures"
+        )
         # One member's kernels ripple, and pooling smooths that better than a vote.
         has_kernels = self.ensemble.networks[0].architecture.has_kernels
         batch = Batch.join(

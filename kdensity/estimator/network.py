@@ -17,7 +17,8 @@ from kdensity.heads.output_format import Layout
 from kdensity.heads.parameterization import SHARED, atom_odds, kernel_stacks
 from kdensity.heads.scaling import Scaling
 
-_DENSE_RAMPS = 64  # up to this many features, a matrix product picks them quicker than a gather
+# Up to this many features, a matrix product picks them quicker than a gather.
+_DENSE_RAMPS = 64
 
 Weights = Mapping[str, Array]
 
@@ -63,7 +64,9 @@ class Architecture:
         """The inputs and outputs of each dense layer."""
 
         def stack(name: str, sizes: tuple[int, ...]) -> dict[str, tuple[int, int]]:
-            return {f"{name}_{i}": (sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)}
+            return {
+                f"{name}_{i}": (sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)
+            }
 
         sizes = (self.ramps, *self.hidden_units)
         if not self.has_kernels:
@@ -94,7 +97,8 @@ class Architecture:
 
         Args:
             x: Shape `(members, rows, features)`; in NumPy, the first can be 1.
-            trend: Likewise with d values, which the members that follow it add to their own.
+            trend: Likewise with d values, which the members that follow it add to their
+                own.
         """
         values = self.hidden(weights, x, xp, dropout)
         head = self._kernel_head if self.has_kernels else self._mixture_head
@@ -107,15 +111,22 @@ class Architecture:
         follow_up = self.follow_up(weights)
         return follow_up.with_wide_tail(components, xp) if follow_up else components
 
-    def _mixture_head(self, weights: Weights, values: Array, xp: Namespace) -> Components:
+    def _mixture_head(
+        self, weights: Weights, values: Array, xp: Namespace
+    ) -> Components:
         scaling = Scaling._make(weights[name] for name in Scaling._fields)
         dense = weights["head_kernel"], weights["head_bias"]
         return SHARED.components(
             values, *dense, self.layout, scaling, xp.softplus, weights["gate_start"], xp
         )[0]
 
-    def _kernel_head(self, weights: Weights, values: Array, xp: Namespace) -> Components:
-        stacks = self._stack("weight", weights, xp), self._stack("variance", weights, xp)
+    def _kernel_head(
+        self, weights: Weights, values: Array, xp: Namespace
+    ) -> Components:
+        stacks = (
+            self._stack("weight", weights, xp),
+            self._stack("variance", weights, xp),
+        )
         _, logits, relative = kernel_stacks(values, *stacks, xp)
         variance = relative * weights["variance_unit"] + weights["variance_floor"]
         scale = xp.expand_dims(xp.sqrt(variance), -2)
@@ -123,7 +134,11 @@ class Architecture:
         return Components(NORMAL, xp.log_softmax(logits, axis=-1), loc, scale)
 
     def hidden(
-        self, weights: Weights, x: Array, xp: Namespace, dropout: Callable[[Array], Array]
+        self,
+        weights: Weights,
+        x: Array,
+        xp: Namespace,
+        dropout: Callable[[Array], Array],
     ) -> Array:
         """The last hidden layer, shape `(members, rows, units)`."""
         values = _ramps(weights, x, xp)

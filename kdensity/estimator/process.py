@@ -47,10 +47,15 @@ class Kernel:
         cls, x: Floats, y: Floats, kernels: int, steps: int, rng: np.random.Generator
     ) -> Kernel:
         """Raise the marginal likelihood by Rprop, which needs no line search."""
-        start = np.log(0.5 / max(x.var(axis=0).sum(), 1e-3) ** 0.5) + np.arange(kernels)[:, None]
+        start = (
+            np.log(0.5 / max(x.var(axis=0).sum(), 1e-3) ** 0.5)
+            + np.arange(kernels)[:, None]
+        )
         start = start + 0.5 * (kernels > 1) * rng.standard_normal((kernels, x.shape[1]))
         logs = np.r_[np.log(0.03), -1.5 * np.arange(kernels), start.ravel()]
-        size, last, noises = np.full(len(logs), 0.4), np.zeros(len(logs)), np.ones(len(x))
+        size = np.full(len(logs), 0.4)
+        last = np.zeros(len(logs))
+        noises = np.ones(len(x))
 
         def kernel() -> Kernel:
             noise, amplitudes, rates = np.split(np.exp(logs), [1, 1 + kernels])
@@ -58,7 +63,8 @@ class Kernel:
 
         for step in range(steps):
             gradient, robust = kernel()._gradient(x, y - y.mean(axis=0), noises)
-            noises, sign = robust if step >= 3 and kernels > 1 else noises, np.sign(gradient)
+            noises = robust if step >= 3 and kernels > 1 else noises
+            sign = np.sign(gradient)
             size = np.minimum(
                 size * np.select([sign * last > 0, sign * last < 0], [1.2, 0.5], 1), 0.7
             )
@@ -69,25 +75,36 @@ class Kernel:
     def _gradient(self, x: Floats, y: Floats, noises: Floats) -> tuple[Floats, Floats]:
         """Of the cost, by the logs of the parameters; and each row's next factor on the noise."""
         scaled = [x * rates for rates in self.rates]
-        terms = [_matern(each, each, a) for each, a in zip(scaled, self.amplitudes, strict=True)]
+        terms = [
+            _matern(each, each, a)
+            for each, a in zip(scaled, self.amplitudes, strict=True)
+        ]
         noise = self.noise * noises
         inverse = _inverse(sum(values for values, _ in terms) + np.diag(noise))
         alpha = inverse @ y
         alpha /= np.sqrt((alpha * y).mean(axis=0) + TINY) * y.shape[1] ** 0.5
-        misfit = (noise**2 * ((alpha**2).sum(axis=1) - inverse.diagonal()) + noise) / self.noise
+        misfit = (
+            noise**2 * ((alpha**2).sum(axis=1) - inverse.diagonal()) + noise
+        ) / self.noise
         slope = np.subtract(inverse, alpha @ alpha.T, out=inverse)
-        amplitudes, rates = [np.vdot(slope, values) for values, _ in terms], []
-        for each, (_, falls), logs in zip(scaled, terms, np.log(self.rates), strict=True):
+        amplitudes = [np.vdot(slope, values) for values, _ in terms]
+        rates = []
+        for each, (_, falls), logs in zip(
+            scaled, terms, np.log(self.rates), strict=True
+        ):
             falls *= slope
             own = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
-            rates.append(own + logs - logs.mean())  # with a prior that keeps the lengths together
+            # With a prior that keeps the lengths together.
+            rates.append(own + logs - logs.mean())
         gradient = np.r_[slope.diagonal() @ noise, 0, amplitudes[1:], np.ravel(rates)]
         return gradient, (_DF + np.maximum(misfit, 0)) / (_DF + 1)
 
     def __call__(self, a: Floats, b: Floats) -> Floats:
         """Between the rows of `a` and those of `b`."""
         pairs = zip(self.rates, self.amplitudes, strict=True)
-        return np.asarray(sum(_matern(a * rates, b * rates, size)[0] for rates, size in pairs))
+        return np.asarray(
+            sum(_matern(a * rates, b * rates, size)[0] for rates, size in pairs)
+        )
 
 
 def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
@@ -104,13 +121,17 @@ def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    lower = linalg.lapack.dpotri(linalg.cholesky(matrix.T, True, True, False), True, True)[0]
+    lower = linalg.lapack.dpotri(
+        linalg.cholesky(matrix.T, True, True, False), True, True
+    )[0]
     return lower.T + np.tril(lower, -1)
 
 
 def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
     """1, ½ or 0: the Box-Cox transform of positive `y` under which left-out rows fit best."""
-    x, y, costs = x[: _POWER_ROWS].astype(float), y[: _POWER_ROWS], []
+    x = x[:_POWER_ROWS].astype(float)
+    y = y[:_POWER_ROWS]
+    costs = []
     for power in 1.0, 0.5, 0.0:
         u = special.boxcox(y, power)
         kernel = Kernel.search(x, u, 1, 10, rng)
@@ -127,8 +148,8 @@ class Process:
 
     Attributes:
         basis: Encoded training rows, with only the `features` that the kernel reads.
-        least_root: If it models the square root of y, and not the members' own target, the
-            least root in training.
+        least_root: If it models the square root of y, and not the members' own target,
+            the least root in training.
     """
 
     features: Ints
@@ -153,22 +174,27 @@ class Process:
         """The process, and its prediction for each row from the other folds.
 
         Args:
-            order: Rows of positive weight in random order, those that repeat none first.
+            order: Rows of positive weight in random order, those that repeat none
+                first.
         """
-        features = np.sort(np.argsort(-relevance, kind="stable")[: MOST_FEATURES])
-        some, used = order[: _SEARCH_ROWS], order[: _SOLVE_ROWS]
+        features = np.sort(np.argsort(-relevance, kind="stable")[:MOST_FEATURES])
+        some, used = order[:_SEARCH_ROWS], order[:_SOLVE_ROWS]
         some = some[: max(round((1 / folds.copies[order]).sum()), 1)]
-        x, mean = x[:, features], np.average(u[used], 0, weights[used])
+        x = x[:, features]
+        mean = np.average(u[used], 0, weights[used])
         kernel = Kernel.search(
             x[some].astype(float), u[some], _KERNELS, _SEARCH_STEPS, rng
         )
         basis = np.unique(x[order[:BASIS_ROWS]], axis=0)
         factor = linalg.cholesky(
-            kernel(basis, basis) + 1e-7 * kernel.amplitudes.sum() * np.eye(len(basis)), lower=True
+            kernel(basis, basis) + 1e-7 * kernel.amplitudes.sum() * np.eye(len(basis)),
+            lower=True,
         )
         runs = np.array_split(used, len(used) // _RUN + 1)
         design = np.concatenate([kernel(x[run], basis) for run in runs])
-        design = linalg.solve_triangular(factor, design.T, lower=True, overwrite_b=True).T
+        design = linalg.solve_triangular(
+            factor, design.T, lower=True, overwrite_b=True
+        ).T
         ridge = functools.partial(
             _ridge_by_fold, design, u[used] - mean, folds.labels[used], folds.count
         )
@@ -180,13 +206,19 @@ class Process:
             linalg.solve_triangular(factor, each, "T", lower=True) for each in solutions
         ]
 
-        trend, rest = np.empty(u.shape), ~np.isin(np.arange(len(x)), used)
+        trend = np.empty(u.shape)
+        rest = ~np.isin(np.arange(len(x)), used)
         trend[used] = own + mean
         for fold in range(folds.count):
             rows = rest & (folds.labels == fold)
             trend[rows] = _predict(kernel, x[rows], basis, coefficients[fold]) + mean
         return cls(
-            features, basis, kernel, coefficients[-1], mean, u[order].min(axis=0) if root else None
+            features,
+            basis,
+            kernel,
+            coefficients[-1],
+            mean,
+            u[order].min(axis=0) if root else None,
         ), trend
 
     def in_units(self, predicted: Floats, units: Units) -> Floats:
@@ -197,10 +229,15 @@ class Process:
 
     def predict(self, x: np.ndarray) -> Floats:
         """Shape `(n, d)`."""
-        return _predict(self.kernel, x[:, self.features], self.basis, self.coefficients) + self.mean
+        return (
+            _predict(self.kernel, x[:, self.features], self.basis, self.coefficients)
+            + self.mean
+        )
 
 
-def _predict(kernel: Kernel, x: np.ndarray, basis: np.ndarray, coefficients: Floats) -> Floats:
+def _predict(
+    kernel: Kernel, x: np.ndarray, basis: np.ndarray, coefficients: Floats
+) -> Floats:
     runs = np.array_split(x, len(x) // (_RUN // 4) + 1)
     return np.concatenate([kernel(run, basis) @ coefficients for run in runs])
 
@@ -209,13 +246,17 @@ def _ridge_by_fold(
     design: Floats, y: Floats, folds: Ints, count: int, precision: Floats
 ) -> tuple[list[Floats], Floats]:
     """The solution without each fold and then with all, and each row's fit without its own."""
-    weighted, y = design * np.sqrt(precision)[:, None], y * np.sqrt(precision)[:, None]
-    gram, moment = weighted.T @ weighted + np.eye(design.shape[1]), weighted.T @ y
+    weighted = design * np.sqrt(precision)[:, None]
+    y = y * np.sqrt(precision)[:, None]
+    gram = weighted.T @ weighted + np.eye(design.shape[1])
+    moment = weighted.T @ y
     solutions, own = [], np.empty(y.shape)
     for fold in range(count + 1):
         rows = folds == fold
         part = weighted[rows]
         factor = linalg.cho_factor((gram - part.T @ part).T, True, True, False)
-        solutions.append(linalg.cho_solve(factor, moment - part.T @ y[rows], check_finite=False))
+        solutions.append(
+            linalg.cho_solve(factor, moment - part.T @ y[rows], check_finite=False)
+        )
         own[rows] = design[rows] @ solutions[-1]
     return solutions, own

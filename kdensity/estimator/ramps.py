@@ -18,10 +18,12 @@ from kdensity.estimator.encodings import REACH
 # Ramps for a feature in each design, and the trees' best splits to keep as steps.
 _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32
 _MOST_RAMPS = 256  # beyond one for each feature
-_SAMPLE_ROWS = 4000  # enough to place that many quantiles, and it bounds the time for the trees
+# Enough to place that many quantiles, and it bounds the time for the trees.
+_SAMPLE_ROWS = 4000
 _STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
 _SIZES = (32, 96, 160, 288)
-STRAY = 15.0  # spreads from the median: no target counts as further out when trends are sought
+# Spreads from the median: no target counts as further out when trends are sought.
+STRAY = 15.0
 
 
 class Ramp(NamedTuple):
@@ -51,7 +53,11 @@ class Ramps(NamedTuple):
     def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> Ramps:
         """For encoded features and standardised targets."""
         rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
-        x, y, ones = x[rows].astype(np.float64), y[rows].clip(-STRAY, STRAY), np.ones(x.shape[1])
+        x, y, ones = (
+            x[rows].astype(np.float64),
+            y[rows].clip(-STRAY, STRAY),
+            np.ones(x.shape[1]),
+        )
         splits = _tree_splits(x, y, rng)
         share = _gain_shares(splits, x.shape[1]) + 1e-4
         relevance = np.sqrt(share / share.mean())
@@ -69,10 +75,14 @@ def shared_size(size: int) -> int:
 
 def pad_features(x: np.ndarray, width: int) -> np.ndarray:
     """`x` with columns of zeros, which no ramp reads, up to `width`."""
-    return np.concatenate([x, np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)], axis=-1)
+    return np.concatenate(
+        [x, np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)], axis=-1
+    )
 
 
-def ramp_weights(designs: list[list[Ramp]], sizes: list[float], x: np.ndarray) -> dict[str, Floats]:
+def ramp_weights(
+    designs: list[list[Ramp]], sizes: list[float], x: np.ndarray
+) -> dict[str, Floats]:
     """The arrays of `network._ramps`: a design for each member, centred on `x` and of this size."""
     arrays = np.zeros((5, len(designs), 1, shared_size(max(map(len, designs)))))
     sample = x[:: -(-len(x) // _SAMPLE_ROWS)]
@@ -80,7 +90,13 @@ def ramp_weights(designs: list[list[Ramp]], sizes: list[float], x: np.ndarray) -
         column, low, high, height = np.array(design).T
         values = ((sample[:, column.astype(int)] - low) / (high - low)).clip(0, 1)
         height = height * size / max(values.var(axis=0) @ height**2, 1e-2) ** 0.5
-        fields = column, 1 / (high - low), -low / (high - low), values.mean(axis=0), height
+        fields = (
+            column,
+            1 / (high - low),
+            -low / (high - low),
+            values.mean(axis=0),
+            height,
+        )
         arrays[:, member, 0, : len(design)] = fields
     names = "ramp_column", "ramp_slope", "ramp_bias", "ramp_centre", "ramp_height"
     return dict(zip(names, arrays, strict=True))
@@ -88,16 +104,24 @@ def ramp_weights(designs: list[list[Ramp]], sizes: list[float], x: np.ndarray) -
 
 def _lines(heights: Floats) -> list[Ramp]:
     """The features themselves, as ramps across their whole range."""
-    return [Ramp(j, -REACH, REACH, 2 * REACH * height) for j, height in enumerate(heights)]
+    return [
+        Ramp(j, -REACH, REACH, 2 * REACH * height) for j, height in enumerate(heights)
+    ]
 
 
-def _bins(x: Floats, most: int, budget: int, share: Floats, heights: Floats) -> list[Ramp]:
+def _bins(
+    x: Floats, most: int, budget: int, share: Floats, heights: Floats
+) -> list[Ramp]:
     """Ramps between quantiles, with fewer for the less relevant features if they are many."""
     room = np.array([len(np.unique(column)) - 1 for column in x.T]).clip(0, most)
     room[room == 1] = 0  # a two-valued feature is linear already
     columns = np.repeat(np.arange(len(room)), room)
-    claim = share[columns] ** 0.25 / np.concatenate([np.arange(1, count + 1) for count in room])
-    counts = np.bincount(columns[np.argsort(-claim, kind="stable")[:budget]], minlength=len(room))
+    claim = share[columns] ** 0.25 / np.concatenate(
+        [np.arange(1, count + 1) for count in room]
+    )
+    counts = np.bincount(
+        columns[np.argsort(-claim, kind="stable")[:budget]], minlength=len(room)
+    )
     return [
         Ramp(int(j), low, high, heights[j])
         for j in np.flatnonzero(counts > 1)
@@ -122,9 +146,12 @@ def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
     return pd.Series(gains.clip(0)).groupby([columns.astype(int), thresholds]).sum()
 
 
-def _boost(x: Floats, y: Floats, trees: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _boost(
+    x: Floats, y: Floats, trees: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """The fitted values, and a line for each split: column, threshold and fall in squared error."""
-    from sklearn.ensemble import GradientBoostingRegressor  # slow to import, and only for fitting
+    # Slow to import, and only for fitting.
+    from sklearn.ensemble import GradientBoostingRegressor
 
     boosted = GradientBoostingRegressor(
         n_estimators=trees,

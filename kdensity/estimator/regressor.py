@@ -51,7 +51,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         censored: If true, `y` is `(n, 2)`: the least and the greatest value that the
             target can have had, with ±inf for an open end. `right_censored` makes that.
         allow_missing: If true, a NaN target is unknown, and its row teaches the others.
-        n_tracks: How many subpopulations `tracks_` has. By default the evidence decides.
+        n_tracks: How many subpopulations `tracks_` has. By default the evidence
+            decides.
         n_members: An even number. By default 8, or 16 below 500 independent rows.
         hidden_units: The width of each hidden layer. By default two of 64, or of 96
             from 6,000 rows.
@@ -62,8 +63,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         n_features_in_: The number of columns in `fit`.
         feature_names_in_: Their names, if all are strings.
 
-    The other fitted attributes are `columns_`, `family_`, `support_`, `target_names_` and
-    `tracks_`. The examples of the methods go on from the `model` below.
+    The other fitted attributes are `columns_`, `family_`, `support_`, `target_names_`
+    and `tracks_`. The examples of the methods go on from the `model` below.
 
     Example:
         >>> x, y = kd.datasets.two_branches(500)
@@ -116,13 +117,14 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         """Train the ensemble.
 
         Args:
-            X: A pandas, Polars or Arrow table, an array or a sparse matrix, with n rows.
+            X: A pandas, Polars or Arrow table, an array or a sparse matrix, with n
+                rows.
             y: Shape `(n,)` or `(n, d)`, with a last axis of 2 if censored.
-            sample_weight: Shape `(n,)`. Rows of weight 0 are left out. Whole numbers count as
-                that many equal rows.
+            sample_weight: Shape `(n,)`. Rows of weight 0 are left out. Whole numbers
+                count as that many equal rows.
             groups: Shape `(n,)`. Rows of one group, such as one patient's, are held out
-                together. Repeated rows and subjects with fixed features need none, whatever
-                key columns `X` has.
+                together. Repeated rows and subjects with fixed features need none,
+                whatever key columns `X` has.
 
         Returns:
             The estimator itself.
@@ -131,7 +133,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> model.n_features_in_
             1
         """
-        from kdensity.estimator.training.fit import fit_table  # the one part that needs Keras
+        # The one part that needs Keras.
+        from kdensity.estimator.training.fit import fit_table
 
         rows = read_rows(X, as_frame(X), y, sample_weight, groups, self._recording)
         # Nothing is stored until here, so a fit that fails leaves the last one whole.
@@ -151,8 +154,12 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             (1,)
         """
         x, extra_spread = self._model.encode(X)
-        runs = (slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS))
-        means = np.concatenate([self._model.predict(x[run], extra_spread[run]).mean() for run in runs])
+        runs = (
+            slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS)
+        )
+        means = np.concatenate(
+            [self._model.predict(x[run], extra_spread[run]).mean() for run in runs]
+        )
         return means.reshape(len(x), -1) if self._model.column_target else means
 
     def predict_distribution(self, X: TableLike) -> Mixture:
@@ -167,7 +174,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         """
         return self._model.predict(*self._model.encode(X))
 
-    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The R² of the mean, over the targets that are known. Higher is better.
 
         A censored target has no error to square, so with `censored=True` it is the mean
@@ -185,8 +194,11 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         if self.censored:
             return log_likelihood_scorer(self, X, y, sample_weight)
         rows = self._read_targets(X, y, sample_weight)
-        means, targets = self.predict(X).reshape(len(rows.counted), -1)[rows.counted], rows.targets
-        columns = zip(targets.values.T, means.T, np.isfinite(targets.values).T, strict=True)
+        means = self.predict(X).reshape(len(rows.counted), -1)[rows.counted]
+        targets = rows.targets
+        columns = zip(
+            targets.values.T, means.T, np.isfinite(targets.values).T, strict=True
+        )
         scores = [
             r2_score(values[known], mean[known], sample_weight=targets.weights[known])
             for values, mean, known in columns
@@ -214,10 +226,12 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         refuse_rows(
             targets.values != targets.high,
             "conformalize needs exact targets, but y is censored or missing",
-            "Leave those rows out only if chance alone picked them. Otherwise check the "
-            "coverage with kd.plots.calibration.",
+            "Leave those rows out only if chance alone picked them. Otherwise check "
+            "the coverage with kd.plots.calibration.",
         )
-        impossible = np.isinf(self._model.predict(x, extra_spread).log_prob(targets.values))
+        impossible = np.isinf(
+            self._model.predict(x, extra_spread).log_prob(targets.values)
+        )
         problem = "y holds values that the stated support or family excludes"
         refuse_rows(impossible, problem, "Correct them, or fit with 'auto' for both.")
         calibration = Calibration(x, extra_spread, targets.values)
@@ -234,8 +248,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             target: One of several targets, by its index or its name.
 
         Returns:
-            The lower and the upper ends, each of shape `(n,)`. For several targets and no
-            `target`, shape `(n, d)`: each covers its own, and `predict_region` all at once.
+            The lower and the upper ends, each of shape `(n,)`. For several targets and
+            no `target`, shape `(n, d)`: each covers its own, and `predict_region` all
+            at once.
 
         Example:
             >>> lower, upper = model.predict_interval([[0.0]])
@@ -244,7 +259,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         """
         dist, level = self.predict_distribution(X), as_level(level)
         targets = range(dist.dim) if target is None else target_indices(dist, target)
-        ends = np.stack([self._model.interval(dist, level, each) for each in targets], axis=-1)
+        ends = np.stack(
+            [self._model.interval(dist, level, each) for each in targets], axis=-1
+        )
         lower, upper = ends if len(targets) > 1 else ends[..., 0]
         return lower, upper
 
@@ -273,7 +290,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             ['number']
         """
         columns = self._model.table.columns
-        return pd.DataFrame([each.describe() for each in columns], [each.name for each in columns])
+        return pd.DataFrame(
+            [each.describe() for each in columns], [each.name for each in columns]
+        )
 
     @property
     def family_(self) -> str:
@@ -368,7 +387,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = (
+            True
+        )
         tags.target_tags.multi_output = self.method != "kmn"
         return tags
 
@@ -382,14 +403,20 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             check_is_fitted(self)
         return self._fitted
 
-    def _read_targets(self, X: TableLike, y: ArrayLike, sample_weight: Any = None) -> Rows:
+    def _read_targets(
+        self, X: TableLike, y: ArrayLike, sample_weight: Any = None
+    ) -> Rows:
         """Those of new rows. A censored estimator also takes them as exact values."""
         shape, dim = np.shape(y), self._model.dim
         is_exact = shape[1:] == (dim,) or len(shape) == 1
         recording = Recording(self.censored and not is_exact, self.allow_missing)
-        rows = read_rows(X, as_frame(X), y, sample_weight, None, recording, self.target_names_)
+        rows = read_rows(
+            X, as_frame(X), y, sample_weight, None, recording, self.target_names_
+        )
         if rows.targets.values.shape[1] != dim:
-            raise ValueError(f"y has shape {shape}, but this estimator has {dim} target(s).")
+            raise ValueError(
+                f"y has shape {shape}, but this estimator has {dim} target(s)."
+            )
         return rows
 
     def _adopt(self, fitted: Fitted) -> Self:

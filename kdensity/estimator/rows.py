@@ -6,7 +6,12 @@ import numpy as np
 import pandas as pd
 
 from kdensity.arrays import NUMPY, Bools
-from kdensity.checks import as_named_floats, column_names, refuse_rows, require_same_order
+from kdensity.checks import (
+    as_named_floats,
+    column_names,
+    refuse_rows,
+    require_same_order,
+)
 from kdensity.sample_weights import read_weights
 from kdensity.support.targets import Recording, Targets
 
@@ -37,18 +42,30 @@ def read_rows(
     recording: Recording,
     fitted_names: tuple[str, ...] | None = None,
 ) -> Rows:
-    """For `X`, which `frame` holds. The columns of `y` are matched to any `fitted_names`."""
+    """For `X`, which `frame` holds.
+
+    The columns of `y` are matched to any `fitted_names`.
+    """
     if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        raise ValueError(
+            "This estimator requires y to be passed, but the target y is None."
+        )
     for name, values in ("y", y), ("sample_weight", sample_weight), ("groups", groups):
         require_same_order(X, values, name)
-    count, (low, high) = len(frame), recording.ends(as_named_floats(y, "y", fitted_names), NUMPY)
+    count = len(frame)
+    (low, high) = recording.ends(as_named_floats(y, "y", fitted_names), NUMPY)
     if low.ndim not in (1, 2) or len(low) != count or not low.size:
-        raise ValueError(f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}.")
-    column_target, low, high = low.ndim == 2, low.reshape(count, -1), high.reshape(count, -1)
+        raise ValueError(
+            f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}."
+        )
+    column_target = low.ndim == 2
+    low = low.reshape(count, -1)
+    high = high.reshape(count, -1)
     weights = read_weights(sample_weight, (count,))
     if not (counted := weights > 0).any():
-        raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
+        raise ValueError(
+            "Every sample_weight is zero. Give some rows a positive weight."
+        )
     names = fitted_names or column_names(y)
     names = names if len(set(names or ())) == low.shape[1] else None
     cure = "Drop those rows."
@@ -61,11 +78,21 @@ def read_rows(
     if groups is not None:
         groups = np.asarray(groups).reshape(-1)
         if len(groups) != count:
-            raise ValueError(f"X has {count} rows, so groups needs as many, but has {len(groups)}.")
-        refuse_rows(counted & pd.isna(groups), "groups is missing", "Give those rows a group each.")
+            raise ValueError(
+                f"X has {count} rows, so groups needs as many, but has {len(groups)}."
+            )
+        refuse_rows(
+            counted & pd.isna(groups),
+            "groups is missing",
+            "Give those rows a group each.",
+        )
         groups = groups[counted]
     targets = Targets(
-        low[counted], high[counted], weights[counted], (np.nan, np.nan), int(counted.sum())
+        low[counted],
+        high[counted],
+        weights[counted],
+        (np.nan, np.nan),
+        int(counted.sum()),
     )
     if recording.censored:
         targets.refuse_event_flags()

@@ -10,7 +10,10 @@ from kdensity.tables.frames import TableLike
 
 
 def log_likelihood_scorer(
-    estimator: BaseEstimator, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    estimator: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """The mean `Mixture.log_prob` of `y`, for `scoring=` in `cross_val_score` or `GridSearchCV`.
 
@@ -41,8 +44,8 @@ def _routing() -> MetadataRequest:
     return request
 
 
-# scikit-learn asks a scorer one of these before it passes on any weights: the first under metadata
-# routing, and the second without, where the scorer is one of several.
+# scikit-learn asks a scorer one of these before it passes on any weights: the first
+# under metadata routing, and the second without, where the scorer is one of several.
 vars(log_likelihood_scorer).update(
     get_metadata_routing=_routing, _accept_sample_weight=lambda: True
 )

@@ -1,4 +1,7 @@
-"""Format 3: a fitted estimator as JSON and arrays, in one zip file. Loading runs no code."""
+"""Format 3: a fitted estimator as JSON and arrays, in one zip file.
+
+Loading runs no code.
+"""
 
 import dataclasses
 import json
@@ -100,8 +103,8 @@ def require_format(found: Any, wanted: int) -> None:
     """Refuse any other version."""
     if found != wanted:
         raise FormatError(
-            f"This estimator was saved in format version {found}, and this kdensity reads up to "
-            f"{FORMAT}. Upgrade kdensity."
+            f"This estimator was saved in format version {found}, and this kdensity "
+            f"reads up to {FORMAT}. Upgrade kdensity."
         )
 
 
@@ -140,6 +143,7 @@ def read(path: str | os.PathLike[str]) -> Any:
             AttributeError,
         ) as error:
             raise ValueError(
-                f"{path} is cut short, damaged, or not a file from MixtureDensityRegressor.save. "
-                "Open a pickle with pickle.load, and a .keras file with keras.saving.load_model."
+                f"{path} is cut short, damaged, or not a file from "
+                "MixtureDensityRegressor.save. Open a pickle with pickle.load, and a "
+                ".keras file with keras.saving.load_model."
             ) from error

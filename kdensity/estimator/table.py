@@ -22,7 +22,8 @@ class Encoded(NamedTuple):
         x: Shape `(n, features)`, in float32.
         beyond: For the features that any row takes beyond their training range, how far
             each row does, in that feature's spreads.
-        unknown: Whether each cell is a missing number or a new label, shape `(n, columns)`.
+        unknown: Whether each cell is a missing number or a new label, shape
+            `(n, columns)`.
     """
 
     x: np.ndarray
@@ -40,8 +41,8 @@ class Cells(NamedTuple):
     def read(cls, reader: Reader, column: pd.Series) -> Cells:
         """A date is seven numbers. The labels of a number are its codes.
 
-        A label's number says which of the reader's `spellings` it has, if any. So `Ayr` and
-        `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
+        A label's number says which of the reader's `spellings` it has, if any. So `Ayr`
+        and `ayr` share all that is learned of them, and `AA` and `aa` can still differ.
         """
         if reader.spellings:
             written = Reader("label", exact=True).labels(column)
@@ -57,7 +58,9 @@ class Cells(NamedTuple):
 
     def take(self, rows: Ints) -> Cells:
         """Some of the rows."""
-        return Cells(self.numbers[rows], None if self.labels is None else self.labels[rows])
+        return Cells(
+            self.numbers[rows], None if self.labels is None else self.labels[rows]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +69,8 @@ class Column:
 
     Attributes:
         missing: The share of the training rows.
-        is_key: Whether it is a row number or the like, so that one beyond its range is unknown.
+        is_key: Whether it is a row number or the like, so that one beyond its range is
+            unknown.
     """
 
     name: Any
@@ -79,11 +83,16 @@ class Column:
     @property
     def width(self) -> int:
         """The number of its features."""
-        return sum(scale.width for scale in self.scales) + (self.levels.width if self.levels else 0)
+        return sum(scale.width for scale in self.scales) + (
+            self.levels.width if self.levels else 0
+        )
 
     def encode(self, cells: Cells) -> np.ndarray:
         """Shape `(n, width)`."""
-        parts = [scale.encode(v) for scale, v in zip(self.scales, cells.numbers.T, strict=True)]
+        parts = [
+            scale.encode(v)
+            for scale, v in zip(self.scales, cells.numbers.T, strict=True)
+        ]
         if self.levels and cells.labels is not None:
             parts.append(self.levels.encode(cells.labels))
         return np.concatenate(parts, axis=1)
@@ -108,12 +117,18 @@ class Column:
             notes.append(f"in {reader.unit}")
         if reader.formats:
             notes.append(
-                {"%d": "day", "%m": "month", "%y": "year"}[reader.formats[0][:2]] + " first"
+                {"%d": "day", "%m": "month", "%y": "year"}[reader.formats[0][:2]]
+                + " first"
             )
         if reader.codes:
             notes.append(f"codes {', '.join(reader.codes[:5])}")
         kind, notes_text = reader.kind, "; ".join(notes)
-        return {"kind": kind, "missing": self.missing, "features": self.width, "notes": notes_text}
+        return {
+            "kind": kind,
+            "missing": self.missing,
+            "features": self.width,
+            "notes": notes_text,
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,18 +155,24 @@ class Table:
         fitted, parts, width = [], [], 0
         for name, (reader, (numbers, labels)) in columns.items():
             scales = [Scale.fit(values) for values in numbers.T]
-            parts += [scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)]
-            levels, missing = None, float(np.isnan(numbers[:, :1]).any(axis=1).mean())
+            parts += [
+                scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)
+            ]
+            levels = None
+            missing = float(np.isnan(numbers[:, :1]).any(axis=1).mean())
             if labels is not None:
                 levels, encoded = Levels.fit(labels, y, weights, folds)
-                missing = levels.missing_share(labels) if reader.kind == "label" else missing
+                missing = (
+                    levels.missing_share(labels) if reader.kind == "label" else missing
+                )
                 parts.append(encoded)
             fitted.append(Column(name, reader, scales, levels, missing))
             width += fitted[-1].width
             if width > LIMITS.features:
                 raise ValueError(
-                    f"X encodes to over {LIMITS.features} features, which is the limit. Select or "
-                    "compress them first, or put a MixtureHead on a network of your own."
+                    f"X encodes to over {LIMITS.features} features, which is the "
+                    "limit. Select or compress them first, or put a MixtureHead on a "
+                    "network of your own."
                 )
         return cls(fitted, named), np.concatenate(parts, axis=1, dtype=np.float32)
 
@@ -162,16 +183,23 @@ class Table:
 
     def encode(self, frame: pd.DataFrame, named: bool) -> Encoded:
         """For a table with the same columns."""
-        x, beyond = np.empty((len(frame), self.starts[-1]), np.float32), {}
+        x = np.empty((len(frame), self.starts[-1]), np.float32)
+        beyond = {}
         unknown = np.empty((len(frame), len(self.columns)), bool)
         for i, (_, given) in enumerate(self._matched(frame, named).items()):
             column, start = self.columns[i], int(self.starts[i])
-            if column.missing == 1 and not column.levels:  # it was empty, so it teaches nothing
+            # It was empty, so it teaches nothing.
+            if column.missing == 1 and not column.levels:
                 given = pd.Series(np.nan, given.index)
             cells = Cells.read(column.reader, given)
-            if column.scales and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any():
+            if (
+                column.scales
+                and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any()
+            ):
                 if column.is_key:
-                    cells = Cells(np.where(distance[:, None], np.nan, cells.numbers), cells.labels)
+                    cells = Cells(
+                        np.where(distance[:, None], np.nan, cells.numbers), cells.labels
+                    )
                 else:
                     beyond[start] = distance
             x[:, start : start + column.width] = column.encode(cells)
@@ -190,19 +218,22 @@ class Table:
         given = [as_name(name) for name in frame.columns]
         if named and self.named and given != names:
             unseen, missing = (
-                [n for n in a if n not in b] for a, b in ((given, names), (names, given))
+                [n for n in a if n not in b]
+                for a, b in ((given, names), (names, given))
             )
             if unseen or missing:
                 raise ValueError(
                     "The feature names should match those that were passed during fit.\n"
                     + _listed("Feature names unseen at fit time", unseen)
-                    + _listed("Feature names seen at fit time, yet now missing", missing)
+                    + _listed(
+                        "Feature names seen at fit time, yet now missing", missing
+                    )
                 )
             return frame.iloc[:, [given.index(name) for name in names]]
         if len(given) != len(names):
             raise ValueError(
-                f"X has {len(given)} features, but MixtureDensityRegressor is expecting "
-                f"{len(names)} features as input."
+                f"X has {len(given)} features, but MixtureDensityRegressor is "
+                f"expecting {len(names)} features as input."
             )
         return frame
 

@@ -65,13 +65,18 @@ class Units:
 
     def standardise_follow_up(self, follow_up: FollowUp) -> FollowUp:
         """The same for the end of follow-up."""
-        return FollowUp(self._standard(follow_up.end), follow_up.tail / self.unit[:, None])
+        return FollowUp(
+            self._standard(follow_up.end), follow_up.tail / self.unit[:, None]
+        )
 
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
-        unit, rows = self.unit[:, None], lower_indices(len(self.unit))[0]
+        unit = self.unit[:, None]
+        rows = lower_indices(len(self.unit))[0]
         return components.replace(
-            family=get_family(self.family).with_parameters(**components.family.parameters),
+            family=get_family(self.family).with_parameters(
+                **components.family.parameters
+            ),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,
             lower=None if components.lower is None else components.lower * unit[rows],

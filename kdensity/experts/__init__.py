@@ -1,4 +1,7 @@
-"""A few smooth experts and a gate, fitted on fixed features. Their groups are the tracks."""
+"""A few smooth experts and a gate, fitted on fixed features.
+
+Their groups are the tracks.
+"""
 
 from kdensity.experts.experts import Experts
 from kdensity.experts.sample import Sample

@@ -12,19 +12,20 @@ from scipy.spatial import distance
 from kdensity.arrays import TINY, Array, Bools, Floats
 
 _LINES, _CURVES = 8, 24
-# A curve's size is this power of its principal component's variance. At 0.5 the fit would be a
-# plain ridge regression; a little less lets weak components draw sharp bends.
+# A curve's size is this power of its principal component's variance. At 0.5 the fit
+# would be a plain ridge regression; a little less lets weak components draw sharp
+# bends.
 _DECAY = 0.4
-# Shares of the greatest variance. The first keeps a line from resting on weak components, and a
-# component below the second is float32's rounding.
+# Shares of the greatest variance. The first keeps a line from resting on weak
+# components, and a component below the second is float32's rounding.
 _RIDGE, _ROUNDING = 1e-6, 1e-10
 
 
 class Basis(NamedTuple):
     """A linear map from a network's values to a 1, then a few lines, then curves.
 
-    A line is an input, along which an expert can be straight. The curves are the principal
-    components of what the lines leave of the values, from the smoothest.
+    A line is an input, along which an expert can be straight. The curves are the
+    principal components of what the lines leave of the values, from the smoothest.
 
     Attributes:
         matrix: For `affine`, shape `(1 + values, features)`.
@@ -39,8 +40,8 @@ class Basis(NamedTuple):
         """For `values` of shape `(n, m)`.
 
         Args:
-            inputs: Shape `(n, features)`. The lines follow those that move the values most.
-                If None, the first principal component is the one line.
+            inputs: Shape `(n, features)`. The lines follow those that move the values
+                most. If None, the first principal component is the one line.
         """
         centre = values.mean(axis=0)
         values = values - centre
@@ -48,9 +49,15 @@ class Basis(NamedTuple):
         to_lines = axes[:, :1]
         if inputs is not None and len(variances):
             inputs = inputs[:, np.ptp(inputs, axis=0) > 0]
-            covariance = axes.T @ values.T @ ((inputs - inputs.mean(axis=0)) / inputs.std(axis=0))
+            covariance = (
+                axes.T
+                @ values.T
+                @ ((inputs - inputs.mean(axis=0)) / inputs.std(axis=0))
+            )
             chosen = np.argsort(-(covariance**2).sum(axis=0))[:_LINES]
-            to_lines = axes / (variances + _RIDGE * variances[0]) @ covariance[:, chosen]
+            to_lines = (
+                axes / (variances + _RIDGE * variances[0]) @ covariance[:, chosen]
+            )
         to_lines = to_lines / np.maximum((values @ to_lines).std(axis=0), TINY)
         explained = np.linalg.lstsq(values @ to_lines, values, 1e-6)[0]
         to_rest = np.eye(len(centre)) - to_lines @ explained
@@ -85,7 +92,9 @@ class Features:
     def neighbours(self) -> sparse.csr_array:
         """Which rows lie within the shortest step that links all rows, shape `(n, n)`."""
         gaps = distance.pdist(self.values.T)
-        return sparse.csr_array(distance.squareform(gaps <= hierarchy.single(gaps)[-1, 2]))
+        return sparse.csr_array(
+            distance.squareform(gaps <= hierarchy.single(gaps)[-1, 2])
+        )
 
 
 def affine(values: Floats, matrix: Floats) -> Floats:

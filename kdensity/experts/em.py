@@ -37,7 +37,8 @@ class Fit(NamedTuple):
         shares: The probability that each row came from each expert, shape `(k, n)`.
         loc: Shape `(d, k, n)`, as is `log_scale`.
         regressions: Those of these two.
-        evidence: The log likelihood less the regressions' costs, by Laplace's approximation.
+        evidence: The log likelihood less the regressions' costs, by Laplace's
+            approximation.
     """
 
     shares: Floats
@@ -59,8 +60,8 @@ class Rows:
 
     Attributes:
         y: Of unit spread, shape `(d, 1, n)`.
-        blur: How far rounding may have moved each y. It is added to every error, so that an
-            expert gains nothing by narrowing on tied values.
+        blur: How far rounding may have moved each y. It is added to every error, so
+            that an expert gains nothing by narrowing on tied values.
         weights: Shape `(n,)`; a row of weight 1 counts as one observation.
     """
 
@@ -82,7 +83,11 @@ class Rows:
     def fit(self, shares: Floats, steps: int, parent: Fit | None = None) -> Fit:
         """Fit experts to rows that are shared out like this, from the noise of any `parent`."""
         shares = shares[shares @ self.weights > 1e-3 * self.weights.mean()]
-        noise = (parent.shares * parent.log_scale).sum(1, keepdims=True) if parent else 0 * self.y
+        noise = (
+            (parent.shares * parent.log_scale).sum(1, keepdims=True)
+            if parent
+            else 0 * self.y
+        )
         variances = self._first_variances(noise, parent)
         fit = Fit(shares, self.y, noise + 0 * shares, Gate.even(shares, variances[2]))
         for _ in range(_HELD_STEPS):
@@ -121,25 +126,38 @@ class Rows:
         if parent is None:
             return [of_loc, of_scale, of_gate]
         of_scale[..., 1:] = _SLIGHT
-        return list(map(np.maximum, [of_loc, of_scale, of_gate], parent.variances, strict=True))
+        return list(
+            map(np.maximum, [of_loc, of_scale, of_gate], parent.variances, strict=True)
+        )
 
     def _step(self, fit: Fit, variances: list[Floats]) -> Fit:
         df, counts = _DF, fit.shares * self.weights
         precision = np.exp(-2 * fit.log_scale)
-        precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)  # less for an outlier
+        # Less for an outlier.
+        precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)
         of_loc = regress(self.features, self.y, counts * precision, variances[0])
         loc = of_loc.coefficients @ self.features.values
 
-        # Errors on the fitted rows are too small, by the share of the rows that the fit used up.
-        sizes, used = counts.sum(-1, keepdims=True), of_loc.freedom[:, None, None] / len(counts)
-        squares = (self.y - loc) ** 2 * (1 + used / np.maximum(sizes - used, 1)) + self.blur**2
-        of_scale = self._fit_scales(fit.log_scale, squares * precision, counts, variances[1])
-        log_scale = (of_scale.coefficients @ self.slow_features.values).clip(*_LOG_SCALES)
+        # Errors on the fitted rows are too small, by the share of the rows that the fit
+        # used up.
+        sizes = counts.sum(-1, keepdims=True)
+        used = of_loc.freedom[:, None, None] / len(counts)
+        squares = (self.y - loc) ** 2 * (
+            1 + used / np.maximum(sizes - used, 1)
+        ) + self.blur**2
+        of_scale = self._fit_scales(
+            fit.log_scale, squares * precision, counts, variances[1]
+        )
+        log_scale = (of_scale.coefficients @ self.slow_features.values).clip(
+            *_LOG_SCALES
+        )
 
         gate = fit.gate.step(self.slow_features, counts)
         terms = self.log_terms(Fit(fit.shares, loc, log_scale, gate))
         total = NUMPY.logsumexp(terms, axis=0)
-        evidence = total @ self.weights - of_loc.cost - of_scale.cost - gate.regression.cost
+        evidence = (
+            total @ self.weights - of_loc.cost - of_scale.cost - gate.regression.cost
+        )
         shares = np.exp(np.maximum(terms - total, -200))
         return Fit(shares, loc, log_scale, gate, (of_loc, of_scale), evidence)
 
@@ -148,7 +166,8 @@ class Rows:
     ) -> Regression:
         """Rescale each expert as a whole, and then take a step of Fisher scoring."""
         sums, sizes = (
-            (each.sum(axis=-1, keepdims=True) + 0.1) for each in (counts * misfit, counts)
+            (each.sum(axis=-1, keepdims=True) + 0.1)
+            for each in (counts * misfit, counts)
         )
         mean = sums / sizes
         targets = log_scale + 0.5 * (np.log(mean) + np.minimum(misfit / mean, 10) - 1)

@@ -18,7 +18,8 @@ from kdensity.heads.parameterization import SHARED, gated
 from kdensity.heads.scaling import Scaling
 
 MOST_EXPERTS = 12
-# The search takes at most this many rows, and this many principal components of the targets.
+# The search takes at most this many rows, and this many principal components of the
+# targets.
 SEARCH_ROWS, SEARCH_TARGETS = 1200, 4
 _SETTLING_STEPS = 20
 _OUTLIER = 5.0  # scales: a row counts as no further out when the normal's width is set
@@ -32,7 +33,8 @@ class Experts:
         loc: Shape `(1 + m, d, k)`, with the offset first, as is `log_scale`.
         opening: Of each gate, shape `(1 + m, k)`.
         log_shares: Shape `(k,)`. With the last, as for `Gate`.
-        log_scale_range: The least and the greatest at an expert's own rows, shape `(2, d, k)`.
+        log_scale_range: The least and the greatest at an expert's own rows, shape
+            `(2, d, k)`.
         tracks: That of each expert, numbered from 0.
     """
 
@@ -44,13 +46,20 @@ class Experts:
     tracks: tuple[int, ...]
 
     @classmethod
-    def search(cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS) -> Experts:
+    def search(
+        cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS
+    ) -> Experts:
         """As many as the evidence asks for, up to `most`; in this many `tracks`, if given."""
         some = sample.take(slice(SEARCH_ROWS))
-        starts = [(np.unique(labels)[:, None] == labels).astype(float) for labels in some.guesses.T]
+        starts = [
+            (np.unique(labels)[:, None] == labels).astype(float)
+            for labels in some.guesses.T
+        ]
         with threadpool_limits(1):  # small matrices are quicker on one thread
             data = _Standardised(some)
-            fit = search(data.main_targets(), starts, tracks or 1, max(most, tracks or 1))
+            fit = search(
+                data.main_targets(), starts, tracks or 1, max(most, tracks or 1)
+            )
             experts = data.settle(fit.shares, tracks)
             if len(some.y) == len(sample.y) or sample.y.shape[1] > SEARCH_TARGETS:
                 return experts
@@ -63,13 +72,16 @@ class Experts:
 
     def widen(self, factor: Floats | float) -> Experts:
         """With every scale multiplied by `factor`, which is broadcast to `(d, k)`."""
-        log_scale, ends = self.log_scale.copy(), self.log_scale_range + np.log(factor)
+        log_scale = self.log_scale.copy()
+        ends = self.log_scale_range + np.log(factor)
         log_scale[0] += np.log(factor)
         return dataclasses.replace(self, log_scale=log_scale, log_scale_range=ends)
 
     def predict(self, values: Floats) -> Components:
         """The mixtures of the latent values, for `values` of shape `(n, m)`."""
-        log_weights = gated(self.log_shares, -affine(values, self.opening), NUMPY).clip(-200)
+        log_weights = gated(self.log_shares, -affine(values, self.opening), NUMPY).clip(
+            -200
+        )
         scale = np.exp(affine(values, self.log_scale).clip(*self.log_scale_range))
         return Components(NORMAL, log_weights, affine(values, self.loc), scale)
 
@@ -81,26 +93,36 @@ class _Standardised:
         scaling = Scaling.fit(sample.y, sample.weights, 3, NUMPY)
         self.centre, self.unit = scaling.center, scaling.unit
         self.basis = Basis.fit(sample.values, sample.inputs)
-        y, blur = (sample.y.T - self.centre) / self.unit, sample.blur.T / self.unit + 1e-6
-        features = Features(affine(sample.values, self.basis.matrix).T.copy(), self.basis.lines)
+        y = (sample.y.T - self.centre) / self.unit
+        blur = sample.blur.T / self.unit + 1e-6
+        features = Features(
+            affine(sample.values, self.basis.matrix).T.copy(), self.basis.lines
+        )
         self.rows = Rows(features, y[:, None], blur[:, None], sample.weights)
 
     def main_targets(self) -> Rows:
         """The rows, with the first principal components in place of too many targets."""
-        y, blur = self.rows.y[:, 0], self.rows.blur[:, 0]
+        y = self.rows.y[:, 0]
+        blur = self.rows.blur[:, 0]
         if len(y) <= SEARCH_TARGETS:
             return self.rows
         axes = principal_axes(y.T - y.mean(axis=1))[0].T[:SEARCH_TARGETS]
-        y, blur = axes @ y, np.sqrt(axes**2 @ blur**2)
+        y = axes @ y
+        blur = np.sqrt(axes**2 @ blur**2)
         return dataclasses.replace(self.rows, y=y[:, None], blur=blur[:, None])
 
     def settle(self, shares: Floats, tracks: int | None) -> Experts:
         """Fit for good, from rows that are shared out like this."""
         rows, fit = self.rows, self.rows.fit(shares, _SETTLING_STEPS)
         if tracks and len(np.unique(fit.shares.argmax(axis=0))) < tracks:
-            fit = rows.fit(np.eye(len(shares))[shares.argmax(axis=0)].T, 0)  # before they fused
-        fit = fit._replace(gate=fit.gate.sharpened(rows.slow_features, fit.shares * rows.weights))
-        loc, log_scale, opening = map(self._on_values, (*fit.regressions, fit.gate.regression))
+            # Before they fused.
+            fit = rows.fit(np.eye(len(shares))[shares.argmax(axis=0)].T, 0)
+        fit = fit._replace(
+            gate=fit.gate.sharpened(rows.slow_features, fit.shares * rows.weights)
+        )
+        loc, log_scale, opening = map(
+            self._on_values, (*fit.regressions, fit.gate.regression)
+        )
         loc *= self.unit
         loc[0] += self.centre
         opening[0] += SHARED.gate_start
@@ -108,7 +130,9 @@ class _Standardised:
         own = np.where(is_own, fit.log_scale, np.nan)
         ends = np.array([np.nanmin(own, axis=-1), np.nanmax(own, axis=-1)])
         labels = tuple(group(rows, fit, tracks).tolist())
-        experts = Experts(loc, log_scale, opening, fit.gate.log_shares[:, 0], ends, labels)
+        experts = Experts(
+            loc, log_scale, opening, fit.gate.log_shares[:, 0], ends, labels
+        )
         return experts.widen(self.unit * self._normal_widths(fit))
 
     def _on_values(self, regression: Regression) -> Floats:
@@ -118,7 +142,8 @@ class _Standardised:
 
     def _normal_widths(self, fit: Fit) -> Floats:
         """The factor on each scale, shape `(d, k)`, with which normal noise suits new rows best."""
-        counts, freedom = fit.shares * self.rows.weights, sum(r.freedom for r in fit.regressions)
+        counts = fit.shares * self.rows.weights
+        freedom = sum(r.freedom for r in fit.regressions)
         squares = np.minimum(self.rows.squared_errors(fit), _OUTLIER**2)
         mean = ((counts * squares).sum(axis=-1) + 1) / (counts.sum(axis=-1) + 1)
         return np.sqrt(mean * (1 + 2 * np.reshape(freedom, (-1, 1)) / counts.sum()))

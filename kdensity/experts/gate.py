@@ -1,7 +1,7 @@
 """The experts' weights along the input, in the form that a `MixtureHead` has.
 
-A weight is a constant share times a gate, normalised. An open gate saturates, so a curve can
-end sharply and still keep an even weight along the rest of its length.
+A weight is a constant share times a gate, normalised. An open gate saturates, so a
+curve can end sharply and still keep an even weight along the rest of its length.
 """
 
 import dataclasses
@@ -39,8 +39,14 @@ class Gate:
     @classmethod
     def even(cls, shares: Floats, variances: Floats) -> Gate:
         """The same at every row, for rows that are shared out like this."""
-        flat = Regression(np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(()))
-        return cls(np.log(shares.mean(axis=1, keepdims=True)), SHARED.gate_start + 0 * shares, flat)
+        flat = Regression(
+            np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(())
+        )
+        return cls(
+            np.log(shares.mean(axis=1, keepdims=True)),
+            SHARED.gate_start + 0 * shares,
+            flat,
+        )
 
     @cached_property
     def log_weights(self) -> Floats:
@@ -56,7 +62,8 @@ class Gate:
         if len(counts) == 1:
             return self
         rows, sizes = counts.sum(axis=0), counts.sum(axis=1) + 1e-9
-        expected, slope = np.exp(self.log_weights), np.exp(-self.opening.clip(0, 20))
+        expected = np.exp(self.log_weights)
+        slope = np.exp(-self.opening.clip(0, 20))
         curvature = damping * rows * (expected * (1 - expected) + 1e-9)
         change = (counts - rows * expected) / (curvature * slope)
         unshared = np.minimum(self.regression.variances, _STEEPEST) * [[0], [1]] + 1e-12
@@ -66,7 +73,8 @@ class Gate:
         moved = Gate(self.log_shares, opening, fitted)
 
         shortfall = np.log(sizes / (np.exp(moved.log_weights) @ rows))[:, None]
-        cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))  # of the shares
+        # Of the shares.
+        cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))
         return Gate(self.log_shares + shortfall, opening, fitted._replace(cost=cost))
 
     def sharpened(self, features: Features, counts: Floats) -> Gate:
@@ -78,9 +86,13 @@ class Gate:
         prior = self.regression._replace(variances=factors * self.regression.variances)
         gate, damping = self, 2.0
         for _ in range(_SHARPENING_STEPS):
-            tried = dataclasses.replace(gate, regression=prior).step(features, counts, damping)
+            tried = dataclasses.replace(gate, regression=prior).step(
+                features, counts, damping
+            )
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
-            gate, damping = (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)
+            gate, damping = (
+                (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)
+            )
             if damping > 1e3:
                 break
         return gate

@@ -1,7 +1,7 @@
 """Which experts together are one subpopulation.
 
-Evidence also gives an expert to a skewed tail, or to a stretch of a curve. So the nearest
-groups are merged in turn, for as long as they are not clearly apart.
+Evidence also gives an expert to a skewed tail, or to a stretch of a curve. So the
+nearest groups are merged in turn, for as long as they are not clearly apart.
 """
 
 import dataclasses
@@ -34,11 +34,14 @@ _CHANCE = 1.5  # the nats that an expert gains over one hump by chance alone
 
 def group(rows: Rows, fit: Fit, count: int | None = None) -> Ints:
     """Each expert's track, numbered from 0: as many as are apart, or else `count`."""
-    groups, tracks = [[expert] for expert in range(len(fit.shares))], np.arange(len(fit.shares))
+    groups = [[expert] for expert in range(len(fit.shares))]
+    tracks = np.arange(len(fit.shares))
     grouping, all_near = _Grouping(rows, fit), True
     while len(groups) > (count or 1):
         pairs = itertools.combinations(groups, 2)
-        distance, first, second = min((grouping.distance(*pair), *pair) for pair in pairs)
+        distance, first, second = min(
+            (grouping.distance(*pair), *pair) for pair in pairs
+        )
         groups.remove(second)
         first += second
         all_near &= distance < _APART
@@ -54,7 +57,8 @@ class _Grouping:
 
     def moments(self, experts: list[int] | slice) -> tuple[Floats, Floats, Floats]:
         """A group's weight `(n,)`, and its mean and variance `(d, n)`."""
-        log_weights, loc = self.fit.gate.log_weights[experts], self.fit.loc[:, experts]
+        log_weights = self.fit.gate.log_weights[experts]
+        loc = self.fit.loc[:, experts]
         shares = np.exp(NUMPY.log_softmax(log_weights, axis=0))
         variances = np.exp(2 * self.fit.log_scale[:, experts])
         mean, variance = mixture_moments(shares, loc, variances, NUMPY, axis=1)
@@ -66,10 +70,14 @@ class _Grouping:
         weight, mean, variance = map(np.array, moments)
         # A blur of half a step keeps neighbours on a grid near each other.
         blur = 3 * self.rows.blur[:, 0] ** 2 + _FINEST**2 * self.moments(slice(None))[2]
-        gaps = np.sqrt(((mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)).sum(axis=0))
+        gaps = np.sqrt(
+            ((mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)).sum(axis=0)
+        )
         both = weight.prod(axis=0) / weight.sum(axis=0) * self.rows.weights
         distance = np.average(np.minimum(gaps, _FURTHEST), weights=both)
-        assigned = min((self.fit.shares[each].sum(axis=0) > 0.5).sum() for each in (first, second))
+        assigned = min(
+            (self.fit.shares[each].sum(axis=0) > 0.5).sum() for each in (first, second)
+        )
         too_few = assigned < max(_LEAST_ROWS, _LEAST_SHARE * len(gaps))
         if too_few or both.sum() < _SIDE_BY_SIDE * (weight @ self.rows.weights).min():
             return float(1 / (1 / max(distance, 1e-9) + 1 / _APART))
@@ -84,11 +92,17 @@ class _Grouping:
         counts = fit.shares[experts].sum(axis=0) * rows.weights
         weight, mean, variance = self.moments(experts)
         terms = rows.log_terms(fit)[experts]
-        own = NUMPY.logsumexp(terms, axis=0) - np.log(weight) + 0.5 * np.log(variance).sum(axis=0)
+        own = (
+            NUMPY.logsumexp(terms, axis=0)
+            - np.log(weight)
+            + 0.5 * np.log(variance).sum(axis=0)
+        )
 
         # Each row is moved by its blur, up and down in turn.
         errors = rows.y[:, 0] - mean + rows.blur[:, 0] * (-1) ** np.arange(len(weight))
-        z, shares, power = errors / np.sqrt(variance), counts / counts.sum(), _FLATNESS
+        z = errors / np.sqrt(variance)
+        shares = counts / counts.sum()
+        power = _FLATNESS
         normal = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * z * shares @ z.T)[1]
         width = (power * np.e * np.abs(z) ** power @ shares) ** (1 / power)
         flat = -np.log(2 * width * math.gamma(1 + 1 / power)).sum()

@@ -31,7 +31,9 @@ def clusters(rows: Rows, count: int) -> Floats:
 def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
     """One expert's rows in two parts."""
     shares, sizes = fit.shares, fit.shares.sum(axis=1)
-    widths = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes + 0.25 * np.log(sizes)
+    widths = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes + 0.25 * np.log(
+        sizes
+    )
     for expert in np.argsort(-widths)[:_SPLIT]:
         for part in _parts(rows, fit, expert):
             yield np.r_[np.delete(shares, expert, 0), shares[expert] * [part, ~part]]
@@ -39,11 +41,13 @@ def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
 
 def _parts(rows: Rows, fit: Fit, expert: int) -> Iterator[Bools]:
     """The upper half, a tail, both tails, high targets, and one arm of a cross."""
-    share, errors = fit.shares[expert], rows.y[:, 0] - fit.loc[:, expert]
+    share = fit.shares[expert]
+    errors = rows.y[:, 0] - fit.loc[:, expert]
     z = _main_axis(errors / np.exp(fit.log_scale[:, expert]), share)
     z *= np.sign(share @ z.clip(-6, 6) ** 3) or 1  # the longer tail is now the upper
     yield from (z > 0, z > 1.2, np.abs(z) > 1.3)
-    y, errors = _main_axis(rows.y[:, 0], share), _main_axis(errors, share)
+    y = _main_axis(rows.y[:, 0], share)
+    errors = _main_axis(errors, share)
     yield y > np.average(y, weights=share)
     for side in _sides(rows.gap_features, np.abs(errors), share, 1.0)[:1]:
         yield side == (errors > 0)
@@ -52,9 +56,12 @@ def _parts(rows: Rows, fit: Fit, expert: int) -> Iterator[Bools]:
 def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
     """Two experts trade their rows beyond the place where they meet, or cross."""
     for pair in _pairs(fit):
-        own, sides = fit.shares[pair], [_gap(fit, pair) > 0] * _cross(fit, pair)
+        own = fit.shares[pair]
+        sides = [_gap(fit, pair) > 0] * _cross(fit, pair)
         if _meet(fit, pair):
-            sides += _sides(rows.gap_features, _distance(fit, pair), own.sum(axis=0), _MOST_CUT)
+            sides += _sides(
+                rows.gap_features, _distance(fit, pair), own.sum(axis=0), _MOST_CUT
+            )
         for side in sides:
             yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
 
@@ -73,7 +80,8 @@ def leaps(fit: Fit) -> int:
 def _meet(fit: Fit, pair: list[int]) -> bool:
     """Whether two experts that are mostly far apart come close at some of their rows.
 
-    Their distance has to shrink, and so does their gap. One alone only shows that noise varies.
+    Their distance has to shrink, and so does their gap. One alone only shows that noise
+    varies.
     """
     own = fit.shares[pair].sum(axis=0) > 0.5
     sizes = np.abs([_gap(fit, pair), _distance(fit, pair)])[:, own]
@@ -88,7 +96,9 @@ def _pairs(fit: Fit) -> list[list[int]]:
 
 def _distance(fit: Fit, pair: list[int]) -> Floats:
     """From one expert to the other at each row."""
-    return _main_axis(fit.loc[:, pair[0]] - fit.loc[:, pair[1]], fit.shares[pair].sum(axis=0))
+    return _main_axis(
+        fit.loc[:, pair[0]] - fit.loc[:, pair[1]], fit.shares[pair].sum(axis=0)
+    )
 
 
 def _gap(fit: Fit, pair: list[int]) -> Floats:
@@ -100,7 +110,8 @@ def _gap(fit: Fit, pair: list[int]) -> Floats:
 
 def _cross(fit: Fit, pair: list[int], far: float = _FAR) -> bool:
     """Whether each is far above the other on many of the rows where both have weight."""
-    both, gap = np.exp(fit.gate.log_weights[pair].min(axis=0)), _gap(fit, pair)
+    both = np.exp(fit.gate.log_weights[pair].min(axis=0))
+    gap = _gap(fit, pair)
     least = _LEAST_SIDE * fit.shares[pair].sum(axis=1).min()
     return bool(min(both @ (gap > far), both @ (gap < -far)) > least)
 
@@ -110,14 +121,17 @@ def _main_axis(values: Floats, weights: Floats) -> Floats:
     return np.linalg.eigh(values * weights @ values.T)[1][:, -1] @ values
 
 
-def _sides(features: Features, gap: Floats, weights: Floats, most_cut: float) -> list[Bools]:
+def _sides(
+    features: Features, gap: Floats, weights: Floats, most_cut: float
+) -> list[Bools]:
     """Up to two sets of rows on which to change the sign of `gap`, so that it is smooth again.
 
-    From each first guess, fitting the signed gap and taking the signs of that fit alternate.
+    From each first guess, fitting the signed gap and taking the signs of that fit
+    alternate.
 
     Args:
-        most_cut: The share of the rows on which the fit may be under half the gap. A false
-            change of sign has to pass through zero where the two are apart.
+        most_cut: The share of the rows on which the fit may be under half the gap. A
+            false change of sign has to pass through zero where the two are apart.
     """
     x, root = features.values, np.sqrt(weights / weights.sum())
     solver = np.linalg.pinv(x * root, 1e-6) * root[:, None]
@@ -125,10 +139,15 @@ def _sides(features: Features, gap: Floats, weights: Floats, most_cut: float) ->
     for _ in range(10):
         fitted = np.where(flips, -gap, gap) @ solver @ x
         flips = fitted * gap < 0
-    errors, found = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2, [np.zeros(len(gap), bool)]
-    cut = (np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * np.sqrt(gap**2 @ root**2)) @ root**2
+    errors = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2
+    found = [np.zeros(len(gap), bool)]
+    cut = (
+        np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * np.sqrt(gap**2 @ root**2)
+    ) @ root**2
     for flip in flips[[i for i in np.argsort(errors) if cut[i] <= most_cut]]:
-        if all(abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found):
+        if all(
+            abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found
+        ):
             found.append(flip)
     return found[1:3]
 
@@ -136,15 +155,19 @@ def _sides(features: Features, gap: Floats, weights: Floats, most_cut: float) ->
 def _first_guesses(features: Features, gap: Floats, weights: Floats) -> Iterator[Bools]:
     """Each feature's sides of the rows where a gap is least, and the stretches between those.
 
-    A stretch is a cluster of rows where the gap is wide. Only a meeting may end one: a jump in
-    the features is no place to cross.
+    A stretch is a cluster of rows where the gap is wide. Only a meeting may end one: a
+    jump in the features is no place to cross.
     """
-    x, size, owned = features.values, np.abs(gap), np.flatnonzero(weights > 0.5 * weights.max())
+    x = features.values
+    size = np.abs(gap)
+    owned = np.flatnonzero(weights > 0.5 * weights.max())
     nearest = owned[np.argsort(size[owned])[: len(owned) // 20 + 1]]
     for cuts in np.quantile(x[:, nearest], [0.15, 0.5, 0.85], axis=1):
         yield from x > cuts[:, None]
     apart = size > _MEETING * np.average(size, weights=weights)
     if apart.sum() > 1:
         stretch = csgraph.connected_components(features.neighbours[apart][:, apart])[1]
-        signed = np.where(stretch == np.unique(stretch)[:, None], -gap[apart], gap[apart])
+        signed = np.where(
+            stretch == np.unique(stretch)[:, None], -gap[apart], gap[apart]
+        )
         yield from signed @ np.linalg.pinv(x[:, apart], 1e-6) @ x * gap < 0

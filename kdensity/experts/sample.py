@@ -9,7 +9,6 @@ from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints
 from kdensity.distribution import Mixture
 from kdensity.distribution.mixture import as_batch
 from kdensity.support.inference import heap_spacing
-from kdensity.support.support import point_values
 
 LEAST_ROWS, MOST_ROWS = 10, 6000  # more would cost time and change little
 HEAVY_BOUND = 0.02  # a bound with less of the probability only cuts a curve's tail
@@ -23,7 +22,8 @@ class Sample(NamedTuple):
         values: What a network makes of each row, shape `(n, m)`.
         inputs: Its inputs, shape `(n, features)`, if they are at hand.
         y: Latent values, shape `(n, d)`, as is `blur`: the deviation of their rounding.
-        guesses: The branch and the component that the network puts each row in, shape `(n, 2)`.
+        guesses: The branch and the component that the network puts each row in, shape
+            `(n, 2)`.
         rows: Where each came from.
     """
 
@@ -36,15 +36,22 @@ class Sample(NamedTuple):
     rows: Ints
 
     @classmethod
-    def of(cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array) -> Sample:
+    def of(
+        cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array
+    ) -> Sample:
         """From the network's prediction for n rows, and their targets `(n, d)`."""
-        usable = (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
+        usable = (
+            (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
+        )
         rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
         y, family = y[rows], as_batch(dist).family
         guesses = np.c_[dist[rows].assign_branch(y), dist[rows].assign(y)]
         steps = np.stack([_resolution(column) for column in y.T], axis=1)
-        y = np.where(y > family.lower_bound, y, steps / 4 + TINY)  # a count of zero has no log
-        stretch = np.exp(family.log_jacobian(family.to_latent(np.maximum(y, steps / 2), NUMPY)))
+        # A count of zero has no log.
+        y = np.where(y > family.lower_bound, y, steps / 4 + TINY)
+        stretch = np.exp(
+            family.log_jacobian(family.to_latent(np.maximum(y, steps / 2), NUMPY))
+        )
         sample = cls(
             values[rows].astype(float),
             None if inputs is None else inputs[rows].astype(float),
@@ -57,7 +64,10 @@ class Sample(NamedTuple):
         return sample._without_copies() if len(rows) else sample
 
     def _without_copies(self) -> Sample:
-        """Equal rows become one. A table that was repeated as a whole holds no more evidence."""
+        """Equal rows become one.
+
+        A table that was repeated as a whole holds no more evidence.
+        """
         keys = np.c_[self.values.round(5), self.y]
         _, firsts, places, copies = np.unique(keys, True, True, True, axis=0)
         # The harmonic mean is about 1 if some rows are rare, as among counts.
@@ -77,7 +87,10 @@ def bounds(dist: Mixture) -> Floats:
 
 
 def points(dist: Mixture) -> Floats:
-    """The values of one target that no curve explains. On a grid, a bound is one more value."""
+    """The values of one target that no curve explains.
+
+    On a grid, a bound is one more value.
+    """
     supports = as_batch(dist).support
     if supports and dist.dim == 1 and supports[0].step:
         return np.array(supports[0].atoms, float)

@@ -1,9 +1,9 @@
 """Choosing the experts, by moves that split and swap them.
 
-Each round tries every move for a few steps, runs the best few to the end, and keeps the one
-with the most evidence. That follows Ueda and Ghahramani, "Bayesian Model Search for Mixture
-Models Based on Optimizing Variational Bounds" (2002), but without merges: a search that
-grows from one expert gained nothing by them.
+Each round tries every move for a few steps, runs the best few to the end, and keeps the
+one with the most evidence. That follows Ueda and Ghahramani, "Bayesian Model Search for
+Mixture Models Based on Optimizing Variational Bounds" (2002), but without merges: a
+search that grows from one expert gained nothing by them.
 """
 
 import dataclasses
@@ -35,16 +35,21 @@ _CROSSING_LOSS = 1.0  # in nats a row, the most evidence that is given up for a 
 def search(rows: Rows, starts: list[Floats], least: int, most: int) -> Fit:
     """From `least` to `most` experts.
 
-    Straight ones are sought first, since a flexible trend can bend to hide a second group.
+    Straight ones are sought first, since a flexible trend can bend to hide a second
+    group.
 
     Args:
         starts: More ways to share out the rows, each of shape `(k, n)`.
     """
     lines = dataclasses.replace(rows, features=rows.features.with_curves(0))
     few = min(most, _STRAIGHT_EXPERTS)
-    straight = _Search(lines, 1, few).path([moves.clusters(lines, k) for k in range(2, few + 1)])
+    straight = _Search(lines, 1, few).path(
+        [moves.clusters(lines, k) for k in range(2, few + 1)]
+    )
     curved = _Search(rows, least, most)
-    return curved.crossed(curved.path([*starts, *(fit.shares for fit in straight[1:])])[-1])
+    return curved.crossed(
+        curved.path([*starts, *(fit.shares for fit in straight[1:])])[-1]
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +65,8 @@ class _Search:
         for _ in range(_ROUNDS + self.least):
             last = path[-1]
             tried = [*starts, *moves.splits(rows, last), *moves.swaps(rows, last)]
-            best, starts = max([last, *self._race(tried, last)], key=self._score), []
+            best = max([last, *self._race(tried, last)], key=self._score)
+            starts = []
             gain = self._score(best) - self._score(last)
             path += [best] * (gain > 0)
             if gain <= _LEAST_GAIN * rows.weights.sum() or self._only_slices(best):
@@ -69,17 +75,22 @@ class _Search:
 
     def _only_slices(self, fit: Fit) -> bool:
         count, spare = len(fit.shares), _SPARE_EXPERTS
-        return count > max(self.least, spare) and count - len(set(group(self.rows, fit))) >= spare
+        return (
+            count > max(self.least, spare)
+            and count - len(set(group(self.rows, fit))) >= spare
+        )
 
     def crossed(self, fit: Fit) -> Fit:
         """Let experts that meet cross, even at some loss.
 
-        Curves that cross and curves that touch and turn back have the same density, and a
-        network's features may favour the second. But that would be a coincidence.
+        Curves that cross and curves that touch and turn back have the same density, and
+        a network's features may favour the second. But that would be a coincidence.
         """
         least = fit.evidence - _CROSSING_LOSS * self.rows.weights.sum()
         for swapped in self._race(moves.swaps(self.rows, fit), fit):
-            same = len(swapped.shares) == len(fit.shares) and self._score(swapped) > least
+            same = (
+                len(swapped.shares) == len(fit.shares) and self._score(swapped) > least
+            )
             if same and moves.adds_a_crossing(fit, swapped):
                 return self.crossed(swapped)
         return fit
@@ -90,14 +101,18 @@ class _Search:
         trials = [self.rows.fit(shares, _TRIAL_STEPS, parent) for shares in allowed]
         finalists: list[Fit] = []
         for fit in sorted(trials, key=self._score, reverse=True):
-            if len(finalists) < _FINALISTS and not any(_alike(fit, f) for f in finalists):
+            if len(finalists) < _FINALISTS and not any(
+                _alike(fit, f) for f in finalists
+            ):
                 finalists.append(fit)
                 yield self.rows.run(fit, _FINAL_STEPS)
 
     def _score(self, fit: Fit) -> float:
         sizes = fit.shares @ self.rows.weights
         too_small = (sizes < min(_LEAST_ROWS, sizes.max())).sum()
-        faults = 2 * too_small + max(self.least - len(np.unique(fit.shares.argmax(axis=0))), 0)
+        faults = 2 * too_small + max(
+            self.least - len(np.unique(fit.shares.argmax(axis=0))), 0
+        )
         price = _PRICE * len(sizes) + _LEAP_PRICE * moves.leaps(fit)
         return float(fit.evidence - price - 1e9 * faults)
 

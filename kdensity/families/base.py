@@ -41,7 +41,9 @@ class Family(abc.ABC):
 
     def __init_subclass__(cls) -> None:
         if cls.number in (family.number for family in FAMILIES.values()):
-            raise TypeError(f"Another family has number {cls.number}. Take the next one.")
+            raise TypeError(
+                f"Another family has number {cls.number}. Take the next one."
+            )
         FAMILIES[cls.name] = cls()
 
     def __init__(self, **parameters: Array) -> None:
@@ -55,7 +57,9 @@ class Family(abc.ABC):
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         """The result of applying `function` to each parameter."""
-        return self.with_parameters(**{n: function(v) for n, v in self.parameters.items()})
+        return self.with_parameters(
+            **{n: function(v) for n, v in self.parameters.items()}
+        )
 
     def constrain(self, xp: Namespace) -> Self:
         """Turn parameters that are a network's raw outputs into valid ones."""
@@ -126,7 +130,9 @@ class Family(abc.ABC):
         self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
     ) -> tuple[Array, Array]:
         """The same for y - `centre` in place of z."""
-        (first, second), shift, cdf = self.standard_moments(z, xp), loc - centre, self.cdf(z, xp)
+        (first, second) = self.standard_moments(z, xp)
+        shift = loc - centre
+        cdf = self.cdf(z, xp)
         mean = shift * cdf + scale * first
         return mean, shift * (mean + scale * first) + xp.square(scale) * second
 

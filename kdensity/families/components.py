@@ -64,7 +64,6 @@ class Components:
         """Some rows of the first batch axis."""
         return self.map(lambda value: value[rows])
 
-
     def widen(self, factor: Array) -> Components:
         """The same mixtures with every scale multiplied by `factor`."""
         lower = None if self.lower is None else self.lower * factor
@@ -88,7 +87,9 @@ class Components:
         if self.atoms is None:
             return own
         size, k = self.atoms.shape[-2:]
-        odds = xp.reshape(self.atoms, (*xp.shape(self.atoms)[:-2], self.dim, size // self.dim, k))
+        odds = xp.reshape(
+            self.atoms, (*xp.shape(self.atoms)[:-2], self.dim, size // self.dim, k)
+        )
         odds = xp.concatenate([own, odds], axis=-2)
         return odds - xp.expand_dims(xp.logsumexp(odds, axis=-2), -2)
 
@@ -108,7 +109,9 @@ class Components:
         result = self.scale * z
         for j, column in enumerate(self._columns(xp)):
             done, rest = xp.split(result, [j + 1], axis=-2)
-            result = xp.concatenate([done, rest + column * z[..., j : j + 1, :]], axis=-2)
+            result = xp.concatenate(
+                [done, rest + column * z[..., j : j + 1, :]], axis=-2
+            )
         return result
 
     def place(self, z: Array, xp: Namespace) -> Array:
@@ -160,7 +163,8 @@ class Components:
         """
         # In this unit, no square overflows.
         unit = xp.expand_dims(self.average(self.scale, xp), -1)
-        loc, variances = self.loc / unit, xp.square(self.scale / unit)
+        loc = self.loc / unit
+        variances = xp.square(self.scale / unit)
         _, variance = mixture_moments(self.weights(xp), loc, variances, xp)
         return unit * xp.sqrt(xp.expand_dims(variance, -1))
 
@@ -186,19 +190,28 @@ class Components:
 def concatenate(parts: list[Components], axis: int) -> Components:
     """Join NumPy mixtures: their rows along axis 0, or their components along axis -1."""
     arrays = [part.arrays() for part in parts]
-    joined = {name: np.concatenate([each[name] for each in arrays], axis) for name in arrays[0]}
+    joined = {
+        name: np.concatenate([each[name] for each in arrays], axis)
+        for name in arrays[0]
+    }
     return Components(**as_fields(parts[0].family, joined))
 
 
 def present_arrays(record: Any) -> dict[str, Array]:
     """The arrays of a record that has a `family`, and those of that family, by name."""
-    own = {name: value for name, value in vars(record).items() if hasattr(value, "shape")}
+    own = {
+        name: value for name, value in vars(record).items() if hasattr(value, "shape")
+    }
     return own | record.family.parameters
 
 
 def as_fields(family: Family, arrays: dict[str, Array]) -> dict[str, Any]:
     """The inverse of `present_arrays`: the family takes back the parameters that are its own."""
-    own = {name: value for name, value in arrays.items() if name not in family.parameter_names}
+    own = {
+        name: value
+        for name, value in arrays.items()
+        if name not in family.parameter_names
+    }
     extra = {name: arrays[name] for name in family.parameter_names}
     return {"family": family.with_parameters(**extra), **own}
 
@@ -219,8 +232,11 @@ def lower_indices(dim: int) -> tuple[Array, Array]:
 def is_heaviest(log_weights: Array, xp: Namespace) -> Array:
     """A mask of one component in each row: the first of those with the greatest weight."""
     # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
-    k, top = log_weights.shape[-1], xp.max(log_weights, axis=-1, keepdims=True)
-    first = xp.min(xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True)
+    k = log_weights.shape[-1]
+    top = xp.max(log_weights, axis=-1, keepdims=True)
+    first = xp.min(
+        xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True
+    )
     return xp.equal(xp.arange(k), first)
 
 

@@ -38,7 +38,9 @@ class LogNormal(Normal):
         self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
     ) -> tuple[Array, Array]:
         cdf, first, second = (
-            xp.exp(r * loc + 0.5 * xp.square(r * scale) + self.log_cdf(z - r * scale, xp))
+            xp.exp(
+                r * loc + 0.5 * xp.square(r * scale) + self.log_cdf(z - r * scale, xp)
+            )
             for r in range(3)
         )
         return first - centre * cdf, second - centre * (2 * first - centre * cdf)

@@ -10,7 +10,8 @@ from scipy import special
 from kdensity.arrays import NUMPY, TINY, Array, Floats, Namespace
 from kdensity.families.base import FAR, Family
 
-# Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its constant.
+# Above 1 a mean always exists; above 100 a t is a normal, and float32 loses its
+# constant.
 _LEAST_DF, _MOST_DF = 1.01, 100.0
 _DF_START = -2.5  # the logit, within that range, of about 8
 _FRACTION_TERMS = 24  # enough for float32 over that range
@@ -58,19 +59,23 @@ class StudentT(Family):
         # quickly for the tail beyond |z| or, near the middle, for the mass inside it.
         df, r2 = self.df, xp.square(z)
         far, x = r2 > 3.0, df / (df + r2)
-        a, b = xp.where(far, df / 2, 0.5), xp.where(far, 0.5, df / 2)
+        a = xp.where(far, df / 2, 0.5)
+        b = xp.where(far, 0.5, df / 2)
         fraction = _beta_fraction(a, b, xp.where(far, x, r2 / (df + r2)))
-        log_ratio = self.log_density(r2, 1, xp) - xp.log(2 * a * fraction)  # that mass over |z|
+        # That mass over |z|.
+        log_ratio = self.log_density(r2, 1, xp) - xp.log(2 * a * fraction)
         log_tail = log_ratio + xp.log(xp.where(far, xp.abs(z), 1.0))
         rest = xp.where(far, 1 - xp.exp(log_tail), 0.5 + z * xp.exp(log_ratio))
         return xp.where(xp.logical_and(far, z < 0), log_tail, xp.log(rest))
 
     def standard_moments(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
         df, finite = self.df, xp.abs(z) < FAR
-        df = xp.where(xp.logical_or(xp.equal(df, 1), xp.equal(df, 2)), df - 1e-6, df)  # 0 / 0
+        # 0 / 0.
+        df = xp.where(xp.logical_or(xp.equal(df, 1), xp.equal(df, 2)), df - 1e-6, df)
         nudged, r2 = self.with_parameters(df=df), xp.square(z)
         part = xp.where(finite, (df + r2) * xp.exp(nudged.log_density(r2, 1, xp)), 0.0)
-        first, second = part / (1 - df), (df * nudged.cdf(z, xp) - z * part) / (df - 2)
+        first = part / (1 - df)
+        second = (df * nudged.cdf(z, xp) - z * part) / (df - 2)
         endless = xp.where(z > 0, math.inf, xp.zeros_like(z) - math.inf)
         return (
             xp.where(xp.logical_or(finite, df > 1), first, math.nan),
@@ -85,7 +90,9 @@ class StudentT(Family):
 
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
         finite = self.df > 2
-        return np.where(finite, matrix * self.df / np.where(finite, self.df - 2, 1), np.inf)
+        return np.where(
+            finite, matrix * self.df / np.where(finite, self.df - 2, 1), np.inf
+        )
 
     def has_finite_crps(self) -> Array:
         return self.df > 0.5
@@ -94,14 +101,19 @@ class StudentT(Family):
         return xp.sqrt(0.5 * self.df / gamma(0.5 * self.df))
 
     def given(self, r2: Floats, dim: int) -> tuple[Array, Self]:
-        return self.precision(r2, dim)[0] ** -0.5, self.with_parameters(df=self.df + dim)
+        return self.precision(r2, dim)[0] ** -0.5, self.with_parameters(
+            df=self.df + dim
+        )
 
     def to_tfp(self, tfp: Any, loc: Floats, scale: Floats) -> Any:
         if scale.ndim == loc.ndim:
             return tfp.distributions.StudentT(self.df, loc, scale)
-        # TensorFlow's linear operators are reached through a distribution that builds one.
+        # TensorFlow's linear operators are reached through a distribution that builds
+        # one.
         operator = tfp.distributions.MultivariateNormalTriL(loc, scale).scale
-        return tfp.distributions.MultivariateStudentTLinearOperator(self.df, loc, operator)
+        return tfp.distributions.MultivariateStudentTLinearOperator(
+            self.df, loc, operator
+        )
 
 
 def _beta_fraction(a: Array, b: Array, x: Array) -> Array:

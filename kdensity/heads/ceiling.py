@@ -1,9 +1,9 @@
 """The ceiling that keeps a lognormal mixture's mean near the data.
 
 A lognormal's mean is exp(loc + scale² / 2), and half of it comes from values above
-exp(loc + scale²). The likelihood hardly sees those: a component that sits on zeros, on an
-atom or on a few rows can have any scale, and so any mean. So every component, whatever
-its weight, must get at least half of its mean from values below a ceiling.
+exp(loc + scale²). The likelihood hardly sees those: a component that sits on zeros, on
+an atom or on a few rows can have any scale, and so any mean. So every component,
+whatever its weight, must get at least half of its mean from values below a ceiling.
 """
 
 import dataclasses
@@ -28,7 +28,8 @@ def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Compo
     Args:
         extent: The least and the greatest log y in training, shape `(2, d, 1)`.
     """
-    least, greatest = extent[0], xp.where(extent[1] < extent[0], ENDLESS, extent[1])
+    least = extent[0]
+    greatest = xp.where(extent[1] < extent[0], ENDLESS, extent[1])
     span = xp.maximum(1 - xp.exp(xp.minimum(least - greatest, 0.0)), _LEAST_RANGE)
     loc = xp.minimum(components.loc, greatest + xp.log(1 + span))
     room = greatest + xp.log(1 + 2 * span) - loc
@@ -36,4 +37,6 @@ def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Compo
     lower = components.lower
     if lower is not None:
         lower = lower * xp.take(factor, lower_indices(components.dim)[0], axis=-2)
-    return dataclasses.replace(components, loc=loc, scale=components.scale * factor, lower=lower)
+    return dataclasses.replace(
+        components, loc=loc, scale=components.scale * factor, lower=lower
+    )

@@ -52,8 +52,11 @@ def make_centers(
     if method == "uniform":
         return np.linspace(*targets.bounds, k)
     cuts = _Classes(_well_conditioned(values), cuts).natural_cuts(k)
-    firsts, counts = values[cuts[:-1]], np.diff(cuts)
-    return firsts + np.add.reduceat(values - np.repeat(firsts, counts), cuts[:-1]) / counts
+    firsts = values[cuts[:-1]]
+    counts = np.diff(cuts)
+    return (
+        firsts + np.add.reduceat(values - np.repeat(firsts, counts), cuts[:-1]) / counts
+    )
 
 
 def _well_conditioned(values: Floats) -> Floats:
@@ -68,7 +71,8 @@ def _well_conditioned(values: Floats) -> Floats:
     if excess.max() == 1:
         return values - values[middle]
     gaps *= (1 + np.log(excess)) / excess  # which keeps wide gaps in their order
-    below, above = gaps[middle:0:-1], gaps[middle + 1 :]
+    below = gaps[middle:0:-1]
+    above = gaps[middle + 1 :]
     return np.r_[-np.cumsum(below)[::-1], 0, np.cumsum(above)]
 
 
@@ -77,7 +81,9 @@ def as_centers(centers: Any) -> Floats:
     values = as_floats(centers, "centers")
     cure = "Make them with kd.make_centers(y, k)."
     if values.ndim != 1 or not len(values):
-        raise ValueError(f"centers must have shape (K,), but have {values.shape}. {cure}")
+        raise ValueError(
+            f"centers must have shape (K,), but have {values.shape}. {cure}"
+        )
     as_count(len(values), "The number of centers", most=LIMITS.components)
     refuse_rows(~np.isfinite(values), "centers hold NaN or inf", cure)
     if len(np.unique(values)) < len(values):
@@ -109,7 +115,8 @@ class _Classes:
         That is as the cube root of the values' density, so each gap between
         values counts as its width^(2/3).
         """
-        inner, count = self.allowed[1:-1], max(_CANDIDATES // 3, k + 1)
+        inner = self.allowed[1:-1]
+        count = max(_CANDIDATES // 3, k + 1)
         if len(inner) <= 3 * count:
             return self.allowed
         ranked = self.allowed[np.linspace(0, len(self.allowed) - 1, count).astype(int)]
@@ -123,7 +130,9 @@ class _Classes:
         """Dynamic programming: the least sum of squares is the greatest Σ sum² / count."""
         sums, size = self.sums[candidates], len(candidates)
         counts = candidates[:, None] - candidates
-        gain = np.where(counts > 0, (sums[:, None] - sums) ** 2 / np.maximum(counts, 1), -np.inf)
+        gain = np.where(
+            counts > 0, (sums[:, None] - sums) ** 2 / np.maximum(counts, 1), -np.inf
+        )
         best, choices = gain[:, 0], []
         for _ in range(k - 1):
             total = gain + best
@@ -138,7 +147,9 @@ class _Classes:
         """Lloyd's steps, which move each cut to midway between its two class means."""
         for _ in range(_LLOYD_STEPS):
             means = np.diff(self.sums[cuts]) / np.diff(cuts)
-            moved = np.r_[0, self.values.searchsorted((means[1:] + means[:-1]) / 2), cuts[-1]]
+            moved = np.r_[
+                0, self.values.searchsorted((means[1:] + means[:-1]) / 2), cuts[-1]
+            ]
             if np.array_equal(moved, cuts) or (np.diff(moved) <= 0).any():
                 break
             cuts = moved

@@ -15,9 +15,11 @@ from kdensity.families import Family
 from kdensity.families.components import Components
 
 _LATE_EVENTS = 0.2  # the share of the events whose hazard is taken to go on
-_LONGEST_WAIT = 3.0  # in ranges of the recorded values, where that hazard is next to none
+# In ranges of the recorded values, where that hazard is next to none.
+_LONGEST_WAIT = 3.0
 _WIDTH = 0.6  # the tail's scale, over the distance from the end to its median
-_FURTHEST = 4.0  # scales past the end, where next to nothing of a component is left before it
+# Scales past the end, where next to nothing of a component is left before it.
+_FURTHEST = 4.0
 
 
 def remaining_time(values: Floats, is_open: Array, weights: Floats) -> float:
@@ -32,7 +34,9 @@ def remaining_time(values: Floats, is_open: Array, weights: Floats) -> float:
         return longest
     start = np.quantile(values[~is_open], 1 - _LATE_EVENTS)
     exposure = weights @ np.maximum(values - start, 0)
-    return min(exposure / (weights @ (~is_open & (values >= start))), longest) or longest
+    return (
+        min(exposure / (weights @ (~is_open & (values >= start))), longest) or longest
+    )
 
 
 class FollowUp(NamedTuple):
@@ -40,7 +44,8 @@ class FollowUp(NamedTuple):
 
     Attributes:
         end: The greatest value that any row reached.
-        tail: The distance from there to the tail's median; 0 for a target with no open end.
+        tail: The distance from there to the tail's median; 0 for a target with no open
+            end.
     """
 
     end: Array
@@ -49,7 +54,9 @@ class FollowUp(NamedTuple):
     @classmethod
     def of(cls, ends: Floats, waits: Floats, family: Family) -> FollowUp:
         """From each target's greatest value and `remaining_time`, or 0, of shape `(d,)`."""
-        end, median = (family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits))
+        end, median = (
+            family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits)
+        )
         return cls(end, median - end)
 
     @property
@@ -65,7 +72,8 @@ class FollowUp(NamedTuple):
     def tail_shares(self, components: Components, xp: Namespace) -> Array:
         """How far each component is the tail, shape `(..., d, k)`.
 
-        That rises from 0 to 1 as its median goes from half a scale before the end to half past it.
+        That rises from 0 to 1 as its median goes from half a scale before the end to
+        half past it.
         """
         shares = xp.clip((components.loc - self.end) / components.scale + 0.5, 0.0, 1.0)
         return xp.where(self.tail > 0, shares, 0.0)
@@ -73,15 +81,20 @@ class FollowUp(NamedTuple):
     def with_wide_tail(self, components: Components, xp: Namespace) -> Components:
         """Give each component the tail's width, by its `tail_shares`.
 
-        One beyond the tail's median is drawn back to it, and keeps the share of its mass that
-        lies past the end.
+        One beyond the tail's median is drawn back to it, and keeps the share of its
+        mass that lies past the end.
         """
-        tail, offset = xp.where(self.tail > 0, self.tail, 1.0), components.loc - self.end
+        tail = xp.where(self.tail > 0, self.tail, 1.0)
+        offset = components.loc - self.end
         share = self.tail_shares(components, xp)
-        scale = components.scale * xp.exp(share * xp.log(_WIDTH * tail / components.scale))
+        scale = components.scale * xp.exp(
+            share * xp.log(_WIDTH * tail / components.scale)
+        )
         scale = scale / xp.clip(offset / tail, 1.0, _FURTHEST * _WIDTH)
         return dataclasses.replace(
             components,
-            loc=xp.where(share > 0, self.end + xp.minimum(offset, tail), components.loc),
+            loc=xp.where(
+                share > 0, self.end + xp.minimum(offset, tail), components.loc
+            ),
             scale=xp.where(share > 0, scale, components.scale),
         )

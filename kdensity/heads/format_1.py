@@ -16,7 +16,8 @@ def as_shared_form(
 ) -> tuple[Floats, Floats]:
     """The kernel and the bias that, with `NO_GATES`, predict as these did."""
     rows = np.vstack([kernel, bias]).reshape(len(kernel) + 1, layout.used, -1)
-    raw, gain = layout.split(rows, NUMPY), float(SEPARATE.gain(sharpness, NUMPY))
+    raw = layout.split(rows, NUMPY)
+    gain = float(SEPARATE.gain(sharpness, NUMPY))
     raw.log_weights[:-1] *= gain / SHARED.gate_rate
     raw.log_weights[-1] *= gain / SHARED.share_rate
     raw.scale[:] *= SEPARATE.scale_rate / SHARED.scale_rate

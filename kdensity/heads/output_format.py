@@ -87,7 +87,9 @@ class Layout:
     def unpack(self, rows: Array, xp: Namespace) -> Components:
         """Read an output of shape `(..., k, width)`."""
         columns = xp.swapaxes(rows, -1, -2)
-        return self.split(columns if self.used == self.width else columns[..., : self.used, :], xp)
+        return self.split(
+            columns if self.used == self.width else columns[..., : self.used, :], xp
+        )
 
     def support(self, output: Array, xp: Namespace) -> None:
         """This layout carries none."""
@@ -131,7 +133,9 @@ class SupportLayout:
     def _columns(self) -> int:
         return _LEAST_COLUMNS + self.family.number
 
-    def pack(self, components: Components, support: SupportArrays, xp: Namespace) -> Array:
+    def pack(
+        self, components: Components, support: SupportArrays, xp: Namespace
+    ) -> Array:
         """The output for these components."""
         zeros = xp.zeros_like(components.loc)
         shared = [components.log_weights, *components.family.parameters.values()]
@@ -157,11 +161,17 @@ class SupportLayout:
 
     def unpack(self, output: Array, xp: Namespace) -> Components:
         """The inverse of `pack`."""
-        batch, k = tuple(xp.shape(output)[:-5]), output.shape[-5]
-        cells = xp.reshape(output, (*batch, k, self.dim, (2 + self.atoms) * self._columns))
+        batch = tuple(xp.shape(output)[:-5])
+        k = output.shape[-5]
+        cells = xp.reshape(
+            output, (*batch, k, self.dim, (2 + self.atoms) * self._columns)
+        )
         names = ("log_weights", "loc", "scale", *self.family.parameter_names)
-        fields = {name: xp.swapaxes(cells[..., i], -1, -2) for i, name in enumerate(names)}
-        for name in "log_weights", *self.family.parameter_names:  # each target has a copy
+        fields = {
+            name: xp.swapaxes(cells[..., i], -1, -2) for i, name in enumerate(names)
+        }
+        # Each target has a copy.
+        for name in "log_weights", *self.family.parameter_names:
             fields[name] = fields[name][..., 0, :]
         if self.atoms:
             odds = cells[..., 2 * self._columns + 1 :: self._columns]
@@ -187,6 +197,7 @@ def output_layout(layout: Layout, supports: Supports | None) -> Layout | Support
         )
     atoms = SupportArrays.of(supports, layout.dim).atoms
     return SupportLayout(layout.family, layout.dim, atoms.shape[1])
+
 
 def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
     """The layout of a `MixtureHead`'s output of this shape, if there is one."""
@@ -222,7 +233,8 @@ def unpack_kernels(
     """
     weights, variances = xp.split(output, 2, axis=-1)
     least_variance = float(1e-4 * center_gaps(centers).min()) ** 2
-    # Unlike `maximum`, `where` passes on a NaN, and no infinite gradient, on every back end.
+    # Unlike `maximum`, `where` passes on a NaN, and no infinite gradient, on every back
+    # end.
     weights = xp.where(weights < least_weight, least_weight, weights)
     variances = xp.where(variances < least_variance, least_variance, variances)
     scale = xp.expand_dims(xp.sqrt(variances), -2)

@@ -39,7 +39,9 @@ class Separate:
 
     def gain(self, sharpness: Array, xp: Namespace) -> Array:
         """The factor on the logits."""
-        return self.gain_limit * xp.sigmoid(self.gain_rate * sharpness + self.gain_start)
+        return self.gain_limit * xp.sigmoid(
+            self.gain_rate * sharpness + self.gain_start
+        )
 
     def components(
         self,
@@ -50,10 +52,16 @@ class Separate:
         xp: Namespace,
     ) -> Components:
         """Constrain `raw`, which has k columns."""
-        log_weights = xp.log_softmax(raw.log_weights * self.gain(sharpness, xp), axis=-1)
+        log_weights = xp.log_softmax(
+            raw.log_weights * self.gain(sharpness, xp), axis=-1
+        )
         loc = raw.loc * scaling.unit + scaling.start
-        scale = activation(raw.scale * self.scale_rate + self.scale_start) * scaling.unit
-        return _completed(raw, log_weights, loc, scale + scaling.floor, scaling.unit, xp)
+        scale = (
+            activation(raw.scale * self.scale_rate + self.scale_start) * scaling.unit
+        )
+        return _completed(
+            raw, log_weights, loc, scale + scaling.floor, scaling.unit, xp
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,14 +110,16 @@ class Shared:
         """Apply a dense layer, whose columns are as `split_columns` reads them, and constrain.
 
         Returns:
-            The components, and the shared spread in the target's units, shaped like `loc`.
+            The components, and the shared spread in the target's units, shaped like
+            `loc`.
         """
         k, unit = scaling.start.shape[1], scaling.unit * scaling.reach
         # A stray's component sits at an anchor, which the spread does not move.
         near = (scaling.start - scaling.center) / scaling.reach
         anchor = scaling.start - scaling.center - near
 
-        # Rates and starts go into the kernel and the bias, which is quicker than on each row.
+        # Rates and starts go into the kernel and the bias, which is quicker than on
+        # each row.
         rates = _join_columns(
             layout, k, 1.0, xp,
             log_weights=-self.gate_rate, loc=unit, scale=self.scale_rate,
@@ -126,22 +136,27 @@ class Shared:
         own, trend, log_spread = split_columns(flat, layout, xp)
 
         log_weights = gated(shares * self.share_rate, own.log_weights, xp)
-        spread = xp.elu(log_spread) + 1  # shrinks exponentially, but grows only linearly
+        # Shrinks exponentially, but grows only linearly.
+        spread = xp.elu(log_spread) + 1
         loc = trend + spread * own.loc + anchor
         scale = activation(own.scale + log_spread) * unit + scaling.floor
         return _completed(own, log_weights, loc, scale, unit, xp), spread * unit
-
 
 
 SEPARATE, SHARED = Separate(), Shared()
 
 
 def gated(log_shares: Array, closure: Array, xp: Namespace) -> Array:
-    """Log weights along the last axis. Minus the elu has a log sigmoid's shape, but no log."""
+    """Log weights along the last axis.
+
+    Minus the elu has a log sigmoid's shape, but no log.
+    """
     return xp.log_softmax(log_shares - xp.elu(closure), axis=-1)
 
 
-def split_columns(flat: Array, layout: Layout, xp: Namespace) -> tuple[Components, Array, Array]:
+def split_columns(
+    flat: Array, layout: Layout, xp: Namespace
+) -> tuple[Components, Array, Array]:
     """Name the last axis: k of each field of `layout`, then the trend and the log spread.
 
     Returns:
@@ -159,23 +174,38 @@ def split_columns(flat: Array, layout: Layout, xp: Namespace) -> tuple[Component
     return own_parts, xp.expand_dims(trend, -1), xp.expand_dims(spread, -1)
 
 
-def _join_columns(layout: Layout, k: int, default: float, xp: Namespace, **values: Array) -> Array:
+def _join_columns(
+    layout: Layout, k: int, default: float, xp: Namespace, **values: Array
+) -> Array:
     """One value for each column that `split_columns` reads."""
     shapes = {name: (size, k) for name, size in layout.sizes.items()}
     shapes |= dict.fromkeys(("trend", "spread"), (layout.dim, 1))
     dtype = values["loc"].dtype
-    parts = [xp.zeros(shape, dtype) + values.get(name, default) for name, shape in shapes.items()]
+    parts = [
+        xp.zeros(shape, dtype) + values.get(name, default)
+        for name, shape in shapes.items()
+    ]
     return xp.concatenate([xp.reshape(part, (-1,)) for part in parts])
 
 
 def _completed(
-    raw: Components, log_weights: Array, loc: Array, scale: Array, unit: Array, xp: Namespace
+    raw: Components,
+    log_weights: Array,
+    loc: Array,
+    scale: Array,
+    unit: Array,
+    xp: Namespace,
 ) -> Components:
     """With the family's own parameters, and the rest of the Cholesky factor."""
     lower = None
-    if raw.lower is not None:  # unit-free slopes keep the factor well conditioned as scales narrow
+    # Unit-free slopes keep the factor well conditioned as scales narrow.
+    if raw.lower is not None:
         rows, columns = lower_indices(raw.dim)
-        lower = raw.lower * xp.take(scale / unit, columns, axis=-2) * xp.take(unit, rows, axis=0)
+        lower = (
+            raw.lower
+            * xp.take(scale / unit, columns, axis=-2)
+            * xp.take(unit, rows, axis=0)
+        )
     return Components(raw.family.constrain(xp), log_weights, loc, scale, lower)
 
 
@@ -194,7 +224,9 @@ def kernel_stacks(
     variance_layers: Sequence[Activation],
     xp: Namespace,
 ) -> tuple[Array, Array, Array]:
-    """Run a kernel head's two stacks. The second also reads the first's first hidden layer.
+    """Run a kernel head's two stacks.
+
+    The second also reads the first's first hidden layer.
 
     Returns:
         The first stack's last hidden values, its logits, and the variances in the unit
@@ -213,5 +245,9 @@ def kernel_units(centers: Floats) -> tuple[Floats, Floats]:
     """Each kernel's unit of variance, which is its squared gap, and its least variance."""
     gaps = center_gaps(centers)
     # A far-off centre may still stand for a tight cluster, so its floor is capped.
-    floor = FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps)) if len(gaps) > 1 else 1e-3 * gaps
+    floor = (
+        FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps))
+        if len(gaps) > 1
+        else 1e-3 * gaps
+    )
     return gaps**2, floor**2

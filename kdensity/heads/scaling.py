@@ -20,11 +20,12 @@ _FLOOR_PER_UNIT = 1e-6  # about the finest detail that float32 keeps
 # A value that over 1% of the rows share would draw a spike of unlimited likelihood.
 _TIED_SHARE, _TIED_FLOOR_PER_DEVIATION = 0.01, 1e-3
 _CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the spread
-# Strays, such as -9999 for "missing", lie far beyond the middle of the data. Each pair is
-# the share of rows left out of that middle at each end, and the distance in its widths.
-# The more rows there are, the further they must lie: nearer, they are a branch.
+# Strays, such as -9999 for "missing", lie far beyond the middle of the data. Each pair
+# is the share of rows left out of that middle at each end, and the distance in its
+# widths. The more rows there are, the further they must lie: nearer, they are a branch.
 _STRAY_RULES = ((0.05, 30.0), (0.3, 300.0))
-_VOID = 6.0  # unlike a heavy tail, they are thrice as many as the rows up to 6 times nearer
+# Unlike a heavy tail, they are thrice as many as the rows up to 6 times nearer.
+_VOID = 6.0
 NEAR = 8.0  # units from the centre, within which a component needs no longer reach
 COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
 _UNIT_RANGE = (1e-15, 1e15)  # whose squares still fit in float32
@@ -59,11 +60,19 @@ class Scaling(NamedTuple):
     @classmethod
     def without_strays(cls, start: Floats, unit: Floats, floor: Floats) -> Scaling:
         """Centred on the starts, each of which has the same reach."""
-        return cls(start, unit, floor, np.median(start, axis=1, keepdims=True), np.ones_like(start))
+        return cls(
+            start,
+            unit,
+            floor,
+            np.median(start, axis=1, keepdims=True),
+            np.ones_like(start),
+        )
 
     def select(self, components: Ints) -> Scaling:
         """For the components of these indices."""
-        return self._replace(start=self.start[:, components], reach=self.reach[:, components])
+        return self._replace(
+            start=self.start[:, components], reach=self.reach[:, components]
+        )
 
     @classmethod
     def fit(cls, values: Array, weights: Array, k: int, xp: Namespace) -> Scaling:
@@ -74,7 +83,9 @@ class Scaling(NamedTuple):
         """
         columns = _Columns(values, weights, xp)
         center = columns.quantile(0.5)
-        stray_weights = weights * xp.cast(columns.is_stray(values), weights.dtype) * (k > 2)
+        stray_weights = (
+            weights * xp.cast(columns.is_stray(values), weights.dtype) * (k > 2)
+        )
         rest = _Columns(values, weights - stray_weights, xp)
         spread = rest.spread(_CLIPPED_TAIL)
         unit = xp.where(spread > 0, spread, _size(center, xp))
@@ -91,7 +102,10 @@ class Scaling(NamedTuple):
 
 
 class _Columns:
-    """Weighted statistics of each column of `(n, d)` values. Each has shape `(1, d)`."""
+    """Weighted statistics of each column of `(n, d)` values.
+
+    Each has shape `(1, d)`.
+    """
 
     def __init__(self, values: Array, weights: Array, xp: Namespace) -> None:
         # Rows of weight 0 sort last.
@@ -102,7 +116,9 @@ class _Columns:
 
     def quantile(self, level: float) -> Array:
         reached = self.xp.logical_and(self.below >= level, self.weights > 0)
-        return self.xp.min(self.xp.where(reached, self.values, math.inf), axis=0, keepdims=True)
+        return self.xp.min(
+            self.xp.where(reached, self.values, math.inf), axis=0, keepdims=True
+        )
 
     def is_stray(self, values: Array) -> Array:
         """Whether each row lies far out in any column, shape `(n,)`."""
@@ -116,15 +132,22 @@ class _Columns:
                 for edge in (limit, limit / _VOID)
             )
             limit = xp.where(far > 3 * (nearer - far), limit, math.inf)
-            found.append(xp.any(xp.maximum(low - values, values - high) > limit, axis=1))
+            found.append(
+                xp.any(xp.maximum(low - values, values - high) > limit, axis=1)
+            )
         return xp.logical_or(*found)
 
     def spread(self, tail: float) -> Array:
         """The standard deviation, with `tail` clipped at each end unless nothing else varies."""
-        xp, low, high = self.xp, self.quantile(tail), self.quantile(1 - tail)
-        clipped = xp.where(high > low, xp.minimum(xp.maximum(self.values, low), high), self.values)
+        xp = self.xp
+        low = self.quantile(tail)
+        high = self.quantile(1 - tail)
+        clipped = xp.where(
+            high > low, xp.minimum(xp.maximum(self.values, low), high), self.values
+        )
         offsets = xp.where(self.weights > 0, clipped - low, 0.0)
-        size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)  # so no square overflows
+        # So no square overflows.
+        size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)
         deviations = (offsets - xp.sum(self.weights * offsets, axis=0)) / size
         return size * xp.sqrt(xp.sum(self.weights * xp.square(deviations), axis=0))
 
@@ -134,18 +157,29 @@ class _Columns:
         counted = self.weights > 0
         gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
         distinct = xp.sum(xp.cast(gaps > 0, "int32"), axis=0, keepdims=True)
-        ranked = xp.sort(xp.concatenate([xp.where(gaps > 0, gaps, math.inf), unit + math.inf]), 0)
+        ranked = xp.sort(
+            xp.concatenate([xp.where(gaps > 0, gaps, math.inf), unit + math.inf]), 0
+        )
         median_gap = xp.take_along_axis(ranked, distinct // 2, axis=0)
-        whole = xp.cast(xp.equal(xp.round(self.values[:1]), self.values[:1]), unit.dtype)
-        gap = xp.where(distinct > 0, median_gap, whole)  # a lone whole number may be a count
+        whole = xp.cast(
+            xp.equal(xp.round(self.values[:1]), self.values[:1]), unit.dtype
+        )
+        # A lone whole number may be a count.
+        gap = xp.where(distinct > 0, median_gap, whole)
         run = max(int(_TIED_SHARE * n), 1)
-        repeats = xp.logical_and(xp.equal(self.values[run:], self.values[:-run]), counted[run:])
+        repeats = xp.logical_and(
+            xp.equal(self.values[run:], self.values[:-run]), counted[run:]
+        )
         tied = xp.logical_or(xp.any(repeats, axis=0), xp.equal(distinct, 0))
-        least = xp.where(tied, _TIED_FLOOR_PER_DEVIATION * deviation, _FLOOR_PER_UNIT * unit)
+        least = xp.where(
+            tied, _TIED_FLOOR_PER_DEVIATION * deviation, _FLOOR_PER_UNIT * unit
+        )
         return xp.maximum(FLOOR_PER_GAP * gap, least)
 
 
-def _starts(points: Array, weights: Array, stray_weights: Array, k: int, xp: Namespace) -> Array:
+def _starts(
+    points: Array, weights: Array, stray_weights: Array, k: int, xp: Namespace
+) -> Array:
     """k points near the centred `points`, spread along their direction of greatest variance."""
     weights = weights - stray_weights
     direction = _main_direction(xp.where(weights[:, None] > 0, points, 0.0), xp)
@@ -171,7 +205,9 @@ def _main_direction(points: Array, xp: Namespace) -> Array:
     if points.shape[1] == 1:
         return xp.ones_like(points[0])
     deviations = points - xp.mean(points, axis=0)
-    direction = xp.linalg.eigh(xp.matmul(xp.transpose(deviations), deviations))[1][:, -1]
+    direction = xp.linalg.eigh(xp.matmul(xp.transpose(deviations), deviations))[1][
+        :, -1
+    ]
     return xp.where(direction[0] < 0, -direction, direction)
 
 
@@ -206,12 +242,17 @@ def require_range(typical: float, spread: float, dtype: str, name: str = "y") ->
     step = abs(typical) * float(np.finfo(dtype).eps)
     if spread and step > COARSEST_RESOLUTION * spread:
         raise ValueError(
-            f"{dtype} cannot hold {name}: near {typical:.3g} it moves in steps of up to "
-            f"{step:.3g}, and the spread is only {spread:.3g}. Subtract an offset first "
-            "(y - y.mean()), or use MixtureDensityRegressor, which does that for you."
+            f"{dtype} cannot hold {name}: near {typical:.3g} it moves in steps of up "
+            f"to {step:.3g}, and the spread is only {spread:.3g}. Subtract an offset "
+            "first (y - y.mean()), or use MixtureDensityRegressor, which does that "
+            "for you."
         )
-    if dtype == "float32" and not _UNIT_RANGE[0] < (spread or abs(typical) or 1) < _UNIT_RANGE[1]:
+    if (
+        dtype == "float32"
+        and not _UNIT_RANGE[0] < (spread or abs(typical) or 1) < _UNIT_RANGE[1]
+    ):
         raise ValueError(
-            f"float32 cannot hold the variance of {name}, whose spread is {spread:.3g}. "
-            "Rescale it first (y / y.std()), or use MixtureDensityRegressor."
+            f"float32 cannot hold the variance of {name}, whose spread is "
+            f"{spread:.3g}. Rescale it first (y / y.std()), or use "
+            "MixtureDensityRegressor."
         )

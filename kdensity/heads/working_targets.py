@@ -14,10 +14,13 @@ from kdensity.support.intervals import Intervals, require_independent, typical_v
 from kdensity.support.support import Support, SupportArrays, Supports, as_supports
 from kdensity.support.targets import Targets
 
-_FLOOR_IN_STEPS = 0.05  # narrow enough for a component to put all its mass on one multiple
+# Narrow enough for a component to put all its mass on one multiple.
+_FLOOR_IN_STEPS = 0.05
 
 
-def resolve_support(support: Any, targets: Targets, family: Family, full: bool) -> Supports | None:
+def resolve_support(
+    support: Any, targets: Targets, family: Family, full: bool
+) -> Supports | None:
     """The stated supports, or under `"auto"` those of the exact rows, if any can be had."""
     dim = targets.values.shape[1]
     if not (isinstance(support, str) and support == "auto"):
@@ -27,7 +30,9 @@ def resolve_support(support: Any, targets: Targets, family: Family, full: bool) 
     if dim > 1 and (full or not family.independent):
         return None
     columns = zip(targets.values.T, targets.high.T, strict=True)
-    return as_supports([_infer(low, high, targets.weights) for low, high in columns], dim)
+    return as_supports(
+        [_infer(low, high, targets.weights) for low, high in columns], dim
+    )
 
 
 def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
@@ -35,13 +40,19 @@ def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
     exact = low == high
     if not exact.any():
         return None
-    guess, ends = Support.infer(low[exact], weights[exact]), np.r_[low[~exact], high[~exact]]
+    guess = Support.infer(low[exact], weights[exact])
+    ends = np.r_[low[~exact], high[~exact]]
     ends, (least, most) = ends[np.isfinite(ends)], guess.bounds
     if not len(ends):
         return guess
     step = guess.step and Support.infer(np.r_[low[exact], ends]).step
-    # Times are modelled by their log, so a few of exactly zero need a place of their own.
-    zero = [0] if not step and min(low[exact].min(), ends.min()) == 0 and 0 in low[exact] else []
+    # Times are modelled by their log, so a few of exactly zero need a place of their
+    # own.
+    zero = (
+        [0]
+        if not step and min(low[exact].min(), ends.min()) == 0 and 0 in low[exact]
+        else []
+    )
     return Support(
         guess.lower if ends.min() >= least else None,
         guess.upper if ends.max() <= most else None,
@@ -55,8 +66,8 @@ class WorkingTargets(NamedTuple):
     """One value for each row and target.
 
     Attributes:
-        values: Shape `(n, d)`. Where not `known`, a value from another row; after an open
-            end, a likely one.
+        values: Shape `(n, d)`. Where not `known`, a value from another row; after an
+            open end, a likely one.
         known: False for a target that is missing or on an atom.
         weights: Shape `(n,)`; 0 for a row with no known target.
         on_atoms: Whether each row is on each atom, shape `(n, d·a)`.
@@ -74,23 +85,33 @@ class WorkingTargets(NamedTuple):
     follow_up: FollowUp
 
     @classmethod
-    def of(cls, targets: Targets, supports: Supports | None, family: Family) -> WorkingTargets:
+    def of(
+        cls, targets: Targets, supports: Supports | None, family: Family
+    ) -> WorkingTargets:
         """Refuses the rows that the support or the family rules out."""
         low, high, weights = targets.values, targets.high, targets.weights
         arrays = SupportArrays.of(supports, low.shape[1])
         intervals = Intervals.of(low, high, arrays, family, NUMPY)
         on_atom = (intervals.hits[..., 0] > 0) & (low == high)[..., None]
-        impossible = (intervals.width[..., 0] < 0) & ~intervals.hits[..., 0].any(axis=-1)
+        impossible = (intervals.width[..., 0] < 0) & ~intervals.hits[..., 0].any(
+            axis=-1
+        )
         if supports:
-            outside = impossible & ~arrays.allows(typical_value(low, high, NORMAL, NUMPY))
+            outside = impossible & ~arrays.allows(
+                typical_value(low, high, NORMAL, NUMPY)
+            )
             cure = "Widen the support, or use support='auto'."
             refuse_rows(outside, f"y holds values that {list(supports)} excludes", cure)
-        problem = f"family={family.name!r} needs positive targets, but y is zero or less"
+        problem = (
+            f"family={family.name!r} needs positive targets, but y is zero or less"
+        )
         cure = "Drop them, use another family, or make 0 an atom: support=kd.Support(atoms=[0])."
         refuse_rows(impossible, problem, cure)
 
-        values, steps = typical_value(low, high, family, NUMPY), arrays.step[:, 0]
-        values = np.where(values <= family.lower_bound, steps / 4, values)  # a count of zero
+        values = typical_value(low, high, family, NUMPY)
+        steps = arrays.step[:, 0]
+        # A count of zero.
+        values = np.where(values <= family.lower_bound, steps / 4, values)
         known = (values > family.lower_bound) & ~on_atom.any(axis=-1)
         for column, own in zip(values.T, known.T, strict=True):
             column[~own] = np.resize(column[own] if own.any() else 1.0, (~own).sum())
@@ -100,9 +121,12 @@ class WorkingTargets(NamedTuple):
             for column, cut, own in zip(values.T, is_open.T, known.T, strict=True)
         ])  # fmt: skip
         reached = np.where(known & np.isfinite(high), high, values).max(axis=0)
-        follow_up, values = FollowUp.of(reached, waits, family), values + is_open * waits
+        follow_up = FollowUp.of(reached, waits, family)
+        values = values + is_open * waits
         on_each = np.einsum("n,nda->da", weights, on_atom) / weights.mean()
-        odds = np.log((on_each + 0.5) / (weights @ known / weights.mean() + 0.5)[:, None])
+        odds = np.log(
+            (on_each + 0.5) / (weights @ known / weights.mean() + 0.5)[:, None]
+        )
         odds = np.where(np.isinf(arrays.atoms[..., 0]), NO_ODDS, odds).reshape(-1, 1)
         informed = known.any(axis=1) if known.any() else True
         on_atoms = on_atom.reshape(len(values), len(odds))
@@ -116,12 +140,20 @@ class WorkingTargets(NamedTuple):
     @property
     def fills_steps(self) -> Bools:
         """For each target, whether its values typically lie one step apart."""
-        gaps = [np.median(np.diff(np.unique(np.r_[column, np.inf]))) for column in self.values.T]
+        gaps = [
+            np.median(np.diff(np.unique(np.r_[column, np.inf])))
+            for column in self.values.T
+        ]
         return (self.steps > 0) & ((gaps < 1.5 * self.steps) | np.isinf(gaps))
 
     def scaling(self, family: Family, k: int) -> Scaling:
-        """That of the latent values. A step replaces the floor that its ties would set."""
-        scaling = Scaling.fit(family.to_latent(self.values, NUMPY), self.weights, k, NUMPY)
+        """That of the latent values.
+
+        A step replaces the floor that its ties would set.
+        """
+        scaling = Scaling.fit(
+            family.to_latent(self.values, NUMPY), self.weights, k, NUMPY
+        )
         step = self.steps * np.exp(-family.log_jacobian(scaling.center[:, 0]))
         lowered = np.minimum(scaling.floor[:, 0], _FLOOR_IN_STEPS * step)
         return scaling._replace(

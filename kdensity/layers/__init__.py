@@ -6,4 +6,10 @@ from kdensity.layers.kernel_head import KernelMixtureHead
 from kdensity.layers.mixture_head import MixtureHead
 from kdensity.layers.sampler import MixtureSampler
 
-__all__ = ["Head", "KernelMixtureHead", "MixtureHead", "MixtureSampler", "require_own_threads"]
+__all__ = [
+    "Head",
+    "KernelMixtureHead",
+    "MixtureHead",
+    "MixtureSampler",
+    "require_own_threads",
+]

@@ -109,8 +109,10 @@ def _extend(sample: Array, rows: Array) -> Array:
 
 def _refit(scaling: Scaling, sample: Array) -> tuple[Scaling, Array, Array]:
     """The sample's scaling, the sample, and the stage that they have reached."""
-    values, weights = sample[:, :-1], sample[:, -1]
-    started, k = ops.any(weights > 0), scaling.start.shape[1]
+    values = sample[:, :-1]
+    weights = sample[:, -1]
+    started = ops.any(weights > 0)
+    k = scaling.start.shape[1]
     fitted = Scaling.fit(values, ops.where(started, weights, 1.0), k, ops)
     scaling = Scaling._make(
         ops.reshape(ops.where(started, new, old), old.shape)

@@ -9,7 +9,8 @@ from kdensity.heads.output_format import Layout
 from kdensity.heads.parameterization import SHARED, split_columns
 from kdensity.heads.scaling import Scaling
 
-_SPARE_LOGIT = -18.0  # below any threshold, even once the cover for outliers has lifted it
+# Below any threshold, even once the cover for outliers has lifted it.
+_SPARE_LOGIT = -18.0
 
 
 def as_dense(
@@ -32,22 +33,32 @@ def as_dense(
 
     # The bias holds the shares, so each gate's own offset is its start.
     most_open = affine(values, experts.opening).max(axis=1)
-    log_shares = np.full(k, _SPARE_LOGIT + min(most_open.min(), 0) + experts.log_shares.min())
-    gate_start, tracks = np.full(k, SHARED.gate_start), np.full(k, -1.0)
+    log_shares = np.full(
+        k, _SPARE_LOGIT + min(most_open.min(), 0) + experts.log_shares.min()
+    )
+    gate_start = np.full(k, SHARED.gate_start)
+    tracks = np.full(k, -1.0)
     log_shares[slots], gate_start[slots] = experts.log_shares, experts.opening[0]
     tracks[slots] = experts.tracks
     own.log_weights[0] = log_shares / SHARED.share_rate
     own.log_weights[1:, slots] = experts.opening[1:] / SHARED.gate_rate
 
-    unit, is_bias = scaling.unit * scaling.reach[:, slots], np.eye(len(dense), 1)[..., None]
-    shared = trend * SHARED.trend_rate * scaling.unit + is_bias * scaling.start[:, slots]
+    unit = scaling.unit * scaling.reach[:, slots]
+    is_bias = np.eye(len(dense), 1)[..., None]
+    shared = (
+        trend * SHARED.trend_rate * scaling.unit + is_bias * scaling.start[:, slots]
+    )
     own.loc[..., slots] = (experts.loc - shared) / unit
     slope, start = _softplus_line(experts, values, scaling.floor, unit)
     raw_scale = slope * experts.log_scale + is_bias * (start - SHARED.scale_start)
     own.scale[..., slots] = raw_scale / SHARED.scale_rate
     least_scale = np.zeros(scaling.start.shape)
     least_scale[:, slots] = np.exp(experts.log_scale_range[0])
-    return dense, {"gate_start": gate_start, "tracks": tracks, "least_scale": least_scale}
+    return dense, {
+        "gate_start": gate_start,
+        "tracks": tracks,
+        "least_scale": least_scale,
+    }
 
 
 def _softplus_line(
@@ -60,5 +71,7 @@ def _softplus_line(
     shares = np.exp(NUMPY.log_softmax(fitted.log_weights, axis=0))[:, None]
     centre = (shares * log_scale).sum(axis=0)
     offsets = log_scale - centre
-    slope = (shares * offsets * raw).sum(axis=0) / ((shares * offsets**2).sum(axis=0) + 1e-9)
+    slope = (shares * offsets * raw).sum(axis=0) / (
+        (shares * offsets**2).sum(axis=0) + 1e-9
+    )
     return slope, (shares * raw).sum(axis=0) - slope * centre

@@ -23,7 +23,9 @@ class Atoms(keras.layers.Layer):
         self.supports_masking = True
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
-        self.kernel = self.add_weight((input_shape[-1], len(self.start)), "zeros", name="kernel")
+        self.kernel = self.add_weight(
+            (input_shape[-1], len(self.start)), "zeros", name="kernel"
+        )
         self.bias = self.add_weight((len(self.start), self.k), "zeros", name="bias")
         self.restart(self.start)
 

@@ -68,7 +68,8 @@ class Charges:
         # A normal's Fisher information on its location, and on its log scale.
         own, trend, spread = kernel
         shares = self.components.weights(ops) * ops.ones_like(self.components.scale)
-        on_loc, on_scale = shares / ops.square(self.components.scale), 2 * shares
+        on_loc = shares / ops.square(self.components.scale)
+        on_scale = 2 * shares
         on_trend = SHARED.trend_rate**2 * ops.sum(on_loc, axis=-1, keepdims=True)
         on_spread = ops.sum(on_scale, axis=-1, keepdims=True)
         total = (

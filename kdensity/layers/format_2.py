@@ -1,8 +1,9 @@
 """Opening a head that was saved in format 2, or in format 1.
 
-The means of a lognormal one have to be bounded. Those files do not hold the greatest target, and a ceiling that is guessed too low would move
-their cdf. So the guess is kept as an extent with no least value, which sets no ceiling until
-training goes on. Meanwhile only the far tail gives way.
+The means of a lognormal one have to be bounded. Those files do not hold the greatest
+target, and a ceiling that is guessed too low would move their cdf. So the guess is kept
+as an extent with no least value, which sets no ceiling until training goes on.
+Meanwhile only the far tail gives way.
 """
 
 import dataclasses
@@ -19,10 +20,13 @@ from kdensity.layers.keras_compat import ops
 from kdensity.layers.state import State
 from kdensity.support.support import Support, SupportArrays, Supports
 
-_HIGH_UNITS = 1.5  # above the median: a high target, for a head with too few starts to show one
-_GREATEST, _CAP = 10.0, 3.0  # the greatest target over a high one, and the cap over that
+# Above the median: a high target, for a head with too few starts to show one.
+_HIGH_UNITS = 1.5
+# The greatest target over a high one, and the cap over that.
+_GREATEST, _CAP = 10.0, 3.0
 _MOST_MOVED = 0.002  # of a row's probability
-_LIGHT, _LIGHT_UNITS = 1e-3, 4.0  # part of format 2: a weight, and a distance from the median
+# Part of format 2: a weight, and a distance from the median.
+_LIGHT, _LIGHT_UNITS = 1e-3, 4.0
 
 
 def complete_state(head: Any, loaded: set[str]) -> None:
@@ -49,8 +53,13 @@ def bound_means(
     extent = state["extent"]
     return without_absurd_means(components, extent), capped(support, extent)
 
-def guessed_extent(scaling: Scaling, supports: Supports | None, trained: bool) -> Floats:
-    """Shape `(2, d, 1)`. The starts lie at the targets' quantiles, so the last is a high one.
+
+def guessed_extent(
+    scaling: Scaling, supports: Supports | None, trained: bool
+) -> Floats:
+    """Shape `(2, d, 1)`.
+
+    The starts lie at the targets' quantiles, so the last is a high one.
 
     Args:
         trained: Whether the head has trained with a prior.
@@ -59,7 +68,8 @@ def guessed_extent(scaling: Scaling, supports: Supports | None, trained: bool) -
     high = np.c_[scaling.start, scaling.center + _HIGH_UNITS * scaling.unit].max(axis=1)
     atoms = [max([TINY, *each.atoms]) for each in supports or [Support()]]
     greatest = np.maximum(high + math.log(_GREATEST), np.log(atoms))
-    if (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6):  # it saw no target
+    # It saw no target.
+    if (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6):
         greatest[:] = ENDLESS - 1 if trained else -ENDLESS
     return np.stack([np.full(dim, ENDLESS), greatest])[..., None]
 
@@ -74,10 +84,14 @@ def _mixed(chosen: Array, new: dict[str, Array], components: Components) -> Comp
     """With the `new` parameters for the `chosen` components, of shape `(..., k)`."""
     chosen, old = ops.expand_dims(chosen, -2), components.arrays()
     names = old.keys() & {"loc", "scale", "lower"}
-    return dataclasses.replace(components, **{n: ops.where(chosen, new[n], old[n]) for n in names})
+    return dataclasses.replace(
+        components, **{n: ops.where(chosen, new[n], old[n]) for n in names}
+    )
 
 
-def as_saved(components: Components, scaling: Scaling, rows: Array, state: State) -> Components:
+def as_saved(
+    components: Components, scaling: Scaling, rows: Array, state: State
+) -> Components:
     """In format 2, a trained prior keeps light lognormal components near the data."""
     if "extent" not in state.names:
         return components
@@ -100,9 +114,13 @@ def without_absurd_means(components: Components, extent: Array) -> Components:
     greatest, weights = _guessed_greatest(extent), ops.exp(components.log_weights)
     log_means = components.loc + components.latent_variances(ops) / 2
     excess = ops.max(log_means - greatest, axis=-2) + math.log(_GREATEST)
-    absurd = ops.logical_and(excess + components.log_weights > 0, weights <= _MOST_MOVED)
+    absurd = ops.logical_and(
+        excess + components.log_weights > 0, weights <= _MOST_MOVED
+    )
     moved = ops.sum(ops.where(absurd, weights, 0.0), axis=-1, keepdims=True)
-    new = under_ceiling(components, ops.stack([greatest - ENDLESS, greatest]), ops).arrays()
+    new = under_ceiling(
+        components, ops.stack([greatest - ENDLESS, greatest]), ops
+    ).arrays()
     return _mixed(ops.logical_and(absurd, moved <= _MOST_MOVED), new, components)
 
 
@@ -111,8 +129,11 @@ def capped(support: SupportArrays, extent: Array) -> SupportArrays:
 
     Components that sit on zeros are too heavy to narrow, and can be of any width.
     """
-    upper, step, inferred = (ops.array(each, dtype=extent.dtype) for each in support[1:4])
-    cap, unit = _CAP * ops.exp(_guessed_greatest(extent)), ops.where(step > 0, step, 1.0)
+    upper, step, inferred = (
+        ops.array(each, dtype=extent.dtype) for each in support[1:4]
+    )
+    cap = _CAP * ops.exp(_guessed_greatest(extent))
+    unit = ops.where(step > 0, step, 1.0)
     cap = ops.where(step > 0, ops.ceil(cap / unit) * unit, cap)
     cap = ops.where(upper < math.inf, upper, cap)
     return support._replace(upper=cap, inferred=ops.where(cap < upper, 1.0, inferred))

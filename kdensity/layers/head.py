@@ -76,8 +76,11 @@ class Head(keras.layers.Layer):
         self.supports_masking = True
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.state = State(dtype=self.dtype_policy)
-        # The last two come from validation rows, and hold only until the head is trained again.
-        self.state.add(threshold=as_threshold(threshold), tuned_threshold=0, log_widening=0)
+        # The last two come from validation rows, and hold only until the head is
+        # trained again.
+        self.state.add(
+            threshold=as_threshold(threshold), tuned_threshold=0, log_widening=0
+        )
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -87,21 +90,30 @@ class Head(keras.layers.Layer):
     @property
     def threshold(self) -> float:
         """At inference, components of at most this weight are dropped."""
-        value = np.maximum(self.state.numpy("threshold"), self.state.numpy("tuned_threshold"))
+        value = np.maximum(
+            self.state.numpy("threshold"), self.state.numpy("tuned_threshold")
+        )
         return float(str(value))  # 0.9, rather than its nearest float32
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self.state["threshold"], self.state["tuned_threshold"] = as_threshold(value), 0.0
+        self.state["threshold"] = as_threshold(value)
+        self.state["tuned_threshold"] = 0.0
 
     def tune_threshold(self, value: float) -> None:
-        """Set a threshold that suits today's weights. More training lowers it to the safe one."""
-        self.state["threshold"], self.state["tuned_threshold"] = min(value, SAFE_THRESHOLD), value
+        """Set a threshold that suits today's weights.
+
+        More training lowers it to the safe one.
+        """
+        self.state["threshold"] = min(value, SAFE_THRESHOLD)
+        self.state["tuned_threshold"] = value
 
     @contextlib.contextmanager
     def unpruned(self) -> Iterator[None]:
         """Turn pruning off for a while."""
-        before = {name: self.state.numpy(name) for name in ("threshold", "tuned_threshold")}
+        before = {
+            name: self.state.numpy(name) for name in ("threshold", "tuned_threshold")
+        }
         self.threshold = 0.0
         try:
             yield
@@ -110,7 +122,10 @@ class Head(keras.layers.Layer):
 
     @property
     def widening(self) -> float:
-        """At inference, the factor on every scale. `KeepBest` sets it; more training clears it."""
+        """At inference, the factor on every scale.
+
+        `KeepBest` sets it; more training clears it.
+        """
         return math.exp(self.state.numpy("log_widening"))
 
     @widening.setter
@@ -172,8 +187,9 @@ class Head(keras.layers.Layer):
 
     def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> Dense:
         """Make one of the head's inner layers."""
-        return Dense(units, portable_activation(activation), dtype=self.dtype_policy, **kwargs)
-
+        return Dense(
+            units, portable_activation(activation), dtype=self.dtype_policy, **kwargs
+        )
 
     def _pruned(self, log_weights: Array) -> Array:
         threshold = ops.maximum(self.state["threshold"], self.state["tuned_threshold"])
@@ -182,12 +198,15 @@ class Head(keras.layers.Layer):
     def _widening(self) -> Array:
         return ops.exp(self.state["log_widening"])
 
-
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], *self.event_shape)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "threshold": self.threshold, "prior": self.prior}
+        return {
+            **super().get_config(),
+            "threshold": self.threshold,
+            "prior": self.prior,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

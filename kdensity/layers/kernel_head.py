@@ -19,11 +19,16 @@ from kdensity.layers.head import Head, PriorName
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.mixture_head import MixtureHead
 
-_BUMPS = 12  # more branches than this are rare, and each bump costs a pass over the centres
-_BUMP_DF = 8.0  # of a Student's t: with normal tails, a far centre's weight would underflow
-_FREE_RATE = 0.2  # a centre's own logit moves this much slower, so the bumps explain what they can
-_BUMP_WIDTH = 0.8  # of an expert's scale: a bump's own tails and the kernels add the rest
-_FAINT = 0.002  # the variances keep slopes this small, by which tracks tell the inputs apart
+# More branches than this are rare, and each bump costs a pass over the centres.
+_BUMPS = 12
+# Of a Student's t: with normal tails, a far centre's weight would underflow.
+_BUMP_DF = 8.0
+# A centre's own logit moves this much slower, so the bumps explain what they can.
+_FREE_RATE = 0.2
+# Of an expert's scale: a bump's own tails and the kernels add the rest.
+_BUMP_WIDTH = 0.8
+# The variances keep slopes this small, by which tracks tell the inputs apart.
+_FAINT = 0.002
 _OVERLAP = -0.5  # the raw variance at which a kernel is 0.8 gaps wide
 
 
@@ -47,7 +52,8 @@ class KernelMixtureHead(Head):
         activation: The activation of every hidden layer.
         prior: Under `"auto"`, the weights follow a few bumps that slide over the
             centres, so that neighbours learn together. The bumps are charged for as a
-            `MixtureHead`'s components are. With None, each weight is free, as in the paper.
+            `MixtureHead`'s components are. With None, each weight is free, as in the
+            paper.
         threshold: At inference, components of at most this weight are dropped.
             `ComponentPruner` sets it.
 
@@ -76,7 +82,9 @@ class KernelMixtureHead(Head):
         self.weight_layers = self._make_stack(self.weight_units, "weight")
         self.variance_layers = self._make_stack(self.variance_units, "variance")
         if prior:
-            self.bumps = MixtureHead(min(self.k, _BUMPS), dtype=self.dtype_policy, name="bumps")
+            self.bumps = MixtureHead(
+                min(self.k, _BUMPS), dtype=self.dtype_policy, name="bumps"
+            )
             self.bumps.adapt(self.centers).count_rows_in_training()
             self.bumps.projection.optional = True
             self.state.add(smooth=1)
@@ -95,7 +103,9 @@ class KernelMixtureHead(Head):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         self.state.build()
         if self.prior:
-            self.bumps.build((*input_shape[:-1], [input_shape[-1], *self.weight_units][-1]))
+            self.bumps.build(
+                (*input_shape[:-1], [input_shape[-1], *self.weight_units][-1])
+            )
         shared = sum(self.weight_units[:1])
         for stack, extra in ((self.weight_layers, 0), (self.variance_layers, shared)):
             shape = (*input_shape[:-1], input_shape[-1] + extra)

@@ -52,7 +52,8 @@ class MixtureHead(Head):
     The head takes those units from `adapt`, or else from its first batches.
 
     Args:
-        k: The number of components, at most 2,000. Overstate it; pruning drops the rest.
+        k: The number of components, at most 2,000. Overstate it; pruning drops the
+            rest.
         dim: The number of targets: at most 10,000, or 200 with full covariance.
         family: `"normal"`, `"student_t"` for heavy tails, or `"lognormal"`
             for positive targets.
@@ -92,10 +93,18 @@ class MixtureHead(Head):
         )
         self.k = as_count(k, "k", most=LIMITS.components)
         self.dim = as_count(
-            dim, "dim", most=LIMITS.correlated_targets if covariance == "full" else LIMITS.targets
+            dim,
+            "dim",
+            most=LIMITS.correlated_targets if covariance == "full" else LIMITS.targets,
         )
-        self.layout = Layout(get_family(family), self.dim, covariance == "full" and self.dim > 1)
-        as_count(self.layout.used * self.k, "k × the numbers a component", most=LIMITS.head_outputs)
+        self.layout = Layout(
+            get_family(family), self.dim, covariance == "full" and self.dim > 1
+        )
+        as_count(
+            self.layout.used * self.k,
+            "k × the numbers a component",
+            most=LIMITS.head_outputs,
+        )
         self.adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
         self.extent = Extent(self.state, self.dim, self.layout.family)
         form = PriorForm if prior else PaperForm
@@ -112,11 +121,11 @@ class MixtureHead(Head):
         self._infers = isinstance(support, str) and support == "auto"
         self._set_supports(None if self._infers else as_supports(support, self.dim))
 
-
     def _set_supports(self, supports: Supports | None) -> None:
         if supports:
             require_independent(self.layout.family, self.dim, self.layout.full)
-        # Keras would track a tuple as state, so the head holds a function that gives it.
+        # Keras would track a tuple as state, so the head holds a function that gives
+        # it.
         self.supports, self.atoms = lambda: supports, None
         self._format = output_layout(self.layout, supports)
         atoms = SupportArrays.of(supports, self.dim).atoms
@@ -148,11 +157,11 @@ class MixtureHead(Head):
     ) -> Self:
         """Fit the head to the training targets, before training.
 
-        It takes four things from `y`: its spread; starting locations, at its
-        quantiles; a floor under the scale, which keeps components from narrowing
-        to spikes on rounded or tied values; and the number of rows, which sets
-        the strength of the prior. Under `support="auto"` it also infers the support, and
-        from censored targets it takes where follow-up ends.
+        It takes four things from `y`: its spread; starting locations, at its quantiles;
+        a floor under the scale, which keeps components from narrowing to spikes on
+        rounded or tied values; and the number of rows, which sets the strength of the
+        prior. Under `support="auto"` it also infers the support, and from censored
+        targets it takes where follow-up ends.
 
         Args:
             y: An array, Series or DataFrame with the targets on its last axis; or a
@@ -208,7 +217,9 @@ class MixtureHead(Head):
         """
         keep = np.arange(self.k)[np.asarray(components)]
         scaling = self.adaptation.numpy().select(keep)._asdict()
-        head = self.from_config(self.get_config() | {"k": len(keep), "scaling": scaling})
+        head = self.from_config(
+            self.get_config() | {"k": len(keep), "scaling": scaling}
+        )
         kernel, bias = self.projection.get_weights()
         head.build((None, len(kernel)))
 
@@ -249,8 +260,9 @@ class MixtureHead(Head):
     def build(self, input_shape: Shape) -> None:
         if self._infers and self.adaptation.stage == LEARNING:
             raise ValueError(
-                "support='auto' sets the shape of the output, so it needs the targets "
-                "before the model is built. Write kd.MixtureHead(support='auto').adapt(y)."
+                "support='auto' sets the shape of the output, so it needs the "
+                "targets before the model is built. Write "
+                "kd.MixtureHead(support='auto').adapt(y)."
             )
         self.projection.build(input_shape)
         if self.atoms is not None:
@@ -278,14 +290,15 @@ class MixtureHead(Head):
         return self._format.pack(components, support, ops)
 
     def components(self, inputs: Array, mask: Array, learning: bool) -> Components:
-        """The mixtures, neither widened nor pruned. While `learning`, any prior acts."""
+        """The mixtures, neither widened nor pruned.
+
+        While `learning`, any prior acts.
+        """
         scaling = self.adaptation.read()
         return self.form.components(self, inputs, scaling, mask, learning)
 
     def add_noise(self, log_weights: Array) -> Array:
         return self.form.add_noise(log_weights)
-
-
 
     def observe(self, y: Array, weights: Array) -> Array:
         super().observe(y, weights)
@@ -314,7 +327,6 @@ class MixtureHead(Head):
                 "These weights are of a head with a prior. Build it with prior='auto'."
             )
         format_1.load_scaling(self, own)
-
 
     def get_config(self) -> dict[str, Any]:
         scaling, stage = self.adaptation.numpy()._asdict(), self.adaptation.stage

@@ -12,7 +12,12 @@ from kdensity.distribution.kinds import kind_of
 from kdensity.distribution.kinds.plain import Plain
 from kdensity.families.components import Components
 from kdensity.heads.centers import as_centers
-from kdensity.heads.output_format import Layout, SupportLayout, read_layout, unpack_kernels
+from kdensity.heads.output_format import (
+    Layout,
+    SupportLayout,
+    read_layout,
+    unpack_kernels,
+)
 from kdensity.layers.keras_compat import get_mask, ops
 from kdensity.support.intervals import (
     Exact,
@@ -38,22 +43,32 @@ class OutputReader:
     """
 
     def __init__(
-        self, owner: str, k: int | None = None, centers: Any = None, recording: Recording = EXACT
+        self,
+        owner: str,
+        k: int | None = None,
+        centers: Any = None,
+        recording: Recording = EXACT,
     ) -> None:
         self.owner, self.recording = owner, recording
         if hasattr(k, "__len__"):
-            raise ValueError(f"{owner} got an array for k. Write {owner}(centers=centers).")
+            raise ValueError(
+                f"{owner} got an array for k. Write {owner}(centers=centers)."
+            )
         self.k = None if k is None else as_count(k, "k")
         self.centers = None if centers is None else as_centers(centers)
         if self.centers is not None and self.k not in (None, len(self.centers)):
-            raise ValueError(f"{owner} got k={k} but {len(self.centers)} centers. Leave k out.")
+            raise ValueError(
+                f"{owner} got k={k} but {len(self.centers)} centers. Leave k out."
+            )
 
     @property
     def listed_centers(self) -> list[float] | None:
         """The centres as they stand in a config."""
         return None if self.centers is None else self.centers.tolist()
 
-    def components(self, output: Array, least_weight: float = LEAST_WEIGHT) -> Components:
+    def components(
+        self, output: Array, least_weight: float = LEAST_WEIGHT
+    ) -> Components:
         """The mixtures in `output`."""
         shape = tuple(output.shape)
         if self.centers is None:
@@ -76,13 +91,14 @@ class OutputReader:
         layout = self._layout(tuple(output.shape))
         return kind_of(layout.support(ops.stop_gradient(output), ops))
 
-    def observe(self, y: Array, output: Array, components: Components) -> Exact | Intervals:
+    def observe(
+        self, y: Array, output: Array, components: Components
+    ) -> Exact | Intervals:
         """What `y`, as from `targets`, says of the values of the output's `components`."""
         family, full = components.family, components.lower is not None
         if not self.recording.is_exact:
             require_independent(family, components.dim, full)
         return self.kind(output).observe(*self.recording.ends(y, ops), family, ops)
-
 
     def log_prob(self, y: Array, output: Array) -> Array:
         """The log-likelihood of each sample, for `y` as from `targets`."""
@@ -100,12 +116,18 @@ class OutputReader:
 
     def targets(self, y: Array, output: Array) -> Array:
         """`y` with shape `(..., d)`, or `(..., d, 2)` if censored: nothing broadcasts by chance."""
-        wanted, pair = self.target_shape(tuple(output.shape)), (2,) * self.recording.censored
-        if getattr(y.shape, "rank", 0) is None:  # TensorFlow, once it has seen y in two shapes
-            y = ops.reshape(y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1], *pair))
+        wanted = self.target_shape(tuple(output.shape))
+        pair = (2,) * self.recording.censored
+        # TensorFlow, once it has seen y in two shapes.
+        if getattr(y.shape, "rank", 0) is None:
+            y = ops.reshape(
+                y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1], *pair)
+            )
         if not pair:
             return self._matched(y, output)
-        return ops.stack([self._matched(end, output) for end in Recording(True).ends(y, ops)], -1)
+        return ops.stack(
+            [self._matched(end, output) for end in Recording(True).ends(y, ops)], -1
+        )
 
     def _matched(self, y: Array, output: Array) -> Array:
         shape, given = tuple(output.shape), tuple(y.shape)
@@ -114,14 +136,14 @@ class OutputReader:
             y = ops.expand_dims(y, -1)
         if len(y.shape) != len(wanted) or not _agree(y.shape[:-1], wanted[:-1]):
             raise ValueError(
-                f"{self.owner} read an output of shape {shape}, which needs targets of shape "
-                f"{wanted}, but y has shape {given}. {self._wiring} Then give each sample, and "
-                "each step of a sequence, one row of y."
+                f"{self.owner} read an output of shape {shape}, which needs targets "
+                f"of shape {wanted}, but y has shape {given}. {self._wiring} Then "
+                "give each sample, and each step of a sequence, one row of y."
             )
         if self.centers is not None and not _agree(y.shape[-1:], (1,)):
             raise ValueError(
-                f"{self.owner} got {y.shape[-1]} targets, but kernel centres describe one. "
-                f"Use MixtureHead(dim={y.shape[-1]}) with mdn_nll() or cec_nll()."
+                f"{self.owner} got {y.shape[-1]} targets, but kernel centres describe "
+                f"one. Use MixtureHead(dim={y.shape[-1]}) with mdn_nll() or cec_nll()."
             )
         k = None if self.centers is not None else shape[-self._event_rank(shape)]
         if self.centers is None and not _agree((k, y.shape[-1]), (self.k, wanted[-1])):
@@ -129,8 +151,9 @@ class OutputReader:
             raise ValueError(
                 f"{call} got y with {y.shape[-1]} target(s), and an output with {k} "
                 f"components for {wanted[-1]} target(s), as from MixtureHead(k={k}, "
-                f"dim={wanted[-1]}). Give MixtureHead a dim that matches y, and the same k as "
-                "the loss, or leave k out of the loss. If y holds intervals, pass censored=True."
+                f"dim={wanted[-1]}). Give MixtureHead a dim that matches y, and the "
+                "same k as the loss, or leave k out of the loss. If y holds "
+                "intervals, pass censored=True."
             )
         # A last axis of unknown size is pinned here, so that a wrong one fails.
         return y if y.shape[-1] else ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
@@ -145,19 +168,25 @@ class OutputReader:
     def _wiring(self) -> str:
         if self.centers is None:
             return (
-                "End the model with kd.MixtureHead; after a KernelMixtureHead, pass its centres: "
-                f"{self.owner}(centers=centers), or train with kmn_nll(centers)."
+                "End the model with kd.MixtureHead; after a KernelMixtureHead, pass "
+                f"its centres: {self.owner}(centers=centers), or train with "
+                "kmn_nll(centers)."
             )
         return (
-            f"With {len(self.centers)} centers the output must be {2 * len(self.centers)} wide, "
-            "as from KernelMixtureHead(centers) with the same centres; after a MixtureHead, "
-            "leave centers out and train with mdn_nll() or cec_nll()."
+            f"With {len(self.centers)} centers the output must be "
+            f"{2 * len(self.centers)} wide, as from KernelMixtureHead(centers) with "
+            "the same centres; after a MixtureHead, leave centers out and train with "
+            "mdn_nll() or cec_nll()."
         )
 
     def _refuse_output(self, shape: Shape) -> NoReturn:
-        raise ValueError(f"{self.owner} cannot read an output of shape {shape}. {self._wiring}")
+        raise ValueError(
+            f"{self.owner} cannot read an output of shape {shape}. {self._wiring}"
+        )
 
-    def hide_ignored(self, y: Array, output: Array, sample_weight: Array) -> tuple[Array, Array]:
+    def hide_ignored(
+        self, y: Array, output: Array, sample_weight: Array
+    ) -> tuple[Array, Array]:
         """Replace the targets that a mask or a weight of 0 leaves out with harmless ones.
 
         This has to come before any arithmetic: NaN times 0 is NaN, in gradients too.
@@ -179,7 +208,8 @@ class OutputReader:
         harmless = self.kind(output).record(harmless, ops)
         keep = ops.expand_dims(keep, -1)
         if self.recording.censored:
-            keep, harmless = ops.expand_dims(keep, -1), ops.expand_dims(harmless, -1)
+            keep = ops.expand_dims(keep, -1)
+            harmless = ops.expand_dims(harmless, -1)
         return ops.where(keep, y, harmless), sample_weight
 
 
@@ -193,7 +223,9 @@ def masked_weights(output: Array, weights: Array, like: Array) -> Array:
 
 
 def _agree(first: Shape, second: Shape) -> bool:
-    return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))
+    return all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
 
 
 def _with_rank(weights: Array, rank: int) -> Array:

@@ -74,7 +74,9 @@ class Prior:
         kernel: tuple[Components, Array, Array],
     ) -> Array:
         """What to add to the loss. The arguments are as for `Charges`, but in units."""
-        rows, steps, unit = self.rows, self._state["steps"], self._state["unit"]
+        rows = self.rows
+        steps = self._state["steps"]
+        unit = self._state["unit"]
         merged_for = steps - self._merging_starts()
 
         def total() -> Array:

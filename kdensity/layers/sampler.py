@@ -58,7 +58,9 @@ class MixtureSampler(keras.layers.Layer):
 
     def call(self, inputs: Array) -> Array:
         components = self.reader.components(inputs, least_weight=0.0)
-        chosen = self._choose(temper_log_weights(components.log_weights, self.temperature, ops))
+        chosen = self._choose(
+            temper_log_weights(components.log_weights, self.temperature, ops)
+        )
 
         def pick(values: Array) -> Array:
             """The chosen component's values, shape `(..., size, 1)`."""
@@ -80,14 +82,20 @@ class MixtureSampler(keras.layers.Layer):
     def _choose(self, log_weights: Array) -> Array:
         """A mask of one component a row, drawn by the Gumbel-max trick."""
         shape = ops.shape(log_weights)
-        uniform = keras.random.uniform(shape, 1e-20, 1.0, self.dtype, self.seed_generator)
+        uniform = keras.random.uniform(
+            shape, 1e-20, 1.0, self.dtype, self.seed_generator
+        )
         winner = ops.argmax(log_weights - ops.log(-ops.log(uniform)), axis=-1)
         return ops.equal(ops.arange(shape[-1]), ops.expand_dims(winner, -1))
 
     def _gamma(self, alpha: Array) -> Array:
-        return keras.random.gamma(ops.shape(alpha), alpha, self.dtype, self.seed_generator)
+        return keras.random.gamma(
+            ops.shape(alpha), alpha, self.dtype, self.seed_generator
+        )
 
-    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    def compute_output_shape(
+        self, input_shape: tuple[int | None, ...]
+    ) -> tuple[int | None, ...]:
         return self.reader.target_shape(input_shape)
 
     def get_config(self) -> dict[str, Any]:

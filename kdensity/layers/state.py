@@ -36,7 +36,9 @@ class State(keras.layers.Layer):
 
     def add(self, **initial: Any) -> None:
         """Declare variables, by their first values."""
-        self._values.update({name: np.array(value, float) for name, value in initial.items()})
+        self._values.update(
+            {name: np.array(value, float) for name, value in initial.items()}
+        )
 
     def build(self, input_shape: Any = None) -> None:
         for name, value in list(self._values.items()):
@@ -44,7 +46,8 @@ class State(keras.layers.Layer):
                 shape=value.shape,
                 initializer=lambda shape, dtype, value=value: ops.array(value, dtype),
                 trainable=False,
-                aggregation="only_first_replica",  # so that a training step can assign it
+                # So that a training step can assign it.
+                aggregation="only_first_replica",
                 name=name,
             )
 
@@ -70,7 +73,9 @@ class State(keras.layers.Layer):
 
     def numpy(self, name: str) -> Floats:
         """The value, from outside a compiled function."""
-        return np.array(self._values[name].numpy() if self.built else self._values[name])
+        return np.array(
+            self._values[name].numpy() if self.built else self._values[name]
+        )
 
     def save_own_variables(self, store: Any) -> None:
         for name, variable in self._values.items():
@@ -78,6 +83,8 @@ class State(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         for name in self._values.keys() & set(store.keys()):
-            self[name] = np.array(store[name]) + np.zeros(self._values[name].shape, np.float32)
+            self[name] = np.array(store[name]) + np.zeros(
+                self._values[name].shape, np.float32
+            )
         if self.on_load:
             self.on_load(set(store.keys()))

@@ -1,4 +1,6 @@
-"""Matplotlib plots of predictions. Each draws on `ax`, or on new axes, and returns them.
+"""Matplotlib plots of predictions.
+
+Each draws on `ax`, or on new axes, and returns them.
 
 A plot along an input takes the `Mixture` predicted at the values `x` of that
 input, and optionally the observed `data=(x, y)` to show with it. For a model with

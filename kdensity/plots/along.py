@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 type Data = tuple[ArrayLike, ArrayLike] | None
-_ZIGZAG = 0.2  # of the spread: a typical jump between neighbouring rows that hides any curve
+# Of the spread: a typical jump between neighbouring rows that hides any curve.
+_ZIGZAG = 0.2
 
 
-def density(dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None) -> "Axes":
+def density(
+    dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None
+) -> "Axes":
     """The conditional density as shading, darker where y is more likely.
 
     Args:
@@ -66,7 +69,9 @@ def branches(
     return ax
 
 
-def components(dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None) -> "Axes":
+def components(
+    dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None
+) -> "Axes":
     """Each component as a band of its mean ± σ, which vanishes where it is pruned.
 
     Args:
@@ -120,7 +125,8 @@ def assignments(
     canvas.require_one_target(dist)
     along, ax = _inputs(dist, x), canvas.axes(ax)
     order = np.argsort(along, kind="stable")
-    colors, size = np.array(COLORS)[labels[order] % len(COLORS)], canvas.dot_size(len(along)) * 2
+    colors = np.array(COLORS)[labels[order] % len(COLORS)]
+    size = canvas.dot_size(len(along)) * 2
     ax.scatter(along[order], column(y, "y")[order], s=size, c=colors, linewidths=0)
     canvas.label(ax, x, y, dist)
     return ax
@@ -140,10 +146,15 @@ def counts(dist: Mixture, x: ArrayLike, ax: "Axes | None" = None) -> "Axes":
         >>> ax = kd.plots.counts(dist, x)
     """
     dist, along, ax = _along(dist, x, None, ax, any_dim=True)
-    ax.step(along, dist.n_components, "--", where="mid", color=COLORS[1], label="components")
-    ax.step(along, dist.n_branches, where="mid", color=COLORS[0], lw=2, label="branches")
+    ax.step(
+        along, dist.n_components, "--", where="mid", color=COLORS[1], label="components"
+    )
+    ax.step(
+        along, dist.n_branches, where="mid", color=COLORS[0], lw=2, label="branches"
+    )
     ax.set(
-        ylabel="count", ylim=(0, max(dist.n_components.max(), dist.n_branches.max()) * 1.2 + 0.5)
+        ylabel="count",
+        ylim=(0, max(dist.n_components.max(), dist.n_branches.max()) * 1.2 + 0.5),
     )
     ax.locator_params(axis="y", integer=True)
     ax.legend(frameon=False, ncols=2, loc="upper center")
@@ -154,8 +165,8 @@ def _inputs(dist: Mixture, x: Any) -> Floats:
     along = column(x, "x")
     if dist.batch_shape != along.shape or not len(along):
         raise ValueError(
-            f"x has {len(along)} values, but dist has batch shape {dist.batch_shape}. Pass the "
-            "x that dist was predicted at; observations go in data=(x, y)."
+            f"x has {len(along)} values, but dist has batch shape {dist.batch_shape}. "
+            "Pass the x that dist was predicted at; observations go in data=(x, y)."
         )
     return along
 
@@ -174,7 +185,9 @@ def _along(
     order = np.argsort(along, kind="stable")
     _require_curves(dist, order)
     # More rows than pixels show nothing more.
-    order = order[np.unique(np.linspace(0, len(order) - 1, 2 * canvas.CELLS).round().astype(int))]
+    order = order[
+        np.unique(np.linspace(0, len(order) - 1, 2 * canvas.CELLS).round().astype(int))
+    ]
     dist, ax = dist[order], canvas.axes(ax)
     canvas.label(ax, data[0] if data else x, data and data[1], dist)
     if data is not None:
@@ -194,15 +207,18 @@ def _require_curves(dist: Mixture, order: np.ndarray) -> None:
     turns = np.abs(steps).min(axis=1) * (steps[:, 0] * steps[:, 1] < 0)
     if np.mean(turns > _ZIGZAG * np.sqrt(variance[:, 1])) > 0.15:
         raise ValueError(
-            "These rows differ in more than x, so a plot along it would be a zigzag. Hold the "
-            "other features fixed with kd.plots.profile(model, X, feature)."
+            "These rows differ in more than x, so a plot along it would be a zigzag. "
+            "Hold the other features fixed with kd.plots.profile(model, X, feature)."
         )
 
 
-def draw_density(ax: "Axes", dist: Mixture, x: Any, limits: tuple[float, float]) -> None:
+def draw_density(
+    ax: "Axes", dist: Mixture, x: Any, limits: tuple[float, float]
+) -> None:
     """Shade each row's column of cells."""
     edges = canvas.cell_edges(dist, *limits)
-    middles, shade = (edges[1:] + edges[:-1]) / 2, canvas.shading(dist, edges).T
+    middles = (edges[1:] + edges[:-1]) / 2
+    shade = canvas.shading(dist, edges).T
     ax.pcolormesh(x, middles, shade, cmap="Blues", vmin=0, vmax=1.35, rasterized=True)
 
 
@@ -212,9 +228,13 @@ def draw_bands(ax: "Axes", x: Floats, lines: pd.DataFrame, alpha: float = 0.3) -
 
     for track, part in lines.groupby("track"):
         full = part.set_index("row").reindex(range(len(x)))  # NaN leaves a gap
-        middle, reach, weight = (full[name].to_numpy() for name in ("mean", "std", "weight"))
+        middle, reach, weight = (
+            full[name].to_numpy() for name in ("mean", "std", "weight")
+        )
         color = COLORS[int(str(track)) % len(COLORS)]
-        ax.fill_between(x, middle - reach, middle + reach, color=color, alpha=alpha, lw=0, zorder=2)
+        ax.fill_between(
+            x, middle - reach, middle + reach, color=color, alpha=alpha, lw=0, zorder=2
+        )
         points = np.c_[x, middle]
         segments = list(np.stack([points[:-1], points[1:]], axis=1))
         width = 0.4 + 2.6 * np.sqrt(np.nan_to_num(weight[1:]))

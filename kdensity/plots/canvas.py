@@ -13,7 +13,8 @@ from kdensity.support.targets import Recording
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour blindness.
+# Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour
+# blindness.
 COLORS = (
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933",
     "#882255", "#44AA99", "#AA4499", "#117733",
@@ -29,7 +30,9 @@ def axes(ax: "Axes | None") -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("kd.plots needs Matplotlib: pip install matplotlib") from error
+        raise ImportError(
+            "kd.plots needs Matplotlib: pip install matplotlib"
+        ) from error
     return pyplot.subplots(layout="constrained")[1]
 
 
@@ -38,8 +41,9 @@ def column(values: Any, name: str) -> Floats:
     array = as_floats(values, name)
     if array.ndim == 0 or array.size != len(array) or not np.isfinite(array).all():
         raise ValueError(
-            f"{name} must be one column of finite numbers, but has shape {array.shape}. "
-            "For a model with several features, use kd.plots.profile(model, X, feature)."
+            f"{name} must be one column of finite numbers, but has shape "
+            f"{array.shape}. For a model with several features, use "
+            "kd.plots.profile(model, X, feature)."
         )
     return array.reshape(-1)
 
@@ -50,8 +54,8 @@ def read_ends(y: Any, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
     censored = values.shape == (*shape, 2)
     if not censored and values.size != np.prod(shape):
         raise ValueError(
-            f"y must hold one target for each of {np.prod(shape)} rows, or its two ends, but has "
-            f"shape {values.shape}."
+            f"y must hold one target for each of {np.prod(shape)} rows, or its two "
+            f"ends, but has shape {values.shape}."
         )
     recording = Recording(censored, allow_missing=True)
     low, high = (end.ravel() for end in recording.ends(values, NUMPY))
@@ -62,7 +66,9 @@ def read_ends(y: Any, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
 def require_one_target(dist: Mixture) -> None:
     """Most plots show one."""
     if dist.dim > 1:
-        raise ValueError("This plot shows one target. Take one first: dist.marginal(0).")
+        raise ValueError(
+            "This plot shows one target. Take one first: dist.marginal(0)."
+        )
 
 
 def label(ax: "Axes", x: Any, y: Any, dist: Mixture) -> None:
@@ -78,7 +84,12 @@ def dot_size(count: int) -> float:
 
 def draw_dots(ax: "Axes", x: Any, y: Floats, marker: str = "o") -> None:
     """Observations."""
-    style: dict[str, Any] = {"alpha": 0.45, "linewidths": 0, "zorder": 1.5, "rasterized": True}
+    style: dict[str, Any] = {
+        "alpha": 0.45,
+        "linewidths": 0,
+        "zorder": 1.5,
+        "rasterized": True,
+    }
     size = dot_size(len(y)) * (1 if marker == "o" else 2)
     ax.scatter(x, y, s=size, c=INK, marker=marker, **style)
 
@@ -88,8 +99,14 @@ def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, 
     if observed is not None and len(observed) and np.ptp(observed):
         return padded(observed.min(), observed.max())
     lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)
-    low, high, batch = np.quantile(lower, 0.01), np.quantile(upper, 0.99), as_batch(dist)
-    end = np.inf if batch.follow_up is None else batch.family.from_latent(batch.follow_up, NUMPY)
+    low = np.quantile(lower, 0.01)
+    high = np.quantile(upper, 0.99)
+    batch = as_batch(dist)
+    end = (
+        np.inf
+        if batch.follow_up is None
+        else batch.family.from_latent(batch.follow_up, NUMPY)
+    )
     return padded(low, min(high, end) if low < end else high)
 
 
@@ -109,7 +126,10 @@ def cell_edges(dist: Mixture, low: float, high: float) -> Floats:
 
 
 def shading(dist: Mixture, edges: Floats) -> Floats:
-    """From 0 to 1 for each row and cell. It is the cell's mass, so no narrow branch is missed."""
+    """From 0 to 1 for each row and cell.
+
+    It is the cell's mass, so no narrow branch is missed.
+    """
     mass = np.diff(dist.cdf_grid(edges)).clip(0)
     # An atom's cell is dark whatever it holds, and would leave all the others pale.
     points = np.histogram(as_batch(dist).kind.points, edges)[0] > 0

@@ -59,23 +59,28 @@ def profile(
     X: TableLike,
     feature: Hashable,
     y: ArrayLike | None = None,
-    at: int | pd.Series | pd.DataFrame | Mapping[Hashable, object] | ArrayLike | None = None,
+    at: int
+    | pd.Series
+    | pd.DataFrame
+    | Mapping[Hashable, object]
+    | ArrayLike
+    | None = None,
     ax: "Axes | None" = None,
     target: int | str | None = None,
 ) -> "Axes":
     """The prediction along one feature, with the others held at one row.
 
     It shows the density, and a line for each track. A category gets a column for each
-    of its 20 commonest levels. Dates that span months are all taken on one weekday: that of
-    `at`, or else a typical one. The held values are written below the axis.
+    of its 20 commonest levels. Dates that span months are all taken on one weekday:
+    that of `at`, or else a typical one. The held values are written below the axis.
 
     Args:
         model: A Keras model or an estimator.
         X: Its inputs, of shape `(n, features)`.
         feature: The name or the position of a column of numbers, categories or dates.
         y: The targets. The rows that lie nearest to the slice are drawn: those whose
-            prediction changes least when their other features are set to `at`. A censored
-            one is a triangle that points to its open end.
+            prediction changes least when their other features are set to `at`. A
+            censored one is a triangle that points to its open end.
         at: A position in `X`, a row, or some features' values by name. By default
             the row nearest to the medians and the commonest categories.
         ax: The axes to draw on.
@@ -95,7 +100,9 @@ def profile(
     def predict(rows: pd.DataFrame) -> Mixture:
         dist = predict_frame(model, rows, X)
         if dist.dim > 1 and target is None:
-            raise ValueError(f"This plot shows one of the {dist.dim} targets. Pass target=0.")
+            raise ValueError(
+                f"This plot shows one of the {dist.dim} targets. Pass target=0."
+            )
         return dist.marginal(target or 0)
 
     def on_slice(cells: Any) -> Mixture:
@@ -109,7 +116,8 @@ def profile(
     if (whole := predict_frame(model, anchor, X)).dim == 1:
         tracks = getattr(model, "tracks_", None)
     elif y is not None and np.ndim(y) > 1:
-        index, names = target_indices(whole, target)[0], whole.target_names or column_names(y)
+        index = target_indices(whole, target)[0]
+        names = whole.target_names or column_names(y)
         y = as_named_floats(y, "y", whole.target_names)[:, index]
         y = pd.Series(y, name=names[index]) if names else y
     if y is not None:
@@ -117,19 +125,30 @@ def profile(
         observed = typical_value(least, greatest, NORMAL, NUMPY)
         some = some[np.isfinite(axis.rows[some] + observed[some])]
     if y is not None and len(some):
-        near = some[_nearest(predict(frame.iloc[some]), on_slice(axis.moved.iloc[some]))]
-        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(axis.levels)
-        markers = np.select([np.isinf(greatest[near]), np.isinf(least[near])], ["^", "v"], "o")
+        near = some[
+            _nearest(predict(frame.iloc[some]), on_slice(axis.moved.iloc[some]))
+        ]
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(
+            axis.levels
+        )
+        markers = np.select(
+            [np.isinf(greatest[near]), np.isinf(least[near])], ["^", "v"], "o"
+        )
         for marker in np.unique(markers).tolist():
             own = markers == marker
-            canvas.draw_dots(ax, (axis.rows[near] + jitter)[own], observed[near][own], marker)
+            canvas.draw_dots(
+                ax, (axis.rows[near] + jitter)[own], observed[near][own], marker
+            )
         low, high = canvas.padded(*np.quantile(observed[near], [0.005, 0.995]))
         limits = min(limits[0], low), max(limits[1], high)
     _draw(ax, dist, axis, limits, tracks)
     if isinstance(axis.cells, pd.DatetimeIndex):
         _show_dates(ax)
     canvas.label(
-        ax, frame[name].rename(name if isinstance(name, str) else f"feature {name}"), y, dist
+        ax,
+        frame[name].rename(name if isinstance(name, str) else f"feature {name}"),
+        y,
+        dist,
     )
     _write_held(ax, anchor.drop(columns=[name]), axis.weekday)
     return ax
@@ -138,12 +157,19 @@ def profile(
 def _find(frame: pd.DataFrame, feature: Any) -> Any:
     if feature in frame.columns:
         return feature
-    if isinstance(feature, int | np.integer) and -frame.shape[1] <= feature < frame.shape[1]:
+    if (
+        isinstance(feature, int | np.integer)
+        and -frame.shape[1] <= feature < frame.shape[1]
+    ):
         return frame.columns[feature]
-    raise ValueError(f"X has no feature {feature!r}. Its columns are {list(frame.columns)[:30]}.")
+    raise ValueError(
+        f"X has no feature {feature!r}. Its columns are {list(frame.columns)[:30]}."
+    )
 
 
-def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> tuple[pd.DataFrame, list[Any]]:
+def _anchor(
+    sample: pd.DataFrame, frame: pd.DataFrame, at: Any
+) -> tuple[pd.DataFrame, list[Any]]:
     """The row that the other features are held at, and the names of those that `at` gave."""
     if isinstance(at, int | np.integer):
         return frame.iloc[[at]], list(frame.columns)
@@ -151,27 +177,38 @@ def _anchor(sample: pd.DataFrame, frame: pd.DataFrame, at: Any) -> tuple[pd.Data
     for _, cells in sample.items():
         if (reader := Reader.settle(cells)).kind == "label":
             shares = (
-                pd.Series(reader.labels(cells)).pipe(lambda s: s.map(s.value_counts())).to_numpy()
+                pd.Series(reader.labels(cells))
+                .pipe(lambda s: s.map(s.value_counts()))
+                .to_numpy()
             )
             distance += 0.5 * (1 - shares / shares.max())
         else:
             distance += (
-                (pd.Series(reader.values(cells)).rank(pct=True) - 0.5).abs().fillna(1).to_numpy()
+                (pd.Series(reader.values(cells)).rank(pct=True) - 0.5)
+                .abs()
+                .fillna(1)
+                .to_numpy()
             )
     row = sample.iloc[[distance.argmin()]].copy()
     if isinstance(at, pd.DataFrame) and len(at) == 1:
         at = at.iloc[0]
     if at is not None and not isinstance(at, Mapping | pd.Series):
         if np.size(at) != frame.shape[1]:
-            raise ValueError(f"at must be one row of {frame.shape[1]} values, or some by name.")
+            raise ValueError(
+                f"at must be one row of {frame.shape[1]} values, or some by name."
+            )
         at = dict(zip(frame.columns, np.ravel(np.array(at, object)), strict=True))
-    given = {} if at is None else {_find(frame, name): value for name, value in at.items()}
+    given = (
+        {} if at is None else {_find(frame, name): value for name, value in at.items()}
+    )
     for name, value in given.items():
         row[name] = [value]
     return row, list(given)
 
 
-def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture] | None) -> _Axis:
+def _lay_out(
+    cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture] | None
+) -> _Axis:
     """Without `predict`, dates keep the weekday of the `held` one."""
     reader = Reader.settle(cells)
     values = None if reader.kind == "label" else reader.values(cells)
@@ -191,10 +228,8 @@ def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture
             names,
         )
     low, high = np.nanquantile(values, [0.002, 0.998], method="nearest")
-    places, distinct = (
-        np.linspace(low, high, _POINTS),
-        np.unique(values[(values >= low) & (values <= high)]),
-    )
+    places = np.linspace(low, high, _POINTS)
+    distinct = np.unique(values[(values >= low) & (values <= high)])
     rows = np.where((values >= low) & (values <= high), values, np.nan)
     is_whole = len(distinct) <= _POINTS and (distinct % 1 == 0).all()
     places = distinct if is_whole else places
@@ -209,10 +244,18 @@ def _lay_out(cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture
     day = reader.values(held)[0] if predict is None else np.nan
     if np.isnan(day):
         week = np.nanquantile(values, 0.5, method="nearest") + np.arange(7)
-        day = week[np.argsort(predict(_as_dates(week)).median())[3]] if predict else week[0]
-    places = np.arange(low + (day - low) % 7, high, 7 * np.ceil((high - low) / 7 / _POINTS))
+        day = (
+            week[np.argsort(predict(_as_dates(week)).median())[3]]
+            if predict
+            else week[0]
+        )
+    places = np.arange(
+        low + (day - low) % 7, high, 7 * np.ceil((high - low) / 7 / _POINTS)
+    )
     moved = pd.Series(_as_dates(day + 7 * np.round((values - day) / 7)))
-    return _Axis(_as_dates(places), places, rows, moved, weekday=_as_dates(places).day_name()[0])
+    return _Axis(
+        _as_dates(places), places, rows, moved, weekday=_as_dates(places).day_name()[0]
+    )
 
 
 def _as_dates(days: Floats) -> pd.DatetimeIndex:
@@ -228,7 +271,11 @@ def _nearest(own: Mixture, moved: Mixture) -> Ints:
 
 
 def _draw(
-    ax: "Axes", dist: Mixture, axis: _Axis, limits: tuple[float, float], tracks: Tracks | None
+    ax: "Axes",
+    dist: Mixture,
+    axis: _Axis,
+    limits: tuple[float, float],
+    tracks: Tracks | None,
 ) -> None:
     lines = (tracks or Tracks().fit(dist)).to_frame(dist)
     if axis.levels is None:
@@ -240,11 +287,17 @@ def _draw(
         colors = np.array(canvas.COLORS)[lines["track"] % len(canvas.COLORS)]
         widths = 0.4 + 2.6 * np.sqrt(lines["weight"].to_numpy())
         ax.hlines(
-            lines["mean"], lines["row"] - 0.4, lines["row"] + 0.4, list(colors), linewidths=widths
+            lines["mean"],
+            lines["row"] - 0.4,
+            lines["row"] + 0.4,
+            list(colors),
+            linewidths=widths,
         )
         crowded = sum(map(len, axis.levels)) > 30
         style: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
-        ax.set_xticks(axis.places, [name[:24] for name in axis.levels], parse_math=False, **style)
+        ax.set_xticks(
+            axis.places, [name[:24] for name in axis.levels], parse_math=False, **style
+        )
     ax.set_ylim(limits)
 
 
@@ -262,7 +315,9 @@ def _write_held(ax: "Axes", row: pd.DataFrame, weekday: str | None) -> None:
         value = cells.iloc[0]
         is_small = isinstance(value, float | np.floating) and abs(float(value)) < 1e4
         shown = f"{value:.4g}" if is_small else str(value).removesuffix(" 00:00:00")
-        held.append(f"{name if isinstance(name, str) else f'feature {name}'} = {shown[:24]}")
+        held.append(
+            f"{name if isinstance(name, str) else f'feature {name}'} = {shown[:24]}"
+        )
     held += [f"{row.shape[1] - _MOST_HELD} more"] * (row.shape[1] > _MOST_HELD)
     if held:
         ax.annotate(

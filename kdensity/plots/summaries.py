@@ -22,7 +22,8 @@ _MOST_BARS = 200
 def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     """The density of one row, with its modes and its highest-density region.
 
-    Counts are bars. An atom, or the mass at a bound, is a line that states its probability.
+    Counts are bars. An atom, or the mass at a bound, is a line that states its
+    probability.
 
     Args:
         dist: One row with one target, such as `dist[i]`.
@@ -35,11 +36,13 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     dist, ax = _one_row(dist, 1), canvas.axes(ax)
     kind, (low, high) = as_batch(dist).kind, canvas.target_range(dist)
     step, points = kind.step.item(), kind.points
-    modes, label = dist.modes(), f"{100 * level:g}% region"
+    modes = dist.modes()
+    label = f"{100 * level:g}% region"
     if step and high - low <= _MOST_BARS * step:
         values = np.union1d(np.arange(np.ceil(low / step), high / step) * step, points)
         values = values[(dist[0].mass(values) > 0) & (values >= low) & (values <= high)]
-        mass, inside = dist[0].mass(values), dist[0].hdr(level).contains(values)
+        mass = dist[0].mass(values)
+        inside = dist[0].hdr(level).contains(values)
         ax.bar(values[inside], mass[inside], 0.8 * step, color=COLORS[5], label=label)
         ax.bar(values[~inside], mass[~inside], 0.8 * step, color="0.8")
         top = float(mass.max())
@@ -51,7 +54,9 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
         for point, held in zip(points, dist[0].mass(points), strict=True):
             if held >= LEAST_MASS:
                 ax.vlines(point, 0, 1.08 * top, color=COLORS[1], lw=1 + 3 * held)
-                ax.annotate(f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1])
+                ax.annotate(
+                    f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1]
+                )
     ax.plot(modes["value"], modes["density"], "o", color=COLORS[1], label="modes")
     ax.set_xlabel((dist.target_names or "y")[0], parse_math=False)
     ax.set(ylabel="probability" if step else "density", ylim=(0, 1.3 * top))
@@ -59,8 +64,13 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _draw_curve(ax: "Axes", dist: Mixture, grid: Floats, level: float, label: str) -> float:
-    """Draw the density, or on a fine grid the mass, beside any points. Gives its greatest value."""
+def _draw_curve(
+    ax: "Axes", dist: Mixture, grid: Floats, level: float, label: str
+) -> float:
+    """Draw the density, or on a fine grid the mass, beside any points.
+
+    Gives its greatest value.
+    """
     kind = as_batch(dist).kind
     step = kind.step.item()
 
@@ -72,7 +82,9 @@ def _draw_curve(ax: "Axes", dist: Mixture, grid: Floats, level: float, label: st
     for lower, upper in dist.hdr(level).to_frame()[["lower", "upper"]].to_numpy():
         if upper > lower:
             grid = np.r_[grid, inside := np.linspace(lower, upper, 200)]
-            ax.fill_between(*curve(inside), color=COLORS[5], alpha=0.5, lw=0, label=label)
+            ax.fill_between(
+                *curve(inside), color=COLORS[5], alpha=0.5, lw=0, label=label
+            )
             label = ""
     values, heights = curve(grid)
     ax.plot(values, heights, color=COLORS[0])
@@ -99,12 +111,21 @@ def contour(
     ax.set_xlabel(first, parse_math=False)
     ax.set_ylabel(second, parse_math=False)
     if dist.support:
-        values, counts = np.unique(dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True)
+        values, counts = np.unique(
+            dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True
+        )
         ax.scatter(
-            values[:, 0], values[:, 1], s=3 * counts, color=COLORS[0], alpha=0.4, linewidths=0
+            values[:, 0],
+            values[:, 1],
+            s=3 * counts,
+            color=COLORS[0],
+            alpha=0.4,
+            linewidths=0,
         )
         return ax
-    sides = [np.linspace(*canvas.target_range(dist.marginal(i)), CELLS) for i in range(2)]
+    sides = [
+        np.linspace(*canvas.target_range(dist.marginal(i)), CELLS) for i in range(2)
+    ]
     height = dist.pdf_grid(np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))
     shares = np.unique(as_levels(levels, "levels"))[::-1]
     for share, alpha in zip(shares, np.linspace(0.2, 0.7, len(shares)), strict=True):
@@ -112,16 +133,23 @@ def contour(
         style: dict[str, Any] = {"alpha": alpha, "colors": COLORS[0]}
         ax.contourf(*sides, height.reshape(CELLS, CELLS), [edge, np.inf], **style)
         ax.fill([], [], color=COLORS[0], alpha=alpha, lw=0, label=f"{100 * share:g}%")
-    ax.plot(*dist.modes().filter(regex="^value_").to_numpy().T, "o", color=COLORS[1], label="modes")
+    ax.plot(
+        *dist.modes().filter(regex="^value_").to_numpy().T,
+        "o",
+        color=COLORS[1],
+        label="modes",
+    )
     ax.legend(frameon=False)
     return ax
 
 
 def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes":
-    """The share of `y` below each predicted quantile. A calibrated model follows the diagonal.
+    """The share of `y` below each predicted quantile.
 
-    A value that holds mass of its own, or is censored, is spread evenly over the quantiles
-    that it spans. A missing one is left out.
+    A calibrated model follows the diagonal.
+
+    A value that holds mass of its own, or is censored, is spread evenly over the
+    quantiles that it spans. A missing one is left out.
 
     Args:
         dist: The prediction for n rows that training has not seen.
@@ -135,19 +163,31 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
     """
     if dist.dim > 1:
         raise ValueError(
-            "This plot shows one target. Take one first: calibration(dist.marginal(0), y[:, 0])."
+            "This plot shows one target. Take one first: "
+            "calibration(dist.marginal(0), y[:, 0])."
         )
     low, high = canvas.read_ends(y, dist.batch_shape)
     known = np.isfinite(low) | np.isfinite(high)
-    dist, low, high = dist[known.reshape(dist.batch_shape)], low[known], high[known]
-    ranks, levels, ax = dist.cdf(high), np.linspace(0, 1, 101), canvas.axes(ax)
+    dist = dist[known.reshape(dist.batch_shape)]
+    low = low[known]
+    high = high[known]
+    ranks = dist.cdf(high)
+    levels = np.linspace(0, 1, 101)
+    ax = canvas.axes(ax)
     span = ranks - dist.cdf(low) + dist.mass(low) + 1e-12
     below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
-    ax.fill_between(levels, levels - chance, levels + chance, color="0.85", label="chance (95%)")
+    ax.fill_between(
+        levels, levels - chance, levels + chance, color="0.85", label="chance (95%)"
+    )
     ax.plot(levels, levels, ":", color=INK, lw=1)
     ax.plot(levels, below, color=COLORS[0], label="model")
-    ax.set(xlabel="predicted quantile", ylabel="share of y below it", xlim=(0, 1), ylim=(0, 1))
+    ax.set(
+        xlabel="predicted quantile",
+        ylabel="share of y below it",
+        xlim=(0, 1),
+        ylim=(0, 1),
+    )
     ax.legend(frameon=False)
     return ax
 
@@ -155,7 +195,7 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
 def _one_row(dist: Mixture, dim: int) -> Mixture:
     if np.prod(dist.batch_shape) != 1 or dist.dim != dim:
         raise ValueError(
-            f"This plot shows one row with {dim} target(s), but got {dist!r}. Pick a row with "
-            "dist[i], and targets with dist.marginal."
+            f"This plot shows one row with {dim} target(s), but got {dist!r}. Pick a "
+            "row with dist[i], and targets with dist.marginal."
         )
     return dist[np.ones(dist.batch_shape, bool)]

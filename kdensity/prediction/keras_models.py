@@ -11,15 +11,19 @@ from kdensity.prediction.model_outputs import find_heads, listed_as_array, read_
 
 # Input values in a batch: beyond this, the overhead of a call no longer matters.
 _BATCH_VALUES = 2**16
-_BATCH_RANGE = (32, 4096)  # from Keras's own default to a size that any small model can take
+# From Keras's own default to a size that any small model can take.
+_BATCH_RANGE = (32, 4096)
 
 
-def predict_keras(model: keras.Model, x: Any, centers: Any, batch_size: int | None) -> Any:
+def predict_keras(
+    model: keras.Model, x: Any, centers: Any, batch_size: int | None
+) -> Any:
     """`predict_distribution` for a Keras model."""
     find_heads(model)
     x = listed_as_array(x)
     leaves = keras.tree.flatten(x)
-    if not all(hasattr(leaf, "shape") for leaf in leaves):  # a stream, already in batches
+    # A stream, already in batches.
+    if not all(hasattr(leaf, "shape") for leaf in leaves):
         outputs = model.predict(x, verbose=0)
     elif leaves[0].shape[0] == 0:  # which `predict` fails on
         rows = [np.zeros((1, *leaf.shape[1:]), "float32") for leaf in leaves]

@@ -15,8 +15,8 @@ from kdensity.layers import Head, KernelMixtureHead, MixtureHead, keras_compat
 from kdensity.losses import MixtureLoss
 
 _NO_HEAD = (
-    "End it with kd.MixtureHead or kd.KernelMixtureHead; or, for a network of your own that "
-    "gives K weights and K variances, pass centers."
+    "End it with kd.MixtureHead or kd.KernelMixtureHead; or, for a network of your "
+    "own that gives K weights and K variances, pass centers."
 )
 
 
@@ -24,10 +24,12 @@ def find_heads(model: keras.Model) -> list[Head]:
     """Every head, however deeply nested, that is not part of another."""
     if not isinstance(model, keras.Model):
         raise ValueError(
-            f"Expected a keras.Model, but got {type(model).__name__}. For an exported model, "
-            "use Mixture.from_output(output)."
+            f"Expected a keras.Model, but got {type(model).__name__}. For an exported "
+            "model, use Mixture.from_output(output)."
         )
-    heads = [layer for layer in keras_compat.all_layers(model) if isinstance(layer, Head)]
+    heads = [
+        layer for layer in keras_compat.all_layers(model) if isinstance(layer, Head)
+    ]
     parts = [part for head in heads for part in keras_compat.all_layers(head)[1:]]
     return [head for head in heads if head not in parts]
 
@@ -80,7 +82,9 @@ def read_outputs(model: keras.Model, outputs: Any, centers: Any = None) -> list[
             results.append(_read(output, candidates, loss, given, alone=len(flat) == 1))
     if not any(isinstance(result, Mixture) for result in results):
         shapes = ", ".join(str(output.shape) for output in flat)
-        raise ValueError(f"No output of this model is a mixture (shapes: {shapes}). {_NO_HEAD}")
+        raise ValueError(
+            f"No output of this model is a mixture (shapes: {shapes}). {_NO_HEAD}"
+        )
     return results
 
 
@@ -93,8 +97,14 @@ def _may_be_mixture(output: np.ndarray, producer: Any, loss: Any, centers: Any) 
     return loss is None and not isinstance(producer, keras.layers.Dense)
 
 
-def _read(output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone: bool) -> Any:
-    fitting = [head for head in heads if output.shape[-len(head.event_shape) :] == head.event_shape]
+def _read(
+    output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone: bool
+) -> Any:
+    fitting = [
+        head
+        for head in heads
+        if output.shape[-len(head.event_shape) :] == head.event_shape
+    ]
     if mixture_heads := [head for head in fitting if isinstance(head, MixtureHead)]:
         return _as_heads_know(
             Mixture.from_output(output, centers if alone else None), mixture_heads
@@ -126,10 +136,13 @@ def _agreed_centers(own: list[Floats], stated: dict[str, Floats]) -> Floats:
         if not options:
             raise ValueError(
                 f"The {source} and the {name} have different centers. Call "
-                "make_centers once, give that array to both, and train again if the loss was wrong."
+                "make_centers once, give that array to both, and train again if the "
+                "loss was wrong."
             )
     if not all(_same(option, options[0]) for option in options):
-        raise ValueError("Several kernel heads fit one output. Pass centers, one array an output.")
+        raise ValueError(
+            "Several kernel heads fit one output. Pass centers, one array an output."
+        )
     return options[0]
 
 

@@ -22,8 +22,9 @@ def predict_distribution(
     """Predict the whole distribution of the target at each row of `x`.
 
     Args:
-        model: A Keras model that ends in one of the heads; or a `MixtureDensityRegressor`,
-            alone, at the end of a `Pipeline`, or inside a fitted `GridSearchCV`.
+        model: A Keras model that ends in one of the heads; or a
+            `MixtureDensityRegressor`, alone, at the end of a `Pipeline`, or inside a
+            fitted `GridSearchCV`.
         x: Anything that `model.predict` takes.
         centers: For a network of your own that gives K weights and K variances,
             unless it is compiled with a loss that has them.
@@ -40,7 +41,8 @@ def predict_distribution(
         Mixture(batch_shape=(100,), k=5, family='normal', n_components=5)
     """
     if not is_estimator(model):
-        from kdensity.prediction.keras_models import predict_keras  # an estimator needs no Keras
+        # An estimator needs no Keras.
+        from kdensity.prediction.keras_models import predict_keras
 
         return predict_keras(model, x, centers, batch_size)
     estimator, x = final_estimator(model, x)
@@ -50,9 +52,13 @@ def predict_distribution(
 def predict_frame(model: Any, frame: pd.DataFrame, like: Any) -> Mixture:
     """For rows that were made from the table `like`, and are given in its kind."""
     x = frame if has_names(like) else frame.to_numpy()
-    dist = predict_distribution(model, x if is_estimator(model) else frame.to_numpy("float32"))
+    dist = predict_distribution(
+        model, x if is_estimator(model) else frame.to_numpy("float32")
+    )
     if not isinstance(dist, Mixture):
-        raise ValueError("This needs a model with one output. Make one: keras.Model(inputs, head).")
+        raise ValueError(
+            "This needs a model with one output. Make one: keras.Model(inputs, head)."
+        )
     return dist
 
 
@@ -67,10 +73,11 @@ def final_estimator(model: Any, x: Any) -> tuple[Any, Any]:
         if hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         elif hasattr(model, "steps"):
-            x, model = model[:-1].transform(x) if len(model) > 1 else x, model[-1]
+            x = model[:-1].transform(x) if len(model) > 1 else x
+            model = model[-1]
         else:
             raise ValueError(
-                f"{type(model).__name__} holds no fitted MixtureDensityRegressor. End the "
-                "pipeline with one, and fit any search with refit=True."
+                f"{type(model).__name__} holds no fitted MixtureDensityRegressor. End "
+                "the pipeline with one, and fit any search with refit=True."
             )
     return model, x

@@ -13,7 +13,8 @@ _MOST_DECIMALS = 6
 _BY_CHANCE = 1e-3  # a step is real if the values would less often all be its multiples
 _ROWS_A_VALUE = 5
 _FULLEST_HEAPS = 5  # smaller ones are often those of a finer rounding
-_DECIMAL_STEPS = 16  # in a standard deviation: with more, 0.1 is only how the numbers are written
+# In a standard deviation: with more, 0.1 is only how the numbers are written.
+_DECIMAL_STEPS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,13 +22,15 @@ class PileRule:
     """When a value holds far more rows than its neighbours, and not through rounding.
 
     Attributes:
-        least_rows: With `least_share`, the size below which a pile is chance or no matter.
-        ratio: Times the count of its second fullest neighbour, since the fullest may be a pile.
-        reach: The neighbours are the values within this share of the rows on either side,
-            not counting those of the fullest value.
+        least_rows: With `least_share`, the size below which a pile is chance or no
+            matter.
+        ratio: Times the count of its second fullest neighbour, since the fullest may be
+            a pile.
+        reach: The neighbours are the values within this share of the rows on either
+            side, not counting those of the fullest value.
         least_values: With fewer distinct values, a peak cannot be told from a pile.
-        most_rivals: Rounding leaves many heaps of like size. A pile's rivals are the heaps
-            within two standard deviations that are not smaller by `ratio`.
+        most_rivals: Rounding leaves many heaps of like size. A pile's rivals are the
+            heaps within two standard deviations that are not smaller by `ratio`.
     """
 
     least_rows: int = 8
@@ -50,13 +53,16 @@ def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
         counts = variances = np.bincount(places, weights)
     else:
         rows, weights = len(y), weights / np.median(weights)
-        counts, variances = np.bincount(places, weights), np.bincount(places, weights**2)
+        counts = np.bincount(places, weights)
+        variances = np.bincount(places, weights**2)
     spread = float(np.sqrt(np.cov(values, aweights=counts, ddof=0)))
     step = _step(values, rows, spread)
     floor = values[0] == 0 or (step and values[0] > 0)
     fields: dict[str, Any] = {"step": step, "lower": 0 if floor else None}
     atoms = []
-    for value in values[_piles(values, counts, counts - np.sqrt(variances), spread, bool(step))]:
+    for value in values[
+        _piles(values, counts, counts - np.sqrt(variances), spread, bool(step))
+    ]:
         if not step and SAME_VALUE * abs(value) > 1e-3 * np.ptp(values):
             continue  # its neighbours would be taken for it
         if value == values[-1]:
@@ -77,9 +83,12 @@ def _step(values: Floats, rows: float, spread: float) -> float | None:
     multiple = int(np.gcd.reduce(digits))
     step = multiple / 10**decimals
     filled = len(values) > 2 and np.median(np.diff(digits)) == multiple
-    # Ratings are too few values to rule out chance, but so many rows would have shown another.
+    # Ratings are too few values to rule out chance, but so many rows would have shown
+    # another.
     clear = filled and rows >= _ROWS_A_VALUE * len(values)
-    clear |= multiple > 1 and float(multiple) ** (1 - np.count_nonzero(values)) < _BY_CHANCE
+    clear |= (
+        multiple > 1 and float(multiple) ** (1 - np.count_nonzero(values)) < _BY_CHANCE
+    )
     if not decimals:
         return step if clear else 1.0
     matters = multiple > 1 or spread < _DECIMAL_STEPS * step
@@ -92,13 +101,16 @@ def _decimals(values: Floats) -> int | None:
     if size < 2**50 and (values == values.round()).all():
         return 0
     for decimals in range(1, _MOST_DECIMALS + 1):
-        can_tell = SAME_VALUE * size < 0.01 / 10**decimals  # a last digit from float32's rounding
+        # A last digit from float32's rounding.
+        can_tell = SAME_VALUE * size < 0.01 / 10**decimals
         if can_tell and np.allclose(values, values.round(decimals), SAME_VALUE, 0):
             return decimals
     return None
 
 
-def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step: bool) -> Ints:
+def _piles(
+    values: Floats, counts: Floats, sure: Floats, spread: float, on_step: bool
+) -> Ints:
     """The indices of the values that are piles.
 
     Args:
@@ -107,7 +119,9 @@ def _piles(values: Floats, counts: Floats, sure: Floats, spread: float, on_step:
     if len(values) < PILES.least_values and (on_step or (counts <= 1).sum() < 2):
         return np.empty(0, np.intp)
     heaps, piles = _heaps(counts), []
-    for i in np.flatnonzero(counts >= max(PILES.least_rows, PILES.least_share * counts.sum())):
+    for i in np.flatnonzero(
+        counts >= max(PILES.least_rows, PILES.least_share * counts.sum())
+    ):
         rivals = heaps & (np.abs(values - values[i]) < 2 * spread)
         rivals &= (PILES.ratio * counts > sure[i]) & (values != values[i])
         inside = 0 < i < len(values) - 1
@@ -132,7 +146,10 @@ def heap_spacing(y: Floats) -> float:
     if len(gaps) < 2:
         return 0.0
     multiples = gaps / gaps.min()
-    even = np.allclose(multiples, multiples.round(), 0, 1e-3) and (multiples < 1.5).sum() > 1
+    even = (
+        np.allclose(multiples, multiples.round(), 0, 1e-3)
+        and (multiples < 1.5).sum() > 1
+    )
     return float(gaps.min()) if even else 0.0
 
 
@@ -140,16 +157,19 @@ def _is_rounding(value: float, rivals: Floats, heaps: Floats) -> bool:
     """Whether its rivals are many, or one lies in an evenly spaced row with it and a third heap."""
     if len(rivals) > PILES.most_rivals:
         return True
-    thirds, gaps = np.r_[2 * value - rivals, 2 * rivals - value], np.tile(rivals - value, 2)
+    thirds = np.r_[2 * value - rivals, 2 * rivals - value]
+    gaps = np.tile(rivals - value, 2)
     return bool((np.abs(heaps[:, None] - thirds) < 1e-4 * np.abs(gaps)).any())
 
 
 def _needed(counts: Floats, i: int) -> float:
     """The count at which a value stands out from its neighbours."""
     others = np.delete(counts, i)
-    reach, neighbours = PILES.reach * (others.sum() - others.max(initial=0)), [0, 0]
+    reach = PILES.reach * (others.sum() - others.max(initial=0))
+    neighbours = [0, 0]
     for side in counts[:i][::-1], counts[i + 1 :]:
         neighbours += side[: max(np.searchsorted(side.cumsum(), reach), 3)].tolist()
     second, fullest = sorted(neighbours)[-2:]
-    at_an_end = i in (0, len(counts) - 1)  # where a steep tail leaves the second one far below
+    # Where a steep tail leaves the second one far below.
+    at_an_end = i in (0, len(counts) - 1)
     return float(max(PILES.ratio * second, 2 * fullest * at_an_end))

@@ -16,11 +16,12 @@ from kdensity.families.components import Components
 from kdensity.support.support import SupportArrays
 
 _NEVER = -1e30  # the log of 0, but finite, so that its gradient is not NaN
-# An interval that holds less than this share of the tail beyond it is a density times a width:
-# the difference of two probabilities would be rounding error. For float32, and for float64.
+# An interval that holds less than this share of the tail beyond it is a density times a
+# width: the difference of two probabilities would be rounding error. For float32, and
+# for float64.
 _THIN_IN_GRAPH, _THIN = 0.03, 1e-4
-# A value that a guess excludes is this much less likely than the nearest possible one, and
-# less again by this power of its distance.
+# A value that a guess excludes is this much less likely than the nearest possible one,
+# and less again by this power of its distance.
 _LOG_CHANCE_OF_MISS, _MISS_POWER = math.log(1e-4), 3
 
 
@@ -41,12 +42,14 @@ class Exact(NamedTuple):
         """The greatest term, shape `(...)`."""
         return xp.max(self.log_terms(components, xp), axis=-1)
 
+
 class Intervals(NamedTuple):
     """What observations say of the latent value.
 
     Attributes:
         low: Shape `(..., d, 1)`, as are the next three; -inf for an open end.
-        width: `high - low` without its rounding error: 0 for a point, and -1 for no value.
+        width: `high - low` without its rounding error: 0 for a point, and -1 for no
+            value.
         log_jacobian: log(dy / du) for a point.
         hits: 1 for each atom that the observation allows, shape `(..., d, a, 1)`.
         miss: How far the observation was moved, because a guessed support excludes it.
@@ -61,10 +64,16 @@ class Intervals(NamedTuple):
 
     @classmethod
     def of(
-        cls, low: Array, high: Array, support: SupportArrays, family: Family, xp: Namespace
+        cls,
+        low: Array,
+        high: Array,
+        support: SupportArrays,
+        family: Family,
+        xp: Namespace,
     ) -> Intervals:
         """For the least and the greatest recorded value, each of shape `(..., d)`."""
-        low, high = xp.expand_dims(low, -1), xp.expand_dims(high, -1)
+        low = xp.expand_dims(low, -1)
+        high = xp.expand_dims(high, -1)
         exact = xp.equal(low, high)
         beyond = xp.logical_or(low > support.upper, high < support.lower)
         forgive = xp.logical_and(support.inferred > 0, xp.logical_or(exact, beyond))
@@ -82,13 +91,16 @@ class Intervals(NamedTuple):
         width = xp.where(closed, family.latent_width(*safe_ends, xp), math.inf)
         width = xp.where(xp.logical_and(end > start, last > -math.inf), width, -1.0)
 
-        # A possible value whose cell is empty is a point: float32 may have lost the step.
+        # A possible value whose cell is empty is a point: float32 may have lost the
+        # step.
         on_grid = xp.equal(support.snap(low, xp, True), low)
         point = xp.logical_and(xp.logical_and(closed, exact), on_grid)
         point = xp.logical_and(point, xp.logical_not(xp.any(hits, axis=-2)))
         width = xp.where(xp.logical_and(point, width < 0), 0.0, width)
         width = xp.where(xp.logical_or(xp.isnan(low), xp.isnan(high)), math.nan, width)
-        jacobian = xp.zeros_like(width) + family.log_jacobian(xp.where(closed, first, 0.0))
+        jacobian = xp.zeros_like(width) + family.log_jacobian(
+            xp.where(closed, first, 0.0)
+        )
         miss = xp.minimum(low_miss, high_miss)[..., 0]
         return cls(first, last, width, jacobian, xp.cast(hits, low.dtype), miss)
 
@@ -96,7 +108,9 @@ class Intervals(NamedTuple):
         """log p_i + log P_i(the observation), shape `(..., k)`."""
         factors = self._log_masses(components, xp)
         if components.atoms is not None:
-            atoms = xp.where(self.hits > 0, xp.zeros_like(xp.expand_dims(factors, -2)), _NEVER)
+            atoms = xp.where(
+                self.hits > 0, xp.zeros_like(xp.expand_dims(factors, -2)), _NEVER
+            )
             cases = xp.concatenate([xp.expand_dims(factors, -2), atoms], axis=-2)
             factors = xp.logsumexp(cases + components.log_shares(xp), axis=-2)
         total = xp.sum(factors, axis=-2)
@@ -105,7 +119,10 @@ class Intervals(NamedTuple):
         return components.log_weights + xp.where(total < 0.1 * _NEVER, -math.inf, total)
 
     def log_best_term(self, components: Components, xp: Namespace) -> Array:
-        """The greatest term, shape `(...)`. An atom is one term, which all components add to."""
+        """The greatest term, shape `(...)`.
+
+        An atom is one term, which all components add to.
+        """
         terms = self.log_terms(components, xp)
         if components.atoms is None:
             return xp.max(terms, axis=-1)
@@ -145,7 +162,8 @@ def _moved(
 ) -> tuple[Array, Array]:
     """The nearest possible values where `forgive`, and their distance; inf for an open end."""
     finite, nearest = xp.isfinite(values), support.snap(values, xp, forgive)
-    before, after = xp.where(finite, values, 0.0), xp.where(finite, nearest, 0.0)
+    before = xp.where(finite, values, 0.0)
+    after = xp.where(finite, nearest, 0.0)
     distance = xp.where(support.is_same(before, after, xp), 0.0, xp.abs(after - before))
     return nearest, xp.where(finite, distance, xp.where(forgive, math.inf, distance))
 
@@ -171,15 +189,20 @@ def _miss_unit(components: Components, xp: Namespace) -> Array:
 def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
     """Like the family's own, but -inf for a value that is too low for it."""
     too_low = values <= family.lower_bound
-    return xp.where(too_low, -math.inf, family.to_latent(xp.where(too_low, 1.0, values), xp))
+    return xp.where(
+        too_low, -math.inf, family.to_latent(xp.where(too_low, 1.0, values), xp)
+    )
 
 
 def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Array:
     """One y to stand for an interval: its middle, its one end, or NaN if it has neither."""
     has_low, has_high = low > family.lower_bound, high < math.inf
-    first, last = xp.where(has_low, low, high), xp.where(has_high, high, low)
+    first = xp.where(has_low, low, high)
+    last = xp.where(has_high, high, low)
     both = xp.logical_or(has_low, has_high)
-    return xp.where(both, xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2, math.nan)
+    return xp.where(
+        both, xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2, math.nan
+    )
 
 
 def is_censored(low: Floats, high: Floats) -> Array:
@@ -192,9 +215,10 @@ def require_independent(family: Family, dim: int, full: bool) -> None:
     if dim > 1 and (full or not family.independent):
         cause = "covariance='full'" if full else f"family={family.name!r}"
         raise ValueError(
-            "A support, censoring and missing targets need targets that are independent within "
-            f"a component, and with {cause} they are not. Use covariance='diag' and a normal or "
-            "lognormal family; the components then model the dependence."
+            "A support, censoring and missing targets need targets that are "
+            f"independent within a component, and with {cause} they are not. Use "
+            "covariance='diag' and a normal or lognormal family; the components then "
+            "model the dependence."
         )
 
 

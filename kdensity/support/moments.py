@@ -19,14 +19,16 @@ from kdensity.support.support import SupportArrays
 MOST_CELLS = 128
 _CELL_COUNTS = np.r_[0, MOST_CELLS >> np.arange(5)[::-1]]  # few, as each is one pass
 _TAIL = 1e-10  # of a component: the cells that are summed reach this far, if they can
-_SMOOTH_STEPS = 8.0  # a component this many steps wide needs no cells: the error is 1e-6 steps
+# A component this many steps wide needs no cells: the error is 1e-6 steps.
+_SMOOTH_STEPS = 8.0
 
 
 class Interior(NamedTuple):
     """A component's mass on each bound, and its moments between them.
 
     Attributes:
-        first: E[Y - centre; Y is on neither bound], and `second` likewise for the square.
+        first: E[Y - centre; Y is on neither bound], and `second` likewise for the
+            square.
     """
 
     on_lower: Array
@@ -44,31 +46,45 @@ def interior(components: Components, support: SupportArrays, xp: Namespace) -> I
     family, loc = components.family.per_target(xp), components.loc
     return _summed(family, loc, components.scale, support, MOST_CELLS, xp)
 
+
 def _summed(
-    family: Family, loc: Array, scale: Array, support: SupportArrays, cells: int, xp: Namespace
+    family: Family,
+    loc: Array,
+    scale: Array,
+    support: SupportArrays,
+    cells: int,
+    xp: Namespace,
 ) -> Interior:
     """For components of any shape, summing an even number of `cells` for each."""
     step, (start, end) = support.step, support.interior(xp)
-    centre = support.record(family.from_latent(family.peak(loc, xp.square(scale)), xp), xp)
+    centre = support.record(
+        family.from_latent(family.peak(loc, xp.square(scale)), xp), xp
+    )
 
     def standardised(y: Array) -> Array:
         return xp.clip((to_latent(y, family, xp) - loc) / scale, -FAR, FAR)
 
     def integrals(y: Array) -> list[Array]:
         z = standardised(y)
-        inside, cdf = xp.abs(z) < FAR, family.cdf(z, xp)
+        inside = xp.abs(z) < FAR
+        cdf = family.cdf(z, xp)
         first, second = family.partial_moments(z, loc, scale, centre, xp)
         y = xp.where(inside, y, 1.0)
         log_density = family.log_density(xp.square(z), 1, xp)
-        density = xp.exp(log_density - family.log_jacobian(family.to_latent(y, xp))) / scale
+        density = (
+            xp.exp(log_density - family.log_jacobian(family.to_latent(y, xp))) / scale
+        )
         correction = xp.where(inside, xp.square(step) / 12 * density, 0.0)
         second = second - 2 * (y - centre) * correction + xp.square(step) / 12 * cdf
         return [cdf, first - correction, second]
 
-    below, above = integrals(start + xp.zeros_like(loc)), integrals(end + xp.zeros_like(loc))
+    below = integrals(start + xp.zeros_like(loc))
+    above = integrals(end + xp.zeros_like(loc))
     sums = [high - low for low, high in zip(below, above, strict=True)]
     if cells:
-        places = np.arange(-cells // 2, cells // 2 + 1.0).reshape(-1, *[1] * len(loc.shape))
+        places = np.arange(-cells // 2, cells // 2 + 1.0).reshape(
+            -1, *[1] * len(loc.shape)
+        )
         offsets = xp.array(places, dtype=loc.dtype) * step
         edges = xp.minimum(xp.maximum(centre + offsets - step / 2, start), end)
         cdf = family.cdf(standardised(edges), xp)
@@ -98,10 +114,9 @@ def _with_few_cells(components: Components, support: SupportArrays) -> Interior:
         targets = np.nonzero(some)[1]
         own = SupportArrays._make([*(each[targets, 0] for each in support[:-1]), None])
         part = family.map(operator.itemgetter(some))
-        result[:, some] = _summed(
-            part, loc[some], scale[some], own, count, NUMPY
-        )
+        result[:, some] = _summed(part, loc[some], scale[some], own, count, NUMPY)
     return Interior(*result)
+
 
 def total_moments(
     components: Components, interior: Interior, support: SupportArrays, xp: Namespace
@@ -109,10 +124,16 @@ def total_moments(
     """Each component's mean and variance with bounds and atoms, shape `(..., d, k)`."""
     shares = xp.exp(components.log_shares(xp))
     rest = shares[..., 0, :]
-    points = [(support.lower, rest * interior.on_lower), (support.upper, rest * interior.on_upper)]
-    points += [(atom, shares[..., i + 1, :]) for i, atom in enumerate(support.each_atom())]
+    points = [
+        (support.lower, rest * interior.on_lower),
+        (support.upper, rest * interior.on_upper),
+    ]
+    points += [
+        (atom, shares[..., i + 1, :]) for i, atom in enumerate(support.each_atom())
+    ]
     first, second = rest * interior.first, rest * interior.second
     for value, mass in points:
         offset = xp.where(xp.isfinite(value), value - interior.centre, 0.0)
-        first, second = first + mass * offset, second + mass * xp.square(offset)
+        first = first + mass * offset
+        second = second + mass * xp.square(offset)
     return interior.centre + first, xp.maximum(second - xp.square(first), 0.0)

@@ -27,8 +27,9 @@ class Support:
         upper: The greatest value, such as a cap.
         step: Values are multiples of this: 1 for counts.
         atoms: Up to 64 values, such as a flat price, that many rows have exactly.
-        inferred: Whether this is a guess. A y that a guess excludes scores as unlikely, the
-            more so the further it is from a possible value; otherwise its `log_prob` is -inf.
+        inferred: Whether this is a guess. A y that a guess excludes scores as unlikely,
+            the more so the further it is from a possible value; otherwise its
+            `log_prob` is -inf.
 
     Example:
         >>> counts = kd.Mixture([1.0], [0.8], [1.0], support=kd.Support(lower=0, step=1))
@@ -40,7 +41,9 @@ class Support:
     upper: float | None = None
     step: float | None = None
     atoms: Sequence[float] = ()
-    inferred: bool = dataclasses.field(default=False, kw_only=True, repr=False, compare=False)
+    inferred: bool = dataclasses.field(
+        default=False, kw_only=True, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         for name, open_end in ("lower", -math.inf), ("upper", math.inf), ("step", None):
@@ -50,18 +53,25 @@ class Support:
         vars(self)["atoms"] = tuple(atoms.tolist())
         low, high = self.bounds
         if low >= high:
-            raise ValueError(f"lower must be below upper, but got {low:g} and {high:g}.")
+            raise ValueError(
+                f"lower must be below upper, but got {low:g} and {high:g}."
+            )
         if self.step is not None and self.step <= 0:
-            raise ValueError(f"step must be above 0, but got {self.step:g}. For none, pass None.")
+            raise ValueError(
+                f"step must be above 0, but got {self.step:g}. For none, pass None."
+            )
         if not (np.isfinite(atoms) & (atoms >= low) & (atoms <= high)).all():
-            raise ValueError(f"atoms must be finite and within the bounds, but got {self.atoms}.")
+            raise ValueError(
+                f"atoms must be finite and within the bounds, but got {self.atoms}."
+            )
 
     @classmethod
     def infer(cls, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Support:
         """Guess the support of one target from its values.
 
         It finds a step, a floor at zero, a floor or a cap that rows pile up against,
-        and values that hold far more rows than their neighbours, unless through rounding.
+        and values that hold far more rows than their neighbours, unless through
+        rounding.
 
         Args:
             y: Shape `(n,)`.
@@ -74,11 +84,16 @@ class Support:
         """
         values = as_floats(y, "y")
         if values.size != len(np.atleast_1d(values)):
-            raise ValueError(f"y must be one target, but has shape {values.shape}. Pass y[:, i].")
+            raise ValueError(
+                f"y must be one target, but has shape {values.shape}. Pass y[:, i]."
+            )
         weights = read_weights(sample_weight, (values.size,))
-        values, weights = values.ravel()[weights > 0], weights[weights > 0]
+        values = values.ravel()[weights > 0]
+        weights = weights[weights > 0]
         if not values.size or not np.isfinite(values).all():
-            raise ValueError("y must hold some values, all finite. Drop the missing ones.")
+            raise ValueError(
+                "y must hold some values, all finite. Drop the missing ones."
+            )
         return cls(**infer_fields(values, weights), inferred=True)
 
     @property
@@ -104,17 +119,22 @@ def _as_number(value: Any, name: str, open_end: float | None) -> float | None:
         return None
     number = as_floats(value, name)
     if number.ndim or not (np.isfinite(number) or number == open_end):
-        raise ValueError(f"{name} must be one finite number or None, but got {value!r}.")
+        raise ValueError(
+            f"{name} must be one finite number or None, but got {value!r}."
+        )
     return None if number == open_end else float(number)
 
 
 def as_supports(support: Any, dim: int) -> Supports | None:
     """A `Support` for each target, or None if every target has the whole line."""
     listed = list(support) if isinstance(support, list | tuple) else [support] * dim
-    if len(listed) != dim or not all(isinstance(each, Support | None) for each in listed):
+    if len(listed) != dim or not all(
+        isinstance(each, Support | None) for each in listed
+    ):
         raise ValueError(
-            f"support must be a kd.Support, a list of {dim} (one for each target), None, or "
-            f"'auto' where there are targets to infer it from, but got {support!r}."
+            f"support must be a kd.Support, a list of {dim} (one for each target), "
+            "None, or 'auto' where there are targets to infer it from, but got "
+            f"{support!r}."
         )
     supports = tuple(each or Support() for each in listed)
     return None if all(each == Support() for each in supports) else supports
@@ -144,8 +164,12 @@ class SupportArrays(NamedTuple):
     def of(cls, supports: Supports | None, dim: int = 1) -> SupportArrays:
         """In NumPy. None is the whole line for `dim` targets."""
         supports = supports or (Support(),) * dim
-        fields = np.array([(*each.bounds, each.step or 0, each.inferred) for each in supports])
-        atoms = np.full((len(supports), max(len(each.atoms) for each in supports), 1), np.inf)
+        fields = np.array(
+            [(*each.bounds, each.step or 0, each.inferred) for each in supports]
+        )
+        atoms = np.full(
+            (len(supports), max(len(each.atoms) for each in supports), 1), np.inf
+        )
         for row, each in zip(atoms, supports, strict=True):
             row[: len(each.atoms), 0] = each.atoms
         return cls._make([*fields.T[:, :, None], atoms])
@@ -153,7 +177,13 @@ class SupportArrays(NamedTuple):
     def to_supports(self) -> Supports:
         """The inverse of `of`."""
         return tuple(
-            Support(low[0], high[0], step[0] or None, atoms[atoms < np.inf], inferred=bool(guess))
+            Support(
+                low[0],
+                high[0],
+                step[0] or None,
+                atoms[atoms < np.inf],
+                inferred=bool(guess),
+            )
             for low, high, step, (guess,), atoms in zip(*self, strict=True)
         )
 
@@ -164,7 +194,8 @@ class SupportArrays(NamedTuple):
         # 3 / 10 is the 0.3 that a table holds, where 3 × 0.1 is not.
         multiples = xp.where(unit < 1, cells / (1 / unit), cells * unit)
         rounded = xp.where(self.step > 0, multiples, values)
-        return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0  # and no -0
+        # And no -0.
+        return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0
 
     def draw(
         self, values: Array, log_shares: Array, uniform: Array, xp: Namespace
@@ -178,7 +209,8 @@ class SupportArrays(NamedTuple):
         for i, atom in enumerate(self.each_atom()):
             share = xp.exp(log_shares[..., i + 1])
             is_picked = xp.logical_and(uniform >= 0, uniform < share)
-            values, uniform = xp.where(is_picked, atom[:, 0], values), uniform - share
+            values = xp.where(is_picked, atom[:, 0], values)
+            uniform = uniform - share
         return values
 
     def snap(self, values: Array, xp: Namespace, forgive: Array = False) -> Array:
@@ -190,7 +222,8 @@ class SupportArrays(NamedTuple):
             there = xp.isfinite(point)
             point = xp.where(there, point, 0.0)
             closer = xp.logical_or(
-                self.is_same(safe, point, xp), xp.abs(safe - point) < xp.abs(safe - nearest)
+                self.is_same(safe, point, xp),
+                xp.abs(safe - point) < xp.abs(safe - nearest),
             )
             nearest = xp.where(xp.logical_and(there, closer), point, nearest)
         moved = xp.logical_or(self.is_same(safe, nearest, xp), forgive)
@@ -199,7 +232,9 @@ class SupportArrays(NamedTuple):
     def allows(self, values: Floats) -> Array:
         """Whether each of `values`, of shape `(..., d)`, can be recorded."""
         values = values[..., None]
-        return (self.snap(values, NUMPY) == self.snap(values, NUMPY, forgive=True))[..., 0]
+        return (self.snap(values, NUMPY) == self.snap(values, NUMPY, forgive=True))[
+            ..., 0
+        ]
 
     def is_same(self, values: Array, point: Array, xp: Namespace) -> Array:
         """Whether only rounding to float32 parts each of `values` from `point`."""
@@ -208,17 +243,23 @@ class SupportArrays(NamedTuple):
 
     def edge_above(self, values: Array, xp: Namespace) -> Array:
         """The greatest Z that is recorded as at most `values`."""
-        edge = xp.where(values < self.lower, -math.inf, self._cell_edge(values, 1.0, xp))
+        edge = xp.where(
+            values < self.lower, -math.inf, self._cell_edge(values, 1.0, xp)
+        )
         return xp.where(values >= self.upper, math.inf, edge)
 
     def edge_below(self, values: Array, xp: Namespace) -> Array:
         """The least Z that is recorded as at least `values`."""
-        edge = xp.where(values > self.upper, math.inf, self._cell_edge(values, -1.0, xp))
+        edge = xp.where(
+            values > self.upper, math.inf, self._cell_edge(values, -1.0, xp)
+        )
         return xp.where(values <= self.lower, -math.inf, edge)
 
     def interior(self, xp: Namespace) -> tuple[Array, Array]:
         """The range of Z that is recorded as neither bound."""
-        return self._cell_edge(self.lower, 1.0, xp), self._cell_edge(self.upper, -1.0, xp)
+        return self._cell_edge(self.lower, 1.0, xp), self._cell_edge(
+            self.upper, -1.0, xp
+        )
 
     def multiples_around(self, values: Floats) -> tuple[Floats, Floats]:
         """For one target, the multiples of the step at or below, and at or above, each value."""
@@ -235,8 +276,14 @@ class SupportArrays(NamedTuple):
         finite = xp.isfinite(values)
         safe = side * xp.where(finite, values, 0.0)
         cell = xp.round(safe / self._unit(xp))
-        reached = xp.logical_or(cell * self.step <= safe, self.is_same(safe, cell * self.step, xp))
-        edge = side * (cell + xp.where(reached, 0.5, xp.zeros_like(cell) - 0.5)) * self.step
+        reached = xp.logical_or(
+            cell * self.step <= safe, self.is_same(safe, cell * self.step, xp)
+        )
+        edge = (
+            side
+            * (cell + xp.where(reached, 0.5, xp.zeros_like(cell) - 0.5))
+            * self.step
+        )
         return xp.where(xp.logical_and(finite, self.step > 0), edge, values)
 
     def _unit(self, xp: Namespace) -> Array:
@@ -245,9 +292,8 @@ class SupportArrays(NamedTuple):
 
 WHOLE_LINE = SupportArrays.of(None)  # which broadcasts against any number of targets
 
+
 def point_values(support: Support) -> Floats:
     """The sorted values that can hold mass of their own: the bounds and the atoms."""
     points = np.unique([*support.bounds, *support.atoms])
     return points[np.isfinite(points)]
-
-

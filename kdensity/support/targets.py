@@ -22,7 +22,8 @@ def right_censored(time: ArrayLike, event: ArrayLike) -> Floats:
 
     Args:
         time: Shape `(n,)`: when the event happened, or else when follow-up ended.
-        event: Shape `(n,)`: true or 1 where it happened, and false or 0 where it had not yet.
+        event: Shape `(n,)`: true or 1 where it happened, and false or 0 where it had
+            not yet.
 
     Returns:
         Shape `(n, 2)`: the least and the greatest time that the event can have had.
@@ -36,10 +37,13 @@ def right_censored(time: ArrayLike, event: ArrayLike) -> Floats:
     times, events = as_floats(time, "time"), as_floats(event, "event")
     if times.shape != events.shape:
         raise ValueError(
-            f"time and event need one value a row, but have {times.shape} and {events.shape}."
+            f"time and event need one value a row, but have {times.shape} and "
+            f"{events.shape}."
         )
     cure = "Pass the time first, and then a flag such as status == 2."
-    refuse_rows((events != 0) & (events != 1), "event must be true or false, but is not", cure)
+    refuse_rows(
+        (events != 0) & (events != 1), "event must be true or false, but is not", cure
+    )
     refuse_rows(~np.isfinite(times), "time holds NaN or inf", "Drop those rows.")
     return np.stack([times, np.where(events == 1, times, np.inf)], axis=-1)
 
@@ -65,15 +69,20 @@ class Recording:
         """The least and the greatest value of each target, without the axis of the two."""
         if self.censored and tuple(y.shape[-1:]) != (2,):
             raise ValueError(
-                "With censored=True, y needs a last axis of 2: the least and the greatest value "
-                f"that the target can have had. It has shape {tuple(y.shape)}. {_FROM_EVENTS}"
+                "With censored=True, y needs a last axis of 2: the least and the "
+                "greatest value that the target can have had. It has shape "
+                f"{tuple(y.shape)}. {_FROM_EVENTS}"
             )
         low, high = (y[..., 0], y[..., 1]) if self.censored else (y, y)
         if not self.allow_missing:
             return low, high
-        return xp.where(xp.isnan(low), -np.inf, low), xp.where(xp.isnan(high), np.inf, high)
+        return xp.where(xp.isnan(low), -np.inf, low), xp.where(
+            xp.isnan(high), np.inf, high
+        )
 
-    def check(self, low: Floats, high: Floats, counted: Array, name: str, first: int = 0) -> None:
+    def check(
+        self, low: Floats, high: Floats, counted: Array, name: str, first: int = 0
+    ) -> None:
         """Refuse the `counted` rows that are no observation."""
         bad = ~((low < np.inf) & (high > -np.inf))
         cure = "Drop those rows, or give them a sample_weight of 0."
@@ -83,7 +92,9 @@ class Recording:
             cure = "Write an open end as -inf on the left, or inf on the right."
         refuse_rows(counted & bad, f"{name} holds NaN or inf", cure, first)
         problem = f"The least value of {name} is above its greatest"
-        cure = f"{_FROM_EVENTS} Swap the columns only if they are the ends of an interval."
+        cure = (
+            f"{_FROM_EVENTS} Swap the columns only if they are the ends of an interval."
+        )
         refuse_rows(counted & (low > high), problem, cure, first)
 
 
@@ -115,8 +126,9 @@ class Targets:
             is_flag = len(flags) <= 2 and np.isin(flags, (0, 1, 2)).all()
             if is_flag and len(times) > 2 and np.isfinite(times).all():
                 raise ValueError(
-                    "With censored=True, y holds the least and the greatest value of each target, "
-                    f"but one of its columns has only {flags.tolist()}. {_FROM_EVENTS}"
+                    "With censored=True, y holds the least and the greatest value of "
+                    f"each target, but one of its columns has only {flags.tolist()}. "
+                    f"{_FROM_EVENTS}"
                 )
 
     @property
@@ -134,13 +146,17 @@ def read_targets(
     iterator. Its batches are `y`, `(x, y)` or `(x, y, sample_weight)`.
     """
     if not _is_stream(y):
-        values, high, weights = _read_batch(as_floats(y, "y"), sample_weight, dim, recording)
+        values, high, weights = _read_batch(
+            as_floats(y, "y"), sample_weight, dim, recording
+        )
         bounds = (values.min(initial=np.inf), values.max(initial=-np.inf))
         targets = Targets(values, high, weights, bounds, len(values))
     elif sample_weight is None:
         targets = _sample_stream(y, dim, recording)
     else:
-        raise ValueError("A stream carries its own weights: yield (x, y, sample_weight).")
+        raise ValueError(
+            "A stream carries its own weights: yield (x, y, sample_weight)."
+        )
     if not targets.rows:
         raise ValueError("y has no rows of positive weight. Pass the training targets.")
     if recording.censored:
@@ -149,10 +165,15 @@ def read_targets(
 
 
 def _is_stream(y: Any) -> bool:
-    """Whether `y` yields batches. A list is one array, unless it holds batches `(x, y)`."""
+    """Whether `y` yields batches.
+
+    A list is one array, unless it holds batches `(x, y)`.
+    """
     if isinstance(y, list | tuple):
         return bool(y) and _holds_arrays(y[0])
-    array_like = hasattr(y, "__array__") or isinstance(y, str | bytes | range | Mapping | Set)
+    array_like = hasattr(y, "__array__") or isinstance(
+        y, str | bytes | range | Mapping | Set
+    )
     return not array_like and (isinstance(y, Iterable) or hasattr(y, "__getitem__"))
 
 
@@ -167,13 +188,15 @@ def _read_batch(
 ) -> tuple[Floats, Floats, Floats]:
     low, high = recording.ends(y, NUMPY)
     shape = low.shape
-    if dim == 1 and (len(shape) < 2 or (shape[-1] != 1 and np.shape(sample_weight) == shape)):
+    if dim == 1 and (
+        len(shape) < 2 or (shape[-1] != 1 and np.shape(sample_weight) == shape)
+    ):
         shape = (*(shape or (1,)), 1)
     if shape[-1:] != (dim,):
         raise ValueError(
-            f"Expected {dim} target(s) on the last axis of y, but y has shape {y.shape}. For d "
-            "targets use MixtureHead(dim=d); for sequences of one target pass y[..., None]; "
-            "for the ends of intervals, pass censored=True."
+            f"Expected {dim} target(s) on the last axis of y, but y has shape "
+            f"{y.shape}. For d targets use MixtureHead(dim=d); for sequences of one "
+            "target pass y[..., None]; for the ends of intervals, pass censored=True."
         )
     low, high = np.atleast_2d(low.reshape(shape), high.reshape(shape))
     weights = read_weights(sample_weight, low.shape[:-1])
@@ -185,31 +208,45 @@ def iterate_batches(stream: Any) -> Iterator[Any]:
     """A stream's batches, as it holds them."""
     if hasattr(stream, "as_numpy_iterator"):
         return iter(stream.as_numpy_iterator())
-    if hasattr(stream, "num_batches"):  # a PyDataset, which need not raise IndexError at its end
-        return map(stream.__getitem__, itertools.islice(itertools.count(), stream.num_batches))
+    # A PyDataset, which need not raise IndexError at its end.
+    if hasattr(stream, "num_batches"):
+        return map(
+            stream.__getitem__, itertools.islice(itertools.count(), stream.num_batches)
+        )
     return iter(stream)
 
 
 def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
     repeats = hasattr(stream, "cardinality") and stream.cardinality() == _INFINITE
     if repeats or getattr(stream, "num_batches", 0) is None:
-        raise ValueError("This dataset never ends. Pass a part of it: dataset.take(1000).")
+        raise ValueError(
+            "This dataset never ends. Pass a part of it: dataset.take(1000)."
+        )
     for batch in iterate_batches(stream):
         if isinstance(batch, list) and len(batch) == 1 and np.ndim(batch[0]):
             batch = batch[0]  # a DataLoader's batch of y alone
-        parts = list(batch) if isinstance(batch, tuple) or _holds_arrays(batch) else [None, batch]
+        parts = (
+            list(batch)
+            if isinstance(batch, tuple) or _holds_arrays(batch)
+            else [None, batch]
+        )
         y, weights = [*parts, None, None][1:3]
         if y is None or isinstance(y, dict | tuple):
             raise ValueError(
-                "Expected a stream of y, (x, y) or (x, y, sample_weight) with y one array. "
-                "Pick this head's target first: dataset.map(lambda x, y: y['name'])."
+                "Expected a stream of y, (x, y) or (x, y, sample_weight) with y one "
+                "array. Pick this head's target first: dataset.map(lambda x, y: "
+                "y['name'])."
             )
         yield as_floats(y, "y"), weights
 
 
 def _sample_stream(stream: Any, dim: int, recording: Recording) -> Targets:
-    """A reservoir sample. It is seeded, so every worker that reads one stream keeps the same."""
-    rng, size = np.random.default_rng(0), max(STREAM_SAMPLE // dim, 1)
+    """A reservoir sample.
+
+    It is seeded, so every worker that reads one stream keeps the same.
+    """
+    rng = np.random.default_rng(0)
+    size = max(STREAM_SAMPLE // dim, 1)
     kept = np.empty((size, 2 * dim + 1))
     seen, row, low, high = 0, 0, np.inf, -np.inf
     for y, sample_weight in _batches(stream):
@@ -220,4 +257,6 @@ def _sample_stream(stream: Any, dim: int, recording: Recording) -> Targets:
         kept[slot[slot < size]] = np.column_stack([values, ends, weights])[slot < size]
         seen += len(values)
         row += len(y) if y.ndim > (dim > 1) + recording.censored else 1
-    return Targets(kept[:seen, :dim], kept[:seen, dim:-1], kept[:seen, -1], (low, high), seen)
+    return Targets(
+        kept[:seen, :dim], kept[:seen, dim:-1], kept[:seen, -1], (low, high), seen
+    )

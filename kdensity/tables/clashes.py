@@ -8,11 +8,13 @@ _NAIVE, _ZONED = r"(?!.*:.*[-+]).*\d( ?[AaPp][Mm])?", r".*:.*[-+](?!00)[\d:]+"
 _MEGA, _MILLI = r".*\d ?M[A-Za-z]{0,2}", r".*\d ?m[A-Za-z]{0,2}"
 _BARE = r"[-\d.,]+"
 _HOURS = "could start with hours or with minutes. Write all of them like 0:59:30."
-_ZONE = "could be hours off, since only some cells have a time zone. Give all one, or none."
+_ZONE = (
+    "could be hours off, since only some cells have a time zone. Give all one, or none."
+)
 _UNIT = "may be in another unit than the other cells. Convert them to one."
 
-# By its name in saved files: what a column has, in over which share of its cells; what cannot
-# stand beside that; and why.
+# By its name in saved files: what a column has, in over which share of its cells; what
+# cannot stand beside that; and why.
 _CLASHES = {
     "clock": (_CLOCK, 0, _MINUTES, _HOURS),
     "hours": (r"\d:\d\d:[\d.]+", 0, r"\d+:\d\d", _HOURS),

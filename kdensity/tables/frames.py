@@ -11,7 +11,8 @@ from scipy import sparse
 from kdensity.checks import as_count, require_memory
 from kdensity.limits import LIMITS
 
-type TableLike = ArrayLike | sparse.sparray | sparse.spmatrix  # tables are array-like too
+# Tables are array-like too.
+type TableLike = ArrayLike | sparse.sparray | sparse.spmatrix
 
 
 def has_names(X: Any) -> bool:
@@ -24,13 +25,17 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         for name in X.columns[X.columns.duplicated()]:
             raise ValueError(f"X has two columns named {name!r}. Rename one.")
-        frame = _to_pandas(X) if any(isinstance(kind, pd.ArrowDtype) for kind in X.dtypes) else X
+        frame = (
+            _to_pandas(X)
+            if any(isinstance(kind, pd.ArrowDtype) for kind in X.dtypes)
+            else X
+        )
     else:
         frame = _to_pandas(X) if has_names(X) else pd.DataFrame(_as_matrix(X))
     if frame.empty:
         raise ValueError(
-            f"X needs rows and columns, but has {frame.shape[1]} feature(s) (shape={frame.shape}) "
-            "while a minimum of 1 is required."
+            f"X needs rows and columns, but has {frame.shape[1]} feature(s) "
+            f"(shape={frame.shape}) while a minimum of 1 is required."
         )
     return frame
 
@@ -47,7 +52,9 @@ def _to_pandas(X: Any) -> pd.DataFrame:
     for column in _as_narwhals(X).iter_columns():
         kind = "category" if column.dtype in (nw.Categorical, nw.Enum) else None
         cells = (
-            column.cast(nw.Float64).to_numpy() if column.dtype.is_numeric() else column.to_list()
+            column.cast(nw.Float64).to_numpy()
+            if column.dtype.is_numeric()
+            else column.to_list()
         )
         columns[column.name] = pd.Series(cells, dtype=kind)
     return pd.DataFrame(columns)
@@ -59,11 +66,13 @@ def _as_matrix(X: Any) -> np.ndarray:
         require_memory(X.shape, "X as a dense matrix")
         X = X.toarray()
     # Listed rows of numbers and strings keep their types, and a masked array its mask.
-    matrix = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asanyarray(X)
+    matrix = (
+        np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asanyarray(X)
+    )
     if matrix.ndim != 2:
         raise ValueError(
-            f"X must be a table or a 2D array, but has shape {matrix.shape}. Reshape your data: "
-            "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row. Collect a lazy "
-            "table first."
+            f"X must be a table or a 2D array, but has shape {matrix.shape}. Reshape "
+            "your data: X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for "
+            "one row. Collect a lazy table first."
         )
     return matrix

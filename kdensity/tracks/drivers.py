@@ -14,7 +14,9 @@ from kdensity.tables.frames import as_frame
 _ROWS = 500
 
 
-def drivers(locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any) -> pd.DataFrame:
+def drivers(
+    locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any
+) -> pd.DataFrame:
     """`Tracks.drivers`, where `locate` gives the tracks' weights and means."""
     rng, frame = np.random.default_rng(0), as_frame(X)
     frame = frame.iloc[rng.permutation(len(frame))[:_ROWS]].reset_index(drop=True)
@@ -22,10 +24,14 @@ def drivers(locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any)
     lines = {}
     for name in frame.columns:
         shuffled = frame.copy()
-        shuffled[name] = frame[name].iloc[rng.permutation(len(frame))].set_axis(frame.index)
+        shuffled[name] = (
+            frame[name].iloc[rng.permutation(len(frame))].set_axis(frame.index)
+        )
         new_weight, new_mean = locate(predict_frame(model, shuffled, X))
         kept = np.minimum(weight, new_weight)
-        distance = (kept * np.linalg.norm(new_mean - mean, axis=-1)).sum() / max(kept.sum(), TINY)
+        distance = (kept * np.linalg.norm(new_mean - mean, axis=-1)).sum() / max(
+            kept.sum(), TINY
+        )
         lines[name] = max(round(1 - kept.sum() / len(frame), 9), 0.0), distance
     table = pd.DataFrame(
         lines.values(), pd.Index(lines, name="feature"), ["probability", "location"]

@@ -16,13 +16,20 @@ from kdensity.distribution.mixture import as_batch
 from kdensity.families.moments import mixture_moments
 from kdensity.tracks.grouped import by_row
 
-_MOST_UNLIKE = 0.7  # the log ratio of weights up to which two rows have the same branches
+# The log ratio of weights up to which two rows have the same branches.
+_MOST_UNLIKE = 0.7
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of today's `Tracks`, from those of an old one."""
     old = Traced(state)
-    return {"_model": old, "_kind": old.prints._kind, "n_tracks": old.count, "_wanted": None}
+    return {
+        "_model": old,
+        "_kind": old.prints._kind,
+        "n_tracks": old.count,
+        "_wanted": None,
+    }
+
 
 class Crossing(NamedTuple):
     """The signed gap from track `second` to track `first`, along `direction`.
@@ -56,20 +63,27 @@ class Fingerprints:
         places = np.c_[np.sqrt(batch.weights), by_row(loc * self._usage[:, None])]
         fields = np.concatenate([loc, np.log(batch.scale)], axis=-1)[:, self._smooth]
         features = (by_row(fields) - self._means[1]) @ self._to_features
-        return (places - self._means[0]) @ self._to_places, np.c_[np.ones(len(loc)), features]
+        return (places - self._means[0]) @ self._to_places, np.c_[
+            np.ones(len(loc)), features
+        ]
 
 
 class Traced:
     """Answers as `Grouped` does, from the attributes of an old `Tracks`."""
 
     def __init__(self, state: dict[str, Any]) -> None:
-        self.count, self.prints, self.points = state["n_tracks"], state["_prints"], state["_points"]
-        self.places, self.table, self.labels = state["_places"], state["_table"], state["_labels"]
+        self.count = state["n_tracks"]
+        self.prints = state["_prints"]
+        self.points = state["_points"]
+        self.places = state["_places"]
+        self.table = state["_table"]
+        self.labels = state["_labels"]
         self.crossings = state["_crossings"]
 
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, once `y` is seen."""
-        (shares, offsets), table = self._place(dist), Branching(as_batch(dist)).table
+        (shares, offsets) = self._place(dist)
+        table = Branching(as_batch(dist)).table
         errors = (y[:, None] - table.mean) / np.maximum(table.std, 1e-100) ** 2
         lean = np.einsum("nbd,ntd->nbt", errors, offsets)
         shares = special.softmax(np.where(shares > 0, lean, -1e300), axis=-1)
@@ -82,28 +96,43 @@ class Traced:
 
     def _place(self, dist: Mixture) -> tuple[Floats, Floats]:
         """Each branch's shares in the tracks, and the tracks' offsets where they are one branch."""
-        (places, features), table = self.prints(dist), Branching(as_batch(dist)).table
+        (places, features) = self.prints(dist)
+        table = Branching(as_batch(dist)).table
         shares = np.eye(self.count)[self._label(places, table)]
         offsets = np.zeros((len(dist), self.count, dist.dim))
         for first, second, direction, coefficients, reach in self.crossings:
             pair, gap = [first, second], features @ coefficients
             weight, mean, _ = _moments(table, shares, offsets)
             seen = weight[:, pair] > 0
-            swapped = seen.all(axis=1) & ((mean[:, first] - mean[:, second]) @ direction * gap < 0)
+            swapped = seen.all(axis=1) & (
+                (mean[:, first] - mean[:, second]) @ direction * gap < 0
+            )
             as_one = (seen.sum(axis=1) == 1) & (np.abs(gap) < reach)
-            both = np.where(swapped[:, None, None], shares[..., pair[::-1]], shares[..., pair])
-            shares[..., pair] = np.where(as_one[:, None, None], both.mean(-1, keepdims=True), both)
-            offsets[:, pair] += (as_one * gap)[:, None, None] * np.outer([0.5, -0.5], direction)
+            both = np.where(
+                swapped[:, None, None], shares[..., pair[::-1]], shares[..., pair]
+            )
+            shares[..., pair] = np.where(
+                as_one[:, None, None], both.mean(-1, keepdims=True), both
+            )
+            offsets[:, pair] += (as_one * gap)[:, None, None] * np.outer(
+                [0.5, -0.5], direction
+            )
         return shares, offsets
 
     def _label(self, places: Floats, table: BranchTable) -> Ints:
         """Each branch's track, from the nearest landmark that has at least as many branches."""
-        ours, theirs = _is_curve(table).sum(axis=1), _is_curve(self.table).sum(axis=1)
-        ours, landmark = np.minimum(ours, theirs.max()), np.zeros(len(places), np.intp)
+        ours = _is_curve(table).sum(axis=1)
+        theirs = _is_curve(self.table).sum(axis=1)
+        ours = np.minimum(ours, theirs.max())
+        landmark = np.zeros(len(places), np.intp)
         for count in np.unique(ours):
             rich, rows = np.flatnonzero(theirs >= count), ours == count
-            landmark[rows] = rich[spatial.KDTree(self.places[rich]).query(places[rows])[1]]
-        found = _nearest(table, BranchTable._make(each[landmark] for each in self.table))
+            landmark[rows] = rich[
+                spatial.KDTree(self.places[rich]).query(places[rows])[1]
+            ]
+        found = _nearest(
+            table, BranchTable._make(each[landmark] for each in self.table)
+        )
         labels = np.take_along_axis(self.labels[landmark], found, axis=1).clip(0)
         for point, track in self.points.items():
             labels[table.point == point] = track
@@ -114,11 +143,14 @@ def _nearest(ours: BranchTable, theirs: BranchTable) -> Ints:
     """For each branch of each row of `ours`, the one that continues it in that row of `theirs`."""
     here, there = _is_curve(ours), _is_curve(theirs)
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
-    spreads = np.nan_to_num(ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300)
+    spreads = np.nan_to_num(
+        ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300
+    )
     log_weights = [np.log(np.maximum(table.weight, TINY)) for table in (ours, theirs)]
     unlike = np.abs(log_weights[0][:, :, None] - log_weights[1][:, None])
     cost = (gaps / np.maximum(spreads, 1e-200)).sum(axis=-1) + unlike
-    if ours.mean.shape[-1] == 1:  # with the same branches, a common shift changes no order
+    # With the same branches, a common shift changes no order.
+    if ours.mean.shape[-1] == 1:
         ranks = np.abs(here.cumsum(axis=1)[:, :, None] - there.cumsum(axis=1)[:, None])
         alike = here.sum(axis=1) == there.sum(axis=1)
         paired = (ranks == 0) & here[:, :, None] & there[:, None]
@@ -133,9 +165,15 @@ def _is_curve(table: BranchTable) -> Bools:
     return (table.weight > 0) & (table.point < 0)
 
 
-def _moments(table: BranchTable, shares: Floats, offsets: Floats) -> tuple[Floats, Floats, Floats]:
+def _moments(
+    table: BranchTable, shares: Floats, offsets: Floats
+) -> tuple[Floats, Floats, Floats]:
     parts = table.weight[..., None] * shares
     mean, variance = mixture_moments(
-        normalised(parts, 1)[..., None], table.mean[:, :, None], table.std[:, :, None] ** 2, NUMPY, 1
+        normalised(parts, 1)[..., None],
+        table.mean[:, :, None],
+        table.std[:, :, None] ** 2,
+        NUMPY,
+        1,
     )
     return parts.sum(axis=1), mean + offsets, np.sqrt(variance)

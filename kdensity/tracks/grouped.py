@@ -16,8 +16,10 @@ from kdensity.families.components import LEAST_MASS, prune_log_weights
 from kdensity.families.lognormal import LOGNORMAL
 from kdensity.families.moments import grouped_moments, mixture_moments
 
-_MINOR = 0.3  # the size of a log scale and of a weight in a fingerprint, beside a location
-_SAME = 0.97  # of the probability, on which two sets of tracks agree if they are the same
+# The size of a log scale and of a weight in a fingerprint, beside a location.
+_MINOR = 0.3
+# Of the probability, on which two sets of tracks agree if they are the same.
+_SAME = 0.97
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Fingerprint:
     Attributes:
         steady: The components that never jump, as the cover for outliers does.
         unit: The spread of each target.
-        scale_factor: The factor on the log scales. Where centres are fixed, they take their place.
+        scale_factor: The factor on the log scales. Where centres are fixed, they take
+            their place.
     """
 
     steady: Ints
@@ -39,7 +42,9 @@ class Fingerprint:
         """An estimator's own experts tell all that is needed."""
         jumps = _cover(batch).any(axis=0)
         steady = np.flatnonzero(~jumps | jumps.all())
-        loc, scale = (each.reshape(-1, batch.dim).T for each in (batch.loc, batch.scale))
+        loc, scale = (
+            each.reshape(-1, batch.dim).T for each in (batch.loc, batch.scale)
+        )
         weights = batch.weights.ravel() / len(batch)
         unit = np.sqrt(mixture_moments(weights, loc, scale**2, NUMPY)[1])
         scale_factor = _MINOR
@@ -49,10 +54,20 @@ class Fingerprint:
         return cls(own, unit, scale_factor)
 
     def __call__(self, batch: Batch) -> Floats:
-        """Shape `(n, values)`. Weights are squared, so that pruning hardly makes them jump."""
+        """Shape `(n, values)`.
+
+        Weights are squared, so that pruning hardly makes them jump.
+        """
         steady = batch.select(self.steady)
-        loc, scale = (each[..., :SEARCH_TARGETS] for each in (steady.loc / self.unit, steady.scale))
-        fields = loc, self.scale_factor * np.log(scale), _MINOR * steady.weights[..., None] ** 2
+        loc, scale = (
+            each[..., :SEARCH_TARGETS]
+            for each in (steady.loc / self.unit, steady.scale)
+        )
+        fields = (
+            loc,
+            self.scale_factor * np.log(scale),
+            _MINOR * steady.weights[..., None] ** 2,
+        )
         return by_row(np.concatenate(fields, axis=-1))
 
 
@@ -75,9 +90,12 @@ class Grouped:
     def fit(cls, dist: Mixture, y: Array, count: int | None) -> Grouped:
         """For a prediction with one batch axis, and targets of shape `(n, d)` or None."""
         heavy = heavy_points(dist)[: count and count - 1]
-        curves, own = count and count - len(heavy), as_batch(dist).experts
+        curves = count and count - len(heavy)
+        own = as_batch(dist).experts
         if y is None and len(own):
-            labels = np.unique(np.array(as_batch(dist).tracks)[own], return_inverse=True)[1]
+            labels = np.unique(
+                np.array(as_batch(dist).tracks)[own], return_inverse=True
+            )[1]
             if curves in (None, labels.max() + 1):
                 return cls(labels, heavy, own)._numbered(dist)
         is_drawn = y is None
@@ -89,7 +107,9 @@ class Grouped:
         if len(sample.y) < LEAST_ROWS:  # nearly all the mass is on points
             return cls(np.zeros(dist.k, int), heavy, np.arange(dist.k))._numbered(dist)
         experts = Experts.search(sample, curves)
-        fitted = cls(np.array(experts.tracks), heavy, None, experts, fingerprint)._numbered(dist)
+        fitted = cls(
+            np.array(experts.tracks), heavy, None, experts, fingerprint
+        )._numbered(dist)
         return fitted._as_own_components(dist[sample.rows], y[sample.rows])
 
     @property
@@ -101,7 +121,9 @@ class Grouped:
         """With a track for each point too, and all numbered by their mean height."""
         tracks = np.r_[self.tracks, self.count + np.arange(len(self.points))]
         weight, mean, _ = dataclasses.replace(self, tracks=tracks).moments(dist)
-        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(weight.sum(axis=0), TINY)
+        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(
+            weight.sum(axis=0), TINY
+        )
         return dataclasses.replace(self, tracks=heights.argsort().argsort()[tracks])
 
     def _as_own_components(self, dist: Mixture, y: Floats) -> Grouped:
@@ -109,17 +131,22 @@ class Grouped:
 
         They then agree with the density exactly.
         """
-        fitted, curves = self.probabilities(dist, y), len(self.tracks) - len(self.points)
-        tracks = np.r_[(dist.responsibilities(y).T @ fitted).argmax(axis=1), self.tracks[curves:]]
+        fitted = self.probabilities(dist, y)
+        curves = len(self.tracks) - len(self.points)
+        tracks = np.r_[
+            (dist.responsibilities(y).T @ fitted).argmax(axis=1), self.tracks[curves:]
+        ]
         own = Grouped(tracks, self.points, np.arange(dist.k))
-        if len(set(tracks)) < self.count or len(points(dist)):  # a bound cuts a component short
+        # A bound cuts a component short.
+        if len(set(tracks)) < self.count or len(points(dist)):
             return self
         common = np.minimum(own.probabilities(dist, y), fitted).sum(axis=0)
         return own if (common > _SAME * fitted.sum(axis=0)).all() else self
 
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, shape `(n, tracks)`, once `y` of shape `(n, d)` is seen."""
-        curves, on_points = self._curves(dist), y[:, :1] == self.points
+        curves = self._curves(dist)
+        on_points = y[:, :1] == self.points
         batch = as_batch(curves)
         if batch.family.is_logarithmic:  # a count of zero lies below every curve
             lowest = np.exp(batch.loc.min(axis=1).clip(-600, 600))
@@ -130,7 +157,9 @@ class Grouped:
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
         """Each track's weight `(n, tracks)`, and its mean and deviation `(n, tracks, d)`."""
         curves, held = self._curves(dist), _masses(dist, self.points)
-        weights = np.c_[curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held]
+        weights = np.c_[
+            curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held
+        ]
         means, variances = np.zeros((2, len(dist), dist.dim, len(self.tracks)))
         means[..., curves.k :] = self.points
         batch = as_batch(curves)
@@ -138,9 +167,15 @@ class Grouped:
             own_means, own_variances = batch.kind.component_moments(components)
             means[rows[:, None], :, live] = own_means.mT
             variances[rows[:, None], :, live] = own_variances.mT
-        weight, mean, std = grouped_moments(self.tracks, self.count, weights, means, variances)
+        weight, mean, std = grouped_moments(
+            self.tracks, self.count, weights, means, variances
+        )
         with np.errstate(divide="ignore"):
-            return np.exp(prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)), mean, std
+            return (
+                np.exp(prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)),
+                mean,
+                std,
+            )
 
     def _curves(self, dist: Mixture) -> Mixture:
         batch = as_batch(dist)
@@ -165,25 +200,35 @@ def heavy_points(dist: Mixture) -> Floats:
     """The atoms and bounds that are tracks, from the heaviest."""
     batch, candidates = as_batch(dist), points(dist)
     masses = _masses(dist, candidates).mean(axis=0)
-    is_track = np.isin(candidates, batch.track_points) if batch.tracks else masses >= HEAVY_BOUND
-    is_track = np.where(np.isin(candidates, bounds(dist)), is_track, masses >= LEAST_MASS)
+    is_track = (
+        np.isin(candidates, batch.track_points)
+        if batch.tracks
+        else masses >= HEAVY_BOUND
+    )
+    is_track = np.where(
+        np.isin(candidates, bounds(dist)), is_track, masses >= LEAST_MASS
+    )
     return candidates[is_track][np.argsort(-masses[is_track])]
 
 
 def _masses(dist: Mixture, values: Floats) -> Floats:
-    return np.array([dist.mass(value) for value in values]).reshape(len(values), len(dist)).T
-
-
+    return (
+        np.array([dist.mass(value) for value in values])
+        .reshape(len(values), len(dist))
+        .T
+    )
 
 
 def _cover(batch: Batch) -> Bools:
     """Which components only cover outliers, shape `(n, k)`."""
     return np.zeros(batch.weights.shape, bool) if batch.cover is None else batch.cover
 
+
 def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
     """Enough rows, and targets drawn from their prediction; NaN past the end of follow-up."""
     dist = dist[np.resize(np.arange(len(dist)), max(len(dist), 2 * SEARCH_ROWS))]
-    y, batch = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim), as_batch(dist)
+    y = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim)
+    batch = as_batch(dist)
     if batch.follow_up is not None:
         y[y > batch.family.from_latent(batch.follow_up, NUMPY)] = np.nan
     return dist, y

@@ -28,15 +28,17 @@ class TracksError(ValueError, AttributeError):
 class Tracks:
     """Finds the subpopulations behind a prediction, with one label for each across all inputs.
 
-    `Mixture.assign_branch` gives a rank at one input, which swaps where curves cross and
-    shifts where one begins. A track is a smooth curve with a spread and a weight, and keeps
-    its label. Once fitted, tracks take any later prediction of the same model, and they pickle.
+    `Mixture.assign_branch` gives a rank at one input, which swaps where curves cross
+    and shifts where one begins. A track is a smooth curve with a spread and a weight,
+    and keeps its label. Once fitted, tracks take any later prediction of the same
+    model, and they pickle.
 
     Args:
         n_tracks: How many to find, up to 12. By default the evidence decides.
 
     Attributes:
-        n_tracks: How many there are, once fitted. They are numbered by their mean height.
+        n_tracks: How many there are, once fitted. They are numbered by their mean
+            height.
 
     Example:
         >>> x, y = kd.datasets.cross(400)
@@ -57,8 +59,9 @@ class Tracks:
 
         Args:
             dist: The prediction for the training rows. Up to 6,000 of them are used.
-            y: Their targets, `(n,)` or `(n, d)`. Without them, as for censored ones, the
-                tracks come from the prediction alone, and miss any group that it blurs.
+            y: Their targets, `(n,)` or `(n, d)`. Without them, as for censored ones,
+                the tracks come from the prediction alone, and miss any group that it
+                blurs.
 
         Raises:
             ValueError: If the rows are too few or too alike for `n_tracks`.
@@ -71,14 +74,16 @@ class Tracks:
         """
         flat = _flat(dist)
         if not len(flat):
-            raise ValueError("dist has no rows. Pass the predictions for the training inputs.")
+            raise ValueError(
+                "dist has no rows. Pass the predictions for the training inputs."
+            )
         rows = np.random.default_rng(0).permutation(len(flat))[:MOST_ROWS]
         targets = None if y is None else possible_targets(dist, y)[rows]
         model = Grouped.fit(flat[rows], targets, self._wanted)
         if self._wanted not in (None, model.count):
             raise ValueError(
-                f"These rows are too few or too alike for n_tracks={self._wanted}; they hold "
-                f"{model.count}. Ask for fewer, or leave n_tracks out."
+                f"These rows are too few or too alike for n_tracks={self._wanted}; "
+                f"they hold {model.count}. Ask for fewer, or leave n_tracks out."
             )
         self._model, self.n_tracks = model, model.count
         self._kind = dist.k, dist.dim, dist.family
@@ -89,7 +94,8 @@ class Tracks:
 
         Args:
             dist: A prediction of the model that the tracks were fitted for.
-            y: The observed targets. Without them, it is the probability before seeing y.
+            y: The observed targets. Without them, it is the probability before seeing
+                y.
 
         Returns:
             Shape `(n, n_tracks)`; each row sums to 1.
@@ -175,13 +181,16 @@ class Tracks:
 
     def _checked(self, dist: Mixture) -> Mixture:
         if not hasattr(self, "_model"):
-            raise ValueError("These Tracks are not fitted. Call kd.Tracks().fit(dist, y) first.")
+            raise ValueError(
+                "These Tracks are not fitted. Call kd.Tracks().fit(dist, y) first."
+            )
         flat = _flat(dist)
         if (dist.k, dist.dim, dist.family) != self._kind:
             k, dim, family = self._kind
             raise ValueError(
-                f"These Tracks were fitted for k={k}, {dim} target(s) and family={family!r}"
-                f", but got {dist!r}. Pass a prediction of the same model, or fit them again."
+                f"These Tracks were fitted for k={k}, {dim} target(s) and "
+                f"family={family!r}, but got {dist!r}. Pass a prediction of the same "
+                "model, or fit them again."
             )
         return flat
 
@@ -191,11 +200,10 @@ def as_track_count(value: Any) -> int | None:
     return None if value is None else as_count(value, "n_tracks", most=MOST_EXPERTS)
 
 
-
-
 def _flat(dist: Mixture) -> Mixture:
     if not isinstance(dist, Mixture):
         raise ValueError(
-            f"Tracks take a Mixture, but got {type(dist).__name__}. Use predict_distribution."
+            f"Tracks take a Mixture, but got {type(dist).__name__}. Use "
+            "predict_distribution."
         )
     return dist if len(dist.batch_shape) == 1 else as_mixture(as_batch(dist))

@@ -21,7 +21,9 @@ def held_out_nll(model, factor=1.0):
 
 def overfitting_model(head=None):
     head = head or kd.MixtureHead(1, prior=None).adapt(Y)
-    return small_model(head, kd.mdn_nll(centers=getattr(head, "centers", None)), inputs=6)
+    return small_model(
+        head, kd.mdn_nll(centers=getattr(head, "centers", None)), inputs=6
+    )
 
 
 def test_it_stops_and_ends_with_the_best_weights_and_widening(tmp_path):
@@ -42,11 +44,19 @@ def test_it_stops_and_ends_with_the_best_weights_and_widening(tmp_path):
 
 def test_it_and_the_pruner_take_the_rows_of_fit_in_either_order():
     results = []
-    for order, options in (1, {"validation_split": 0.768}), (-1, {"validation_data": HELD_OUT}):
+    for order, options in (
+        (1, {"validation_split": 0.768}),
+        (-1, {"validation_data": HELD_OUT}),
+    ):
         keras.utils.set_random_seed(0)
-        model, pruner = overfitting_model(kd.MixtureHead(4).adapt(Y)), kd.ComponentPruner()
+        model, pruner = (
+            overfitting_model(kd.MixtureHead(4).adapt(Y)),
+            kd.ComponentPruner(),
+        )
         data = (X, Y) if order == 1 else TRAINING
-        model.fit(*data, 8, 6, 0, [kd.KeepBest(), pruner][::order], shuffle=False, **options)
+        model.fit(
+            *data, 8, 6, 0, [kd.KeepBest(), pruner][::order], shuffle=False, **options
+        )
         assert held_out_nll(model) == pytest.approx(pruner.report_.nll, abs=1e-4)
         results.append(pruner.report_.nll)
     assert_allclose(*results, rtol=1e-5)
@@ -71,8 +81,13 @@ def test_a_kernel_head_is_widened_too():
 
 def test_a_fit_that_diverges_ends_with_its_best_weights():
     model, best = overfitting_model(), kd.KeepBest(HELD_OUT)
-    ruin = keras.callbacks.LearningRateScheduler(lambda epoch: np.nan if epoch > 1 else 0.01)
-    assert len(model.fit(*TRAINING, epochs=9, verbose=0, callbacks=[ruin, best]).epoch) == 3
+    ruin = keras.callbacks.LearningRateScheduler(
+        lambda epoch: np.nan if epoch > 1 else 0.01
+    )
+    assert (
+        len(model.fit(*TRAINING, epochs=9, verbose=0, callbacks=[ruin, best]).epoch)
+        == 3
+    )
     assert held_out_nll(model) == pytest.approx(best.nll_, abs=1e-4)
 
 

@@ -1,4 +1,7 @@
-"""The pruner's refit. One epoch leaves a network nearly random, so the refit does the work."""
+"""The pruner's refit.
+
+One epoch leaves a network nearly random, so the refit does the work.
+"""
 
 import keras
 import numpy as np
@@ -15,7 +18,9 @@ SHAPE = kd.datasets.cross
 
 def fitted(pruner, head=None, loss=None, data=(X, Y), **options):
     hidden = keras.layers.Dense(32, "gelu", bias_initializer="random_normal")
-    model = keras.Sequential([keras.Input((1,)), hidden, head or kd.MixtureHead(k=8).adapt(Y)])
+    model = keras.Sequential(
+        [keras.Input((1,)), hidden, head or kd.MixtureHead(k=8).adapt(Y)]
+    )
     model.compile("adam", loss or kd.cec_nll())
     model.fit(*data, verbose=0, shuffle=False, callbacks=[pruner], **options)
     return model
@@ -35,7 +40,10 @@ def test_the_refit_keeps_few_components_that_are_saved_shrunk_and_trained_on(tmp
     assert model.layers[-1].tracks == (0, 1, *[-1] * 6)
 
     model.save(tmp_path / "model.keras")
-    for copy in keras.saving.load_model(tmp_path / "model.keras"), kd.shrink(model, X_TEST):
+    for copy in (
+        keras.saving.load_model(tmp_path / "model.keras"),
+        kd.shrink(model, X_TEST),
+    ):
         again = kd.predict_distribution(copy, X_TEST)
         assert_allclose(again.log_prob(Y_TEST), dist.log_prob(Y_TEST), atol=1e-4)
         assert_array_equal(again.n_branches, dist.n_branches)
@@ -87,7 +95,9 @@ def test_the_weights_stay_as_they_were_trained(case):
         },
         "worse": {"validation_data": lambda: (X_TEST, np.zeros(500))},
     }.get(case, {})
-    pruner = kd.ComponentPruner(0.01 if case == "fixed" else "auto", refit=case != "off")
+    pruner = kd.ComponentPruner(
+        0.01 if case == "fixed" else "auto", refit=case != "off"
+    )
 
     def trained(callback):
         keras.utils.set_random_seed(0)
@@ -95,7 +105,9 @@ def test_the_weights_stay_as_they_were_trained(case):
 
     pruned, plain = trained(pruner), trained(keras.callbacks.Callback())
     assert not pruner.refitted_
-    for ours, theirs in zip(pruned.trainable_weights, plain.trainable_weights, strict=True):
+    for ours, theirs in zip(
+        pruned.trainable_weights, plain.trainable_weights, strict=True
+    ):
         assert_array_equal(ours.numpy(), theirs.numpy())
 
 
@@ -125,14 +137,21 @@ def test_a_sorted_dataset_gives_rows_from_all_along_it(size):
     x = np.linspace(-1, 1, 18_000)[:, None]
     y = np.abs(x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, len(x))
     model = fitted(kd.ComponentPruner(), data=[Batches(x, y, size)])
-    assert_allclose(kd.predict_distribution(model, X).mean(), np.abs(X[:, 0]), atol=0.15)
+    assert_allclose(
+        kd.predict_distribution(model, X).mean(), np.abs(X[:, 0]), atol=0.15
+    )
 
 
 def test_each_row_is_judged_beside_itself_in_a_dataset_that_reshuffles(monkeypatch):
     judged = []
     monkeypatch.setattr(kd.MixtureHead, "adopt", lambda *_: None)
-    monkeypatch.setattr(refit, "_is_harmless", lambda losses, _: judged.append(losses) or False)
-    fitted(kd.ComponentPruner(), validation_data=Batches(X_TEST, Y_TEST, 250, reshuffles=True))
+    monkeypatch.setattr(
+        refit, "_is_harmless", lambda losses, _: judged.append(losses) or False
+    )
+    fitted(
+        kd.ComponentPruner(),
+        validation_data=Batches(X_TEST, Y_TEST, 250, reshuffles=True),
+    )
     assert_allclose(judged, np.zeros((1, 500)), atol=1e-5)
 
 

@@ -12,7 +12,9 @@ X = 50 * X + 300
 
 def pruned_model(first, prior="auto"):
     head = kd.MixtureHead(12, prior=prior, threshold=0.09).adapt(Y)
-    model = keras.Sequential([keras.Input((1,)), first, keras.layers.Dense(4, "tanh"), head])
+    model = keras.Sequential(
+        [keras.Input((1,)), first, keras.layers.Dense(4, "tanh"), head]
+    )
     bias = np.random.default_rng(0).normal(0, 0.1, head.projection.units)
     head.projection.bias.assign(bias - 2 * (np.arange(len(bias)) < 4))
     return model

@@ -8,7 +8,9 @@ from tests.helpers import FAMILIES, oracle, random_mixture
 
 
 def fine_grid(row, points=1500):
-    grid = np.unique(row.loc + row.scale * np.sinh(np.linspace(-4.5, 4.5, points))[:, None])
+    grid = np.unique(
+        row.loc + row.scale * np.sinh(np.linspace(-4.5, 4.5, points))[:, None]
+    )
     return np.exp(grid) if row.family == "lognormal" else grid
 
 
@@ -25,7 +27,9 @@ def test_modes_are_those_of_a_fine_grid(family):
         assert top == pytest.approx(grid[density.argmax()], abs=0.01)
 
 
-@pytest.mark.parametrize(("half", "count"), [(0, 1), (0.5, 1), (0.999, 1), (1.001, 2), (1e3, 2)])
+@pytest.mark.parametrize(
+    ("half", "count"), [(0, 1), (0.5, 1), (0.999, 1), (1.001, 2), (1e3, 2)]
+)
 @pytest.mark.parametrize("offset", [0, 0.123, 1e6])
 def test_two_equal_normals_part_at_two_sigma(half, count, offset):
     modes = kd.Mixture([0.5, 0.5], [offset - half, offset + half], 1.0).modes()
@@ -55,14 +59,21 @@ def test_regions_match_the_densest_cells_of_a_fine_grid(family, level):
             np.interp(level, mass[order].cumsum(), length[order].cumsum()), rel=1e-4
         )
     assert_allclose(region.to_frame().groupby("row")["mass"].sum(), level, rtol=1e-6)
-    assert region.contains(dist.sample(4000, seed=0)).mean() == pytest.approx(level, abs=0.01)
+    assert region.contains(dist.sample(4000, seed=0)).mean() == pytest.approx(
+        level, abs=0.01
+    )
 
 
 def test_a_region_comes_in_pieces():
     region = kd.Mixture([[0.5, 0.5]], [[-1000, 1000]], 1.0).hdr(0.9)
     assert len(region.to_frame()) == 2
     assert region.width == pytest.approx(6.5794, abs=1e-4)
-    assert region.contains([[-1000], [0], [1001.6], [1001.7]]).ravel().tolist() == [1, 0, 1, 0]
+    assert region.contains([[-1000], [0], [1001.6], [1001.7]]).ravel().tolist() == [
+        1,
+        0,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("level", [1e-4, 0.4, 0.6, 1 - 1e-9])

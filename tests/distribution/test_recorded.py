@@ -15,7 +15,9 @@ SUPPORTS = [
     kd.Support(0, 5.2, step=1, atoms=[0, 2.5]),
     kd.Support(-5, 7, atoms=[0.3, 2]),
 ]
-cases = pytest.mark.parametrize(("family", "support"), [(f, s) for f in FAMILIES for s in SUPPORTS])
+cases = pytest.mark.parametrize(
+    ("family", "support"), [(f, s) for f in FAMILIES for s in SUPPORTS]
+)
 
 
 def recorded(family, support):
@@ -28,7 +30,9 @@ def recorded(family, support):
     )  # fmt: skip
     step, (low, high) = support.step or 2e-4, support.bounds
     grid = np.arange(np.floor(low / step), np.ceil(high / step) + 1) * step
-    cdf = np.c_[np.zeros(6), oracle(latent, "cdf", grid[:-1, None] + step / 2).T, np.ones(6)]
+    cdf = np.c_[
+        np.zeros(6), oracle(latent, "cdf", grid[:-1, None] + step / 2).T, np.ones(6)
+    ]
     values, places = np.unique(
         np.r_[grid.clip(low, high), support.atoms].round(9), return_inverse=True
     )
@@ -43,12 +47,16 @@ def test_moments_cdf_and_crps_are_exact(family, support):
     assert_allclose(dist.mean(), mean, atol=1e-6)
     assert_allclose(dist.std(), np.sqrt(masses @ values**2 - mean**2), atol=1e-5)
     some = slice(0, None, len(values) // 9 + 1)
-    assert_allclose(dist.cdf_grid(values[some]), cdf[:, some], atol=1e-9 if support.step else 2e-3)
+    assert_allclose(
+        dist.cdf_grid(values[some]), cdf[:, some], atol=1e-9 if support.step else 2e-3
+    )
     for y in values[0], values[len(values) // 3]:
         expected = ((cdf - (values >= y))[:, :-1] ** 2) @ np.diff(values)
         assert_allclose(dist.crps(y), expected, atol=1e-6)
     lines = dist.branches()
-    assert_allclose((lines["weight"] * lines["mean"]).groupby(lines["row"]).sum(), mean, atol=1e-5)
+    assert_allclose(
+        (lines["weight"] * lines["mean"]).groupby(lines["row"]).sum(), mean, atol=1e-5
+    )
     assert (lines.groupby("row")["mean"].diff().dropna() > 0).all()
 
 
@@ -57,12 +65,16 @@ def test_quantiles_draws_and_masses_are_those_of_possible_values(family, support
     dist, values, masses = recorded(family, support)
     levels = np.array([0.02, 0.3, 0.5, 0.77, 0.99])
     expected = values[(masses.cumsum(axis=1)[:, None] < levels[:, None]).sum(axis=-1)]
-    assert_allclose(dist.quantile(levels), expected, atol=1e-9 if support.step else 3e-4)
+    assert_allclose(
+        dist.quantile(levels), expected, atol=1e-9 if support.step else 3e-4
+    )
     draws = dist.sample(4000, seed=0)
     assert np.isfinite(dist.log_prob(draws)).all()
     assert (np.abs(draws.mean(axis=0) - dist.mean()) < 0.07 * dist.std()).all()
     for point in *support.bounds, *support.atoms:
-        assert_allclose(dist.mass(point), masses[:, np.isclose(values, point)][:, 0], atol=1e-3)
+        assert_allclose(
+            dist.mass(point), masses[:, np.isclose(values, point)][:, 0], atol=1e-3
+        )
     assert not dist.mass(1.2345).any()
     assert np.isneginf(dist.log_prob(99)).all()
 
@@ -95,7 +107,9 @@ def test_an_atom_or_a_bound_is_a_branch_and_a_mode_where_it_weighs_enough():
 
 
 def test_small_counts_are_one_branch():
-    dist = kd.Mixture(np.ones((3, 1)), [[-1.0], [0.6], [2.5]], 1.2, support=kd.Support(0, step=1))
+    dist = kd.Mixture(
+        np.ones((3, 1)), [[-1.0], [0.6], [2.5]], 1.2, support=kd.Support(0, step=1)
+    )
     assert_array_equal(dist.n_branches, 1)
 
 
@@ -112,19 +126,31 @@ def test_what_an_inferred_support_excludes_is_the_less_likely_the_further_out():
 
 @cases
 def test_the_modes_share_out_all_the_mass(family, support):
-    assert_allclose(recorded(family, support)[0].modes().groupby("row")["mass"].sum(), 1)
+    assert_allclose(
+        recorded(family, support)[0].modes().groupby("row")["mass"].sum(), 1
+    )
 
 
 def test_censoring_is_exact_far_into_a_tail():
     dist = kd.Mixture([1.0], [0.0], [1.0])
-    ends = [[40, np.inf], [-np.inf, -40], [40, 41], [1, 1], [-np.inf, np.inf], [2, 2 + 1e-9]]
+    ends = [
+        [40, np.inf],
+        [-np.inf, -40],
+        [40, 41],
+        [1, 1],
+        [-np.inf, np.inf],
+        [2, 2 + 1e-9],
+    ]
     tail, norm = stats.norm.logsf(40), stats.norm
     expected = [tail, tail, tail, norm.logpdf(1), 0, norm.logpdf(2) + np.log(1e-9)]
     assert_allclose(dist.log_prob(ends, censored=True), expected, rtol=1e-7)
 
 
 def test_each_of_several_targets_has_its_own_support():
-    latent, supports = random_mixture(dim=2, n=4), [kd.Support(0, step=1), kd.Support(atoms=[1])]
+    latent, supports = (
+        random_mixture(dim=2, n=4),
+        [kd.Support(0, step=1), kd.Support(atoms=[1])],
+    )
     dist = kd.Mixture(
         latent.weights, latent.loc, latent.scale, support=supports, atom_weights=[0.2]
     )

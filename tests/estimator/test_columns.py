@@ -115,7 +115,9 @@ def test_names_and_categories_are_labels(cells):
         (TIMES.astype(str).tolist(), "2023-02-01 09:00+02:00"),
     ],
 )
-def test_a_cell_that_may_mean_something_else_is_refused_in_training_and_later(usual, odd):
+def test_a_cell_that_may_mean_something_else_is_refused_in_training_and_later(
+    usual, odd
+):
     assert np.isfinite(read(usual)).all()
     for training, new in ([*usual, odd], None), (usual, [odd]):
         with pytest.raises(ValueError, match=r"Column 'a'.*'.+'"):
@@ -123,7 +125,8 @@ def test_a_cell_that_may_mean_something_else_is_refused_in_training_and_later(us
 
 
 @pytest.mark.parametrize(
-    "cells", [["1.234 €", "647 €"], [*written("{} kg"), *written("{} lb"), *written("{} g")]]
+    "cells",
+    [["1.234 €", "647 €"], [*written("{} kg"), *written("{} lb"), *written("{} g")]],
 )
 def test_a_column_that_could_be_read_two_ways_is_refused(cells):
     with pytest.raises(ValueError, match=r"Column 'a'.*(ambiguous|mixes units)"):
@@ -146,7 +149,9 @@ def test_a_column_that_could_be_read_two_ways_is_refused(cells):
         (NUMBERS / 100, ["12%"]),
     ],
 )
-def test_at_prediction_another_kind_of_cell_is_refused_but_a_placeholder_is_missing(training, new):
+def test_at_prediction_another_kind_of_cell_is_refused_but_a_placeholder_is_missing(
+    training, new
+):
     with pytest.raises(ValueError, match="Column 'a' must hold"):
         read(training, new)
     assert np.isnan(read(training, ["?", None])).all()

@@ -51,4 +51,9 @@ def test_a_resampled_table_is_found_behind_a_row_number(rng):
 
 def test_ties_from_rounding_beside_a_counter_are_no_subjects(rng):
     warmth = rng.normal(15, 5, 1000).round(1)
-    assert folds([ROWS, warmth], (warmth + rng.normal(size=1000)).round(1)).independent_rows == 1000
+    assert (
+        folds(
+            [ROWS, warmth], (warmth + rng.normal(size=1000)).round(1)
+        ).independent_rows
+        == 1000
+    )

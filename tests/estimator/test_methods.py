@@ -13,7 +13,11 @@ X, Y = kd.datasets.two_branches(600)
 @pytest.mark.parametrize("method", ["mdn", "cec", "kmn"])
 def test_each_method_finds_two_branches_in_timestamps(method):
     x_test, y_test = kd.datasets.two_branches(500, seed=1)
-    dist = quick(method=method, n_members=4).fit(X, 1.7e9 + 50 * Y).predict_distribution(x_test)
+    dist = (
+        quick(method=method, n_members=4)
+        .fit(X, 1.7e9 + 50 * Y)
+        .predict_distribution(x_test)
+    )
     truth = kd.datasets.two_branches.log_prob(x_test, y_test) - np.log(50)
     assert np.mean(truth - dist.log_prob(1.7e9 + 50 * y_test)) < 0.25
     assert np.mean(dist.n_branches == 2) > 0.9

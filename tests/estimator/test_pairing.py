@@ -18,7 +18,9 @@ from tests.helpers import quick
 
 pytestmark = pytest.mark.extra
 NOISE = np.random.default_rng(0).normal(size=(3, 900))
-X = pd.DataFrame({"size": NOISE[0], "wait": pd.to_timedelta(np.arange(900), unit="min")})
+X = pd.DataFrame(
+    {"size": NOISE[0], "wait": pd.to_timedelta(np.arange(900), unit="min")}
+)
 Y = pd.DataFrame({"cost": NOISE[0] + NOISE[1], "$mass$": 100 - NOISE[0] + 5 * NOISE[2]})
 SWAPPED = Y.iloc[:, ::-1]
 
@@ -33,13 +35,17 @@ def test_predictions_keep_the_names(model):
     assert model.target_names_ == dist[1:].target_names == ("cost", "$mass$")
     assert_array_equal(dist.marginal("$mass$").mean(), dist.marginal(1).mean())
     assert dist.condition({"cost": 0.0}).target_names == ("$mass$",)
-    assert {"mean_cost", "std_$mass$"} < {*dist.branches()} & {*model.tracks_.to_frame(dist)}
+    assert {"mean_cost", "std_$mass$"} < {*dist.branches()} & {
+        *model.tracks_.to_frame(dist)
+    }
     assert "loc_cost" in dist.to_frame()
     with pytest.raises(ValueError, match=r"or by \['cost'.*'price'"):
         dist.marginal("price")
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table, pa.record_batch])
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, pa.table, pa.record_batch]
+)
 def test_swapped_targets_are_matched_by_name(model, convert):
     dist, swapped = model.predict_distribution(X), convert(SWAPPED)
     assert model.score(X, swapped) == model.score(X, Y.to_numpy())
@@ -51,15 +57,24 @@ def test_swapped_targets_are_matched_by_name(model, convert):
 
 def test_each_target_has_its_own_conformal_interval(model):
     wider = Y + NOISE[1:].T * [0, 10]
-    model = pickle.loads(pickle.dumps(model)).conformalize(X[1::3], wider[1::3].iloc[:, ::-1])
+    model = pickle.loads(pickle.dumps(model)).conformalize(
+        X[1::3], wider[1::3].iloc[:, ::-1]
+    )
     lower, upper = model.predict_interval(X[2::3])
-    assert_allclose(((lower <= wider[2::3]) & (wider[2::3] <= upper)).mean(), 0.9, atol=0.06)
-    assert_array_equal(model.predict_interval(X[2::3], target="$mass$"), [lower[:, 1], upper[:, 1]])
+    assert_allclose(
+        ((lower <= wider[2::3]) & (wider[2::3] <= upper)).mean(), 0.9, atol=0.06
+    )
+    assert_array_equal(
+        model.predict_interval(X[2::3], target="$mass$"), [lower[:, 1], upper[:, 1]]
+    )
 
 
 def test_plots_name_the_target_that_they_show(model):
     dist, axes = model.predict_distribution(X[:1]), Figure().subplots(5)
-    assert kd.plots.profile(model, X, "size", target=1, ax=axes[0]).get_ylabel() == "$mass$"
+    assert (
+        kd.plots.profile(model, X, "size", target=1, ax=axes[0]).get_ylabel()
+        == "$mass$"
+    )
     ax = kd.plots.profile(model, X, "wait", SWAPPED, target="$mass$", ax=axes[1])
     assert ax.get_ylabel() == "$mass$"
     assert ax.collections[0].get_offsets()[:, 1].min() > 50
@@ -69,7 +84,9 @@ def test_plots_name_the_target_that_they_show(model):
 
 
 def test_a_record_batch_is_matched_by_name(model):
-    assert_array_equal(model.predict(pa.record_batch(X.iloc[:, ::-1])), model.predict(X))
+    assert_array_equal(
+        model.predict(pa.record_batch(X.iloc[:, ::-1])), model.predict(X)
+    )
 
 
 def test_masked_cells_are_missing():
@@ -82,19 +99,25 @@ def test_masked_cells_are_missing():
 
 
 def test_rows_in_another_order_are_refused(model):
-    pipeline = make_pipeline(StandardScaler(), quick(max_steps=25)).fit(X[["size"]], Y["cost"])
+    pipeline = make_pipeline(StandardScaler(), quick(max_steps=25)).fit(
+        X[["size"]], Y["cost"]
+    )
     for call in (
         lambda: model.score(X, Y[::-1]),
         lambda: kd.log_likelihood_scorer(pipeline, X[["size"]], Y["cost"][::-1]),
         lambda: kd.plots.profile(model, X, "size", Y[::-1], target=0),
     ):
-        with pytest.raises(ValueError, match=r"another order.*Take both from one table"):
+        with pytest.raises(
+            ValueError, match=r"another order.*Take both from one table"
+        ):
             call()
 
 
 def test_the_scorer_gets_weights_as_one_of_several():
     scoring = {"log": kd.log_likelihood_scorer, "r2": "r2"}
-    search = GridSearchCV(quick(), {"max_steps": [25]}, scoring=scoring, refit=False, cv=2)
+    search = GridSearchCV(
+        quick(), {"max_steps": [25]}, scoring=scoring, refit=False, cv=2
+    )
     counted = NOISE[1] > 0
     search.fit(X, np.where(counted, Y["cost"], 1e9), sample_weight=1.0 * counted)
     assert search.cv_results_["mean_test_log"] > -3

@@ -35,11 +35,18 @@ def test_tracks_cross_and_their_drivers_are_ranked(rng):
     model, clear = default().fit(x, y), np.abs(x[:, 1]) > 0.2
     labels = model.tracks_.assign(model.predict_distribution(x), y)
     assert adjusted_rand_score(curve[clear], labels[clear]) > 0.95
-    assert model.tracks_.drivers(model, x).idxmax().to_dict() == {"probability": 2, "location": 1}
+    assert model.tracks_.drivers(model, x).idxmax().to_dict() == {
+        "probability": 2,
+        "location": 1,
+    }
 
 
-@pytest.mark.parametrize(("subjects", "copies", "own_noise"), [(600, 2, 0), (200, 10, 0.5)])
-def test_repeated_rows_and_subjects_keep_their_coverage(subjects, copies, own_noise, rng):
+@pytest.mark.parametrize(
+    ("subjects", "copies", "own_noise"), [(600, 2, 0), (200, 10, 0.5)]
+)
+def test_repeated_rows_and_subjects_keep_their_coverage(
+    subjects, copies, own_noise, rng
+):
     def draw(count, copies):
         x = rng.normal(size=(count, 5))
         y = np.repeat(x[:, 0] + rng.normal(size=count), copies)
@@ -58,14 +65,20 @@ def test_beyond_the_training_range_it_widens(rng):
 
 
 def test_a_daily_trend_is_covered_for_another_year(rng):
-    days, y = pd.DataFrame({"day": pd.date_range("2020", periods=1095)}), rng.normal(size=1095)
+    days, y = (
+        pd.DataFrame({"day": pd.date_range("2020", periods=1095)}),
+        rng.normal(size=1095),
+    )
     y += np.arange(1095) / 50
     assert coverage(quick().fit(days[:730], y[:730]), days[730:], y[730:]) > 0.7
 
 
 def test_a_thousand_categories_keep_their_signal(rng):
     means, level = rng.normal(size=1000), rng.integers(1000, size=11_000)
-    table, y = pd.DataFrame({"shop": np.char.add("shop-", level.astype(str))}), means[level]
+    table, y = (
+        pd.DataFrame({"shop": np.char.add("shop-", level.astype(str))}),
+        means[level],
+    )
     y = y + rng.normal(0, 0.1, 11_000)
     model = quick(max_steps=600).fit(table[:10_000], y[:10_000])
     assert np.sqrt(np.mean((model.predict(table[10_000:]) - y[10_000:]) ** 2)) < 0.15
@@ -97,7 +110,10 @@ def test_censored_times(rng):
 
 def test_no_outlier_costs_hundreds_of_nats(rng):
     x = rng.uniform(1, 2, (600, 1))
-    for y in x[:, 0] + rng.normal(0, 0.02, 600), np.exp(3 * x[:, 0] + rng.normal(0, 0.3, 600)):
+    for y in (
+        x[:, 0] + rng.normal(0, 0.02, 600),
+        np.exp(3 * x[:, 0] + rng.normal(0, 0.3, 600)),
+    ):
         dist = quick().fit(x, y).predict_distribution([[1.5]])[0]
         assert (dist.log_prob([0, -1, 20 * y.max()]) > -100).all()
 

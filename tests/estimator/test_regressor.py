@@ -62,9 +62,13 @@ def test_a_grid_search_over_a_pipeline_picks_by_likelihood():
     search = GridSearchCV(pipeline, grid, scoring=kd.log_likelihood_scorer, cv=2)
     assert search.fit(X, Y).best_index_ == 1
     weights = np.arange(len(Y)) % 3
-    expected = np.average(kd.predict_distribution(search, X).log_prob(Y), weights=weights)
+    expected = np.average(
+        kd.predict_distribution(search, X).log_prob(Y), weights=weights
+    )
     hidden = np.where(weights, Y, np.nan)
-    assert kd.log_likelihood_scorer(search, X, hidden, weights) == pytest.approx(expected)
+    assert kd.log_likelihood_scorer(search, X, hidden, weights) == pytest.approx(
+        expected
+    )
 
 
 def test_groups_and_weights_are_routed():
@@ -72,14 +76,22 @@ def test_groups_and_weights_are_routed():
         model = quick().set_fit_request(groups=True, sample_weight=True)
         params = {"groups": np.arange(len(Y)) // 4, "sample_weight": 1.0 * (Y > 0)}
         y = np.where(Y > 0, Y, -1e6)
-        scores = cross_val_score(model, X, y, scoring=kd.log_likelihood_scorer, cv=2, params=params)
+        scores = cross_val_score(
+            model, X, y, scoring=kd.log_likelihood_scorer, cv=2, params=params
+        )
     assert (scores > 0).all()
 
 
 def test_correlated_positive_targets():
-    noise = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 600)
+    noise = np.random.default_rng(0).multivariate_normal(
+        [0, 0], [[1, 0.9], [0.9, 1]], 600
+    )
     y = np.exp(0.3 * noise + X) * [1, 1e6]
-    dist = quick(family="lognormal", covariance="full").fit(X, y).predict_distribution([[0.0]])
+    dist = (
+        quick(family="lognormal", covariance="full")
+        .fit(X, y)
+        .predict_distribution([[0.0]])
+    )
     logs = np.log(dist.sample(5000, seed=0)[:, 0] / [1, 1e6])
     assert np.corrcoef(logs.T)[0, 1] == pytest.approx(0.9, abs=0.07)
     assert_allclose(logs.std(axis=0), 0.3, rtol=0.25)
@@ -95,9 +107,12 @@ def test_conformal_sets_cover_even_when_the_model_is_wrong(fitted):
     lower, upper = model.predict_interval(x)
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.025)
     assert model.predict_region(x).contains(y).mean() == pytest.approx(0.9, abs=0.025)
-    with mock.patch.object(Mixture, "hdr", autospec=True, side_effect=Mixture.hdr) as spy:
+    with mock.patch.object(
+        Mixture, "hdr", autospec=True, side_effect=Mixture.hdr
+    ) as spy:
         model.predict_region(x[:3])
-    assert [len(call.args[0]) for call in spy.call_args_list] == [3]  # and no calibration rows
+    # And no calibration rows.
+    assert [len(call.args[0]) for call in spy.call_args_list] == [3]
     with pytest.raises(ValueError, match="at least 99 calibration rows"):
         model.conformalize(x[:50], y[:50]).predict_interval(x, 0.99)
 
@@ -120,7 +135,9 @@ def test_tables_of_other_widths_and_lengths_share_a_compiled_network():
     rng = np.random.default_rng(0)
 
     def networks_after(rows, features):
-        quick(max_steps=25).fit(rng.normal(size=(rows, features)), rng.normal(size=rows))
+        quick(max_steps=25).fit(
+            rng.normal(size=(rows, features)), rng.normal(size=rows)
+        )
         return set(map(id, list(trainer._idle.values())[-2:]))
 
     assert networks_after(300, 12) == networks_after(1700, 17)

@@ -29,7 +29,9 @@ def model():
 
 def test_a_file_and_a_pickle_give_back_the_same_estimator(tmp_path):
     x, y = kd.datasets.two_branches(300)
-    fresh = quick(support=kd.Support(lower=-5), n_members=4).fit(x, y).conformalize(x, y)
+    fresh = (
+        quick(support=kd.Support(lower=-5), n_members=4).fit(x, y).conformalize(x, y)
+    )
     fresh.save(tmp_path / "model")
     assert b"sklearn" not in pickle.dumps(fresh)
     for copy in Estimator.load(tmp_path / "model"), pickle.loads(pickle.dumps(fresh)):
@@ -41,20 +43,31 @@ def test_a_file_and_a_pickle_give_back_the_same_estimator(tmp_path):
 
 def test_format_2_still_opens(model):
     assert_allclose(
-        model.predict_interval(TABLE), np.load(SAVED / "format_2.npz")["interval"], rtol=1e-6
+        model.predict_interval(TABLE),
+        np.load(SAVED / "format_2.npz")["interval"],
+        rtol=1e-6,
     )
 
 
 def test_format_1_still_opens():
     estimator = pickle.loads((SAVED / "format_1.pickle").read_bytes())
     expected = np.load(SAVED / "format_1.npz")["interval"]
-    assert_allclose(estimator.predict_interval([[0.5, "a"], [np.nan, "b"]]), expected, rtol=1e-5)
+    assert_allclose(
+        estimator.predict_interval([[0.5, "a"], [np.nan, "b"]]), expected, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["kmn", "student_t"])
-def test_format_1_from_an_old_scikit_learn_opens_with_dates_and_saves_anew(name, tmp_path):
-    pickle.loads((SAVED / f"format_1_{name}.pickle").read_bytes()).save(tmp_path / "model")
-    estimator, expected = Estimator.load(tmp_path / "model"), np.load(SAVED / "format_1_dates.npz")
+def test_format_1_from_an_old_scikit_learn_opens_with_dates_and_saves_anew(
+    name, tmp_path
+):
+    pickle.loads((SAVED / f"format_1_{name}.pickle").read_bytes()).save(
+        tmp_path / "model"
+    )
+    estimator, expected = (
+        Estimator.load(tmp_path / "model"),
+        np.load(SAVED / "format_1_dates.npz"),
+    )
     assert_allclose(estimator.predict_interval(TABLE), expected[name], rtol=1e-5)
     with pytest.raises(ValueError, match="Fit it again"):
         estimator.tracks_  # noqa: B018
@@ -82,7 +95,15 @@ def test_a_cut_foreign_or_newer_file_is_named(tmp_path):
 
 
 def test_a_loaded_estimator_needs_only_the_packages_that_the_docs_list(model):
-    absent = ["keras", "tensorflow", "tensorflow_probability", "jax", "torch", "tqdm", "jenkspy"]
+    absent = [
+        "keras",
+        "tensorflow",
+        "tensorflow_probability",
+        "jax",
+        "torch",
+        "tqdm",
+        "jenkspy",
+    ]
     script = f"""
 import sys
 class Absent:

@@ -22,7 +22,9 @@ def fitted(table):
     columns = {name: (r, Cells.read(r, frame[name])) for name, r in readers.items()}
     rows = np.arange(len(frame))
     folds = Folds(rows % 10, rows, np.ones_like(rows), rows % 10)
-    return Table.fit(columns, True, np.zeros((len(rows), 1)), np.ones(len(rows)), folds)[0]
+    return Table.fit(
+        columns, True, np.zeros((len(rows), 1)), np.ones(len(rows)), folds
+    )[0]
 
 
 def encode(training, new=None):
@@ -62,10 +64,16 @@ def test_constant_and_empty_columns_are_harmless(column):
 
 
 def test_spellings_of_one_column_agree():
-    for spelling in DATES.dt.strftime("%Y-%m-%d"), DATES.dt.date, DATES.dt.tz_localize("UTC"):
+    for spelling in (
+        DATES.dt.strftime("%Y-%m-%d"),
+        DATES.dt.date,
+        DATES.dt.tz_localize("UTC"),
+    ):
         assert_allclose(encode(spelling), encode(DATES), atol=1e-6)
     assert_allclose(encode(1.7e9 + np.arange(5)), encode(np.arange(5)), atol=1e-6)
-    assert_array_equal(encode(pd.Categorical([1, 1, 2, 2]), [2.0, np.nan]), [[0, 1], [0, 0]])
+    assert_array_equal(
+        encode(pd.Categorical([1, 1, 2, 2]), [2.0, np.nan]), [[0, 1], [0, 0]]
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,10 +113,16 @@ def test_dates_in_a_doubtful_order_are_refused(training, new):
         encode(training, new)
 
 
-@pytest.mark.parametrize(("period", "spelling"), [("M", "%Y %b"), ("Q", "%Y Q%q"), ("Q", "%YQ%q")])
-def test_a_year_with_its_month_or_quarter_is_a_date_and_no_number_with_a_unit(period, spelling):
+@pytest.mark.parametrize(
+    ("period", "spelling"), [("M", "%Y %b"), ("Q", "%Y Q%q"), ("Q", "%YQ%q")]
+)
+def test_a_year_with_its_month_or_quarter_is_a_date_and_no_number_with_a_unit(
+    period, spelling
+):
     periods = pd.period_range("1981", periods=120, freq=period)
-    assert_array_equal(encode(periods.strftime(spelling)), encode(periods.to_timestamp()))
+    assert_array_equal(
+        encode(periods.strftime(spelling)), encode(periods.to_timestamp())
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,9 +132,13 @@ def test_labels_that_resemble_dates_stay_labels(labels):
     assert encode(labels * 2).shape == (4, 2)
 
 
-@pytest.mark.parametrize("values", [np.arange(20) / 4, pd.date_range("2020", periods=20)])
+@pytest.mark.parametrize(
+    "values", [np.arange(20) / 4, pd.date_range("2020", periods=20)]
+)
 def test_a_placeholder_among_numbers_or_dates_is_a_missing_value(values):
-    assert_array_equal(encode([*map(str, values), "?", "?"]), encode([*values, None, None]))
+    assert_array_equal(
+        encode([*map(str, values), "?", "?"]), encode([*values, None, None])
+    )
 
 
 def test_an_unseen_category_joins_the_rare_ones():
@@ -175,7 +193,9 @@ def test_a_placeholder_first_met_at_prediction_is_missing():
 
 
 def test_codes_among_numbers_keep_their_information():
-    encoded = encode([*NUMBERS, *["V10", "<1", "10+"] * 25], ["V10", "<1", "10+", None, 700])
+    encoded = encode(
+        [*NUMBERS, *["V10", "<1", "10+"] * 25], ["V10", "<1", "10+", None, 700]
+    )
     assert len(np.unique(encoded, axis=0)) == 5
 
 
@@ -191,7 +211,9 @@ def test_months_are_dates(spelling):
 
 
 def test_a_time_zone_in_text_counts():
-    assert_allclose(read(["1970-01-02T06:00:00-06:00", "1970-01-02 05:30+0530"]), [1.5, 1])
+    assert_allclose(
+        read(["1970-01-02T06:00:00-06:00", "1970-01-02 05:30+0530"]), [1.5, 1]
+    )
 
 
 def test_labels_lose_case_spaces_and_leading_zeros():
@@ -205,11 +227,17 @@ def test_a_far_cluster_does_not_flatten_the_rest():
 
 
 @pytest.mark.parametrize(
-    "convert", [pl.from_pandas, pa.table, lambda t: t.convert_dtypes(dtype_backend="pyarrow")]
+    "convert",
+    [pl.from_pandas, pa.table, lambda t: t.convert_dtypes(dtype_backend="pyarrow")],
 )
 def test_every_kind_of_table_is_read_alike_and_by_name(convert):
-    table = pd.DataFrame({"n": [1.5, None] * 3, "day": DATES, "town": ["a", "b", None] * 2})
-    table["kind"], table["flag"] = pd.Categorical([1, 2] * 3).astype(str), [True, False] * 3
+    table = pd.DataFrame(
+        {"n": [1.5, None] * 3, "day": DATES, "town": ["a", "b", None] * 2}
+    )
+    table["kind"], table["flag"] = (
+        pd.Categorical([1, 2] * 3).astype(str),
+        [True, False] * 3,
+    )
     expected = fitted(table).encode(table, True).x
     swapped = as_frame(convert(table.iloc[:, ::-1]))
     assert_array_equal(fitted(convert(table)).encode(swapped, True).x, expected)

@@ -21,7 +21,9 @@ KINDS = {
     "counts": lambda rng, x: rng.poisson(np.exp(0.5 + x)),
     "rare counts": lambda rng, x: rng.poisson(np.exp(2 * x - 2)),
     "zeros or many": lambda rng, x: (x > 0) * rng.poisson(15, len(x)),
-    "zeros or amounts": lambda rng, x: (rng.normal(x) > 1) * rng.lognormal(9, 0.7, len(x)),
+    "zeros or amounts": lambda rng, x: (
+        (rng.normal(x) > 1) * rng.lognormal(9, 0.7, len(x))
+    ),
     "exports": lambda rng, x: np.round(rng.lognormal(3 * x, 2)) * 1e6,
     "a flat price": lambda rng, x: np.where(x > 0.3, 52, rng.lognormal(3 + x, 0.5)),
     "heavy tails": lambda rng, x: np.exp(x + rng.standard_t(3, len(x))),
@@ -32,7 +34,9 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("seed", "rows", "family"), [(0, 100, "auto"), (1, 40, "lognormal")])
+@pytest.mark.parametrize(
+    ("seed", "rows", "family"), [(0, 100, "auto"), (1, 40, "lognormal")]
+)
 @pytest.mark.extra
 def test_no_mean_lies_three_ranges_from_the_data(kind, seed, rows, family):
     rng = np.random.default_rng(seed)
@@ -41,7 +45,9 @@ def test_no_mean_lies_three_ranges_from_the_data(kind, seed, rows, family):
     stated = seed and kind in ("zeros or amounts", "zeros or levels")
     support = kd.Support(0, atoms=[0]) if stated else "auto"
     model = quick(family=family, support=support, max_steps=500).fit(x, y, weights)
-    dist = model.predict_distribution(np.r_[rng.normal(0, 3, (38, 3)), [[1e9] * 3, [-1e9] * 3]])
+    dist = model.predict_distribution(
+        np.r_[rng.normal(0, 3, (38, 3)), [[1e9] * 3, [-1e9] * 3]]
+    )
     assert np.abs(dist.mean() - y.mean()).max() < 3 * np.ptp(y)
     assert np.isfinite([dist.std(), dist.crps(y[0])]).all()
     draws = dist.sample(4000, seed=0)  # the mean is that of the distribution
@@ -61,14 +67,21 @@ def test_rare_claims_add_up(rng):
     model = quick(max_steps=1000).fit(x, y)
     assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.15)
     network = model._fitted.ensemble.networks[0]
-    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[
+        0
+    ]
     pair = member, network.widen(member, 1.1)
-    assert_allclose(*(model._fitted.ensemble.units.restore(each).mean(NUMPY) for each in pair))
+    assert_allclose(
+        *(model._fitted.ensemble.units.restore(each).mean(NUMPY) for each in pair)
+    )
 
 
 def test_a_small_mean_is_found_beside_large_ones(rng):
     means, item = 10.0 ** np.arange(-1, 5), rng.integers(6, size=900)
-    y, items = rng.negative_binomial(2, 2 / (2 + means[item])), np.array(list("abcdef"))[:, None]
+    y, items = (
+        rng.negative_binomial(2, 2 / (2 + means[item])),
+        np.array(list("abcdef"))[:, None],
+    )
     found = quick(max_steps=1000).fit(items[item], y).predict(items)
     assert_allclose(found, means, rtol=0.4, atol=0.15)
 
@@ -82,8 +95,13 @@ def test_a_categorys_zeros_are_not_held_out_together_but_copies_are(rng):
 
 
 @pytest.mark.parametrize("step", [0.001, 1])
-def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_values(step, rng):
-    heights, station = np.round(rng.uniform(250, 500, 14) / step) * step, rng.integers(14, size=400)
+def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_values(
+    step, rng
+):
+    heights, station = (
+        np.round(rng.uniform(250, 500, 14) / step) * step,
+        rng.integers(14, size=400),
+    )
     x, y = np.array(list("abcdefghijklmn"))[station, None], heights[station]
     dist = quick(max_steps=1000).fit(x, y).predict_distribution(x)
     assert dist.crps(y).mean() < 0.01 * np.median(np.diff(np.sort(heights)))
@@ -92,7 +110,10 @@ def test_a_target_that_a_label_decides_is_not_blurred_by_the_gaps_between_its_va
 def test_a_noisy_target_with_few_values_gets_no_spikes(rng):
     x = rng.normal(size=(1000, 1))
     y = np.log1p(rng.poisson(np.exp(1 + x[:, 0] / 2)))
-    dist, gap = quick(max_steps=1000).fit(x, y).predict_distribution(x), np.diff(np.unique(y))
+    dist, gap = (
+        quick(max_steps=1000).fit(x, y).predict_distribution(x),
+        np.diff(np.unique(y)),
+    )
     assert dist.scale[dist.weights > 0.01].min() > 0.25 * np.median(gap)
 
 
@@ -108,7 +129,9 @@ def test_heaps_from_rounding_are_no_branches_but_two_groups_are(rng):
 
 def test_counts_as_weights_are_repeated_rows(rng):
     x = rng.integers(3, size=4000) / 2
-    rows, counts = np.unique(np.c_[x, rng.poisson(2 + 3 * x)], axis=0, return_counts=True)
+    rows, counts = np.unique(
+        np.c_[x, rng.poisson(2 + 3 * x)], axis=0, return_counts=True
+    )
     dist = quick().fit(rows[:, :1], rows[:, 1], counts).predict_distribution([[0], [1]])
     assert_allclose([dist.mean(), dist.std() ** 2], [[2, 5], [2, 5]], rtol=0.15)
 
@@ -117,7 +140,9 @@ def test_counts_as_weights_are_repeated_rows(rng):
 def test_a_few_heavy_rows_on_one_value_are_an_atom(heavy, weight, rng):
     x, is_heavy = rng.normal(size=(400, 2)), np.arange(400) < heavy
     y = np.where(is_heavy, 52.5, rng.normal(50 + 5 * x[:, 0], 5))
-    dist = quick().fit(x, y, np.where(is_heavy, weight, 1)).predict_distribution(x[heavy:])
+    dist = (
+        quick().fit(x, y, np.where(is_heavy, weight, 1)).predict_distribution(x[heavy:])
+    )
     assert_allclose(dist.mass(52.5), 0.75, atol=0.05)
 
 
@@ -126,7 +151,11 @@ def test_wild_weights_are_not_learned_by_heart(rng):
     y = rng.normal(x[:, 0])
     weights = rng.lognormal(0, 2.5, 600)
     trimmed, _ = trim_weights(weights, x[:600], y[:600, None], np.empty((600, 0), bool))
-    dist = quick(max_steps=800).fit(x[:600], y[:600], weights).predict_distribution(x[600:])
+    dist = (
+        quick(max_steps=800)
+        .fit(x[:600], y[:600], weights)
+        .predict_distribution(x[600:])
+    )
     assert effective_rows(trimmed) > 5 * effective_rows(weights)
     assert dist.n_branches.mean() < 1.5
     assert -dist.log_prob(y[600:]).mean() < 1.42 + 0.1
@@ -138,7 +167,8 @@ def test_heavy_rows_that_differ_keep_their_weights(heavy, rng):
     trait = {"high targets": y, "one region": x, "another slope": x * y}[heavy][:, 0]
     weights = np.where(trait > np.quantile(trait, 0.98), 100.0, 1)
     assert_allclose(
-        trim_weights(weights, x, y, np.empty((1000, 0), bool))[0], weights / weights.mean()
+        trim_weights(weights, x, y, np.empty((1000, 0), bool))[0],
+        weights / weights.mean(),
     )
 
 
@@ -162,12 +192,16 @@ def test_a_guess_is_not_certain(kind, rng):
     assert (dist.log_prob(1000 * y.max()) < dist.log_prob(y[:50]) - 5).all()
 
     noisy = y * rng.lognormal(0, 1, len(y))
-    assert model.conformalize(x[:500], noisy[:500]).predict_interval(x[:200])[0].min() >= 0
+    assert (
+        model.conformalize(x[:500], noisy[:500]).predict_interval(x[:200])[0].min() >= 0
+    )
     y = np.where(rng.random(len(y)) < 0.25, -rng.exponential(5, len(y)), y)
     model, x, y = model.conformalize(x[:2000], y[:2000]), x[2000:], y[2000:]
     region = model.predict_region(x)
     pieces, inside = region.to_frame(), region.contains(y)
-    held = pieces[(pieces["lower"] <= y[pieces["row"]]) & (y[pieces["row"]] <= pieces["upper"])]
+    held = pieces[
+        (pieces["lower"] <= y[pieces["row"]]) & (y[pieces["row"]] <= pieces["upper"])
+    ]
     assert 0.88 < coverage(model, x, y) < 0.93
     assert 0.88 < inside.mean() < 0.93
     assert np.mean(np.isin(np.arange(len(y)), held["row"]) == inside) > 0.99
@@ -175,7 +209,9 @@ def test_a_guess_is_not_certain(kind, rng):
 
 def test_conformalize_refuses_what_a_stated_support_excludes(rng):
     x = rng.normal(size=(100, 1))
-    model = quick(support=kd.Support(0, step=1), max_steps=25).fit(x, rng.poisson(3, 100))
+    model = quick(support=kd.Support(0, step=1), max_steps=25).fit(
+        x, rng.poisson(3, 100)
+    )
     with pytest.raises(ValueError, match="stated support or family excludes"):
         model.conformalize(x, np.r_[-1, np.ones(99)])
 
@@ -199,21 +235,30 @@ def test_past_a_short_follow_up_lies_one_wide_tail(family, least, rng):
 def test_those_who_outlast_follow_up_may_last_much_longer(rng):
     x = rng.normal(size=(1000, 1))
     time = np.where(rng.random(1000) < 0.7, np.inf, rng.exponential(2, 1000))
-    model = quick(censored=True, max_steps=800).fit(x, censored(time, rng.uniform(5, 10, 1000)))
+    model = quick(censored=True, max_steps=800).fit(
+        x, censored(time, rng.uniform(5, 10, 1000))
+    )
     dist = model.predict_distribution(x[:100])
     assert dist.probability(lower=10).mean() == pytest.approx(0.7, abs=0.06)
     assert (dist.probability(lower=20) > dist.probability(lower=10) / 2).all()
     network = model._fitted.ensemble.networks[0]
-    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[0]
+    member = network.predict(model._fitted.encode(x[:9])[0][None], np.zeros((1, 9, 1)))[
+        0
+    ]
     factors = network.widen(member, 2.0).scale / member.scale
-    assert_allclose(factors[..., [0, -1]], np.tile([2, 1], (9, 1, 1)))  # the events, and the tail
+    # The events, and the tail.
+    assert_allclose(factors[..., [0, -1]], np.tile([2, 1], (9, 1, 1)))
 
 
 @pytest.mark.parametrize("decimals", [0, 9])
 def test_three_deaths_on_day_zero_put_no_mass_there(decimals, rng):
     x = rng.uniform(0, 1, (2000, 1))
-    time = np.r_[0, 0, 0, 1 + rng.exponential(np.exp(10 - 4 * x[3:, 0]))].round(decimals)
-    model = quick(censored=True, max_steps=800).fit(x, censored(time, np.full(2000, 4000)))
+    time = np.r_[0, 0, 0, 1 + rng.exponential(np.exp(10 - 4 * x[3:, 0]))].round(
+        decimals
+    )
+    model = quick(censored=True, max_steps=800).fit(
+        x, censored(time, np.full(2000, 4000))
+    )
     assert model.predict_distribution([[1.0]]).mass(0) < 0.01
 
 
@@ -230,12 +275,16 @@ def test_a_censored_y_is_scored_and_plotted(rng):
     assert markers == pytest.approx([np.isinf(y).sum(), 300 - np.isinf(y).sum()], abs=3)
     with pytest.raises(ValueError, match=r"exact targets.*plots.calibration"):
         model.conformalize(x, y)
-    assert coverage(model.conformalize(x, time), x, time) == pytest.approx(0.9, abs=0.01)
+    assert coverage(model.conformalize(x, time), x, time) == pytest.approx(
+        0.9, abs=0.01
+    )
 
 
 def test_a_partly_missing_y_is_scored_and_plotted(rng):
     x = rng.normal(size=(300, 1))
-    y = pd.DataFrame(rng.normal(x * [1, 3]), columns=["a", "b"]).mask(rng.random((300, 2)) < 0.2)
+    y = pd.DataFrame(rng.normal(x * [1, 3]), columns=["a", "b"]).mask(
+        rng.random((300, 2)) < 0.2
+    )
     model = quick(allow_missing=True).fit(x, y)
     means, known = model.predict(x), y.notna().to_numpy()
     each = [r2_score(y.iloc[known[:, i], i], means[known[:, i], i]) for i in range(2)]

@@ -18,7 +18,9 @@ def width(model, X):
 
 def towns(rng, rows=1000):
     x, town = rng.uniform(0, 10, rows), rng.integers(12, size=rows)
-    table = pd.DataFrame({"x": x, "town": [f"town {i}" for i in town], "idle": rng.random(rows)})
+    table = pd.DataFrame(
+        {"x": x, "town": [f"town {i}" for i in town], "idle": rng.random(rows)}
+    )
     return table, 3 * x + 2 * town + rng.normal(size=rows)
 
 
@@ -38,7 +40,9 @@ def test_a_missing_number_or_a_new_label_widens_by_its_effect(gaps, rng, tmp_pat
 @pytest.mark.parametrize(("gaps", "widest"), [(25, 20), (300, 4)])
 def test_a_gap_with_a_meaning_of_its_own_stays_narrow(gaps, widest, rng):
     x = np.r_[np.full(gaps, np.nan), rng.uniform(0, 10, 1000 - gaps)]
-    model = quick(max_steps=600).fit(x[:, None], np.nan_to_num(3 * x) + rng.normal(size=1000))
+    model = quick(max_steps=600).fit(
+        x[:, None], np.nan_to_num(3 * x) + rng.normal(size=1000)
+    )
     assert width(model, [[np.nan]]) < widest
 
 
@@ -46,7 +50,9 @@ def test_columns_that_say_the_same_err_together_and_each_target_has_its_own_doub
     x = rng.normal(size=(2000, 1)) + 0.1 * rng.normal(size=(2000, 6))
     y = np.c_[x.sum(axis=1), np.zeros(2000)] + rng.normal(size=(2000, 2))
     model = quick().fit(x[:1000], y[:1000])
-    assert coverage(model, np.full((1000, 6), np.nan), y[1000:]) == pytest.approx(0.9, abs=0.05)
+    assert coverage(model, np.full((1000, 6), np.nan), y[1000:]) == pytest.approx(
+        0.9, abs=0.05
+    )
     assert width(model, np.full((1, 6), np.nan))[1] < 5
 
 
@@ -68,7 +74,9 @@ def test_stray_values_do_not_vouch_for_the_gap_before_them(strays, rng):
 
 def test_a_stray_target_sets_no_effect(rng):
     x = np.r_[999, rng.uniform(0, 10, 199)][:, None]
-    model = kd.MixtureDensityRegressor(random_state=0).fit(x, 3 * x[:, 0] + rng.normal(size=200))
+    model = kd.MixtureDensityRegressor(random_state=0).fit(
+        x, 3 * x[:, 0] + rng.normal(size=200)
+    )
     assert width(model, [[np.nan]]) < 120
 
 
@@ -86,11 +94,15 @@ def test_a_season_without_a_trend_stays_sharp_next_year(rng):
 def test_a_new_label_may_lie_beyond_a_few_seen_ones(rng):
     y = np.tile([-5, 0, 5], 200) + rng.normal(0, 0.3, 600)
     model = quick().fit(pd.DataFrame({"town": [*"abc"] * 200}), y)
-    assert coverage(model, pd.DataFrame({"town": ["d", "d"]}), np.array([-8.5, 8.5])) == 1
+    assert (
+        coverage(model, pd.DataFrame({"town": ["d", "d"]}), np.array([-8.5, 8.5])) == 1
+    )
 
 
 def test_a_column_that_moves_only_the_components_on_zeros_has_no_effect(rng):
-    x = np.c_[rng.integers(2, size=900), rng.integers(8, 20, 900), rng.normal(size=(900, 3))]
+    x = np.c_[
+        rng.integers(2, size=900), rng.integers(8, 20, 900), rng.normal(size=(900, 3))
+    ]
     model = kd.MixtureDensityRegressor(
         random_state=0, family="lognormal", support=kd.Support(0, step=1)
     )
@@ -100,7 +112,9 @@ def test_a_column_that_moves_only_the_components_on_zeros_has_no_effect(rng):
 
 def subjects(rng, count, rows, first=0, slope=0):
     """A table, its targets, and other targets of the same subjects."""
-    table = pd.DataFrame(rng.normal(size=(count, 4)).repeat(rows, axis=0), columns=[*"abcd"])
+    table = pd.DataFrame(
+        rng.normal(size=(count, 4)).repeat(rows, axis=0), columns=[*"abcd"]
+    )
     table["id"] = [f"P{first + i}" for i in np.arange(count).repeat(rows)]
     means = table["a"].to_numpy() + rng.normal(size=count).repeat(rows)
     if slope:
@@ -141,7 +155,10 @@ def test_copies_behind_a_row_number_or_an_id_keep_their_coverage(key, rng):
 def test_a_counter_with_a_trend_still_widens(rng):
     step = np.arange(600.0)
     y = step / 100 + rng.normal(size=600)
-    assert coverage(quick().fit(step[:300, None], y[:300]), step[300:, None], y[300:]) > 0.8
+    assert (
+        coverage(quick().fit(step[:300, None], y[:300]), step[300:, None], y[300:])
+        > 0.8
+    )
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,9 @@ def hidden(x):
 def search(x, y):
     """The experts' mixtures, their tracks, and each row's; from a prediction of one branch."""
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
-    dist = kd.Mixture(np.ones((len(y), 1)), np.zeros((len(y), 1, y.shape[1])), y.std() + 1)
+    dist = kd.Mixture(
+        np.ones((len(y), 1)), np.zeros((len(y), 1, y.shape[1])), y.std() + 1
+    )
     experts = Experts.search(Sample.of(dist, y, np.ones(len(y)), hidden(x), x))
     parts, tracks = experts.predict(hidden(x)), np.array(experts.tracks)
     return parts, tracks, tracks[parts.log_terms(y, NUMPY).argmax(axis=1)]
@@ -40,7 +42,9 @@ def test_the_regression_is_that_of_one_joint_normal(rng):
     x, y = rng.normal(size=(4, 30)), rng.normal(size=(3, 30))
     precisions, variances = rng.uniform(0.5, 2, (3, 30)), rng.uniform(0.2, 2, (2, 4))
     found = regress(Features(x, 1), y, precisions, variances)
-    prior = np.kron(np.ones((3, 3)), np.diag(variances[0])) + np.diag(np.tile(variances[1], 3))
+    prior = np.kron(np.ones((3, 3)), np.diag(variances[0])) + np.diag(
+        np.tile(variances[1], 3)
+    )
     design = np.kron(np.eye(3), x.T)
     covariance = design @ prior @ design.T + np.diag(1 / precisions.ravel())
     mean = prior @ design.T @ np.linalg.solve(covariance, y.ravel())
@@ -64,7 +68,9 @@ def test_each_curve_is_one_track(shape):
     x, y, curve = shape.labelled(600)
     _, tracks, labels = search(x, y)
     assert tracks.max() == curve.max()
-    assert adjusted_rand_score(curve[shape.is_clear(x)], labels[shape.is_clear(x)]) > 0.98
+    assert (
+        adjusted_rand_score(curve[shape.is_clear(x)], labels[shape.is_clear(x)]) > 0.98
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -103,7 +109,10 @@ def test_two_lines_that_a_bent_trend_could_hide():
     from sklearn.datasets import load_iris
 
     flowers, species = load_iris(return_X_y=True)
-    assert adjusted_rand_score(species == 0, search(flowers[:, 0], flowers[:, 1])[2]) > 0.85
+    assert (
+        adjusted_rand_score(species == 0, search(flowers[:, 0], flowers[:, 1])[2])
+        > 0.85
+    )
 
 
 NOISES = {
@@ -112,14 +121,21 @@ NOISES = {
     "heavy": lambda x, rng: rng.standard_t(2, len(x)),
     "a jump": lambda x, rng: 5 * (x > 0) + rng.normal(0, 0.1, len(x)),
     "counts": lambda x, rng: rng.poisson(0.7, len(x)) * 1.0,
-    "correlated": lambda x, rng: rng.multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], len(x)).T,
+    "correlated": lambda x, rng: (
+        rng.multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], len(x)).T
+    ),
 }
 
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_one_population_is_one_track(noise, rng):
     x = rng.uniform(-1, 1, 1000)
-    assert search(x, (np.sin(2 * x) * (noise != "counts") + NOISES[noise](x, rng)).T)[1].max() == 0
+    assert (
+        search(x, (np.sin(2 * x) * (noise != "counts") + NOISES[noise](x, rng)).T)[
+            1
+        ].max()
+        == 0
+    )
 
 
 def test_the_slices_of_flat_noise_are_one_branch():

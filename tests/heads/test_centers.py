@@ -31,7 +31,9 @@ def test_natural_breaks_are_near_the_exact_optimum(sample, n, k, excess):
 
 def test_a_large_offset_moves_the_centres_and_nothing_else():
     y = np.random.default_rng(0).normal(0, 50, 500)
-    assert_allclose(kd.make_centers(y + 1.7e9, 6) - 1.7e9, kd.make_centers(y, 6), atol=1e-5)
+    assert_allclose(
+        kd.make_centers(y + 1.7e9, 6) - 1.7e9, kd.make_centers(y, 6), atol=1e-5
+    )
 
 
 def test_small_cases():

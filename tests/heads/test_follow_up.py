@@ -50,7 +50,13 @@ def test_right_censored_names_mistakes(time, event, message):
 
 @pytest.mark.parametrize(
     "y",
-    [np.c_[TIME, EVENT], np.c_[EVENT, TIME], np.c_[EVENT + 1, TIME], np.c_[-TIME, EVENT], TIME],
+    [
+        np.c_[TIME, EVENT],
+        np.c_[EVENT, TIME],
+        np.c_[EVENT + 1, TIME],
+        np.c_[-TIME, EVENT],
+        TIME,
+    ],
 )
 def test_a_time_and_an_event_are_not_taken_for_two_ends(y):
     with pytest.raises(ValueError, match="right_censored"):

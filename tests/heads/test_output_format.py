@@ -25,4 +25,6 @@ def test_a_width_tells_family_covariance_and_dim():
     ],
 )
 def test_widths_are_the_documented_ones(family, full, widths):
-    assert [Layout(FAMILIES[family], dim, full).width for dim in range(1 + full, 4)] == widths
+    assert [
+        Layout(FAMILIES[family], dim, full).width for dim in range(1 + full, 4)
+    ] == widths

@@ -33,7 +33,9 @@ def test_strays_get_one_component_and_change_nothing_else(share, stray):
     ids=["a heavy tail", "mostly zeros", "a far branch"],
 )
 def test_what_belongs_to_the_data_sets_the_unit(y):
-    assert_allclose(fit(y).unit, y.clip(*np.quantile(y, [0.005, 0.995])).std(), rtol=0.05)
+    assert_allclose(
+        fit(y).unit, y.clip(*np.quantile(y, [0.005, 0.995])).std(), rtol=0.05
+    )
 
 
 def test_weights_count_as_repeated_rows():

@@ -39,19 +39,29 @@ def test_raw_prices_fit_in_any_unit_without_a_warning(unit):
 
 
 def test_the_first_rows_give_what_adapt_would_and_are_then_forgotten():
-    y, weights = np.exp(RNG.normal([5, -3], 0.3, (1600, 2))), np.tile([1.0, 1, 1, 1, 0], 320)
+    y, weights = (
+        np.exp(RNG.normal([5, -3], 0.3, (1600, 2))),
+        np.tile([1.0, 1, 1, 1, 0], 320),
+    )
     y[::100, 1], y[weights == 0] = 1e-30, np.nan
     head = kd.MixtureHead(5, 2, "lognormal")
     model = frozen_model(head, jit_compile=keras.backend.backend() != "torch")
     model.fit(X[:1600], y, 80, sample_weight=weights, shuffle=False, verbose=0)
-    expected = kd.MixtureHead(5, 2, "lognormal").adapt(y[:1280], weights[:1280]).get_config()
+    expected = (
+        kd.MixtureHead(5, 2, "lognormal").adapt(y[:1280], weights[:1280]).get_config()
+    )
     for name in "start", "unit", "center", "reach":
-        assert_allclose(head.get_config()["scaling"][name], expected["scaling"][name], rtol=0.03)
+        assert_allclose(
+            head.get_config()["scaling"][name], expected["scaling"][name], rtol=0.03
+        )
     assert not head.state.numpy("sample").any()
 
 
 def test_only_training_adapts_and_only_once():
-    head, adapted = kd.MixtureHead(3), frozen_model(kd.MixtureHead(3).adapt([1.0, 2.0, 3.0]))
+    head, adapted = (
+        kd.MixtureHead(3),
+        frozen_model(kd.MixtureHead(3).adapt([1.0, 2.0, 3.0])),
+    )
     model, before = frozen_model(head), starts(head)
     model.evaluate(X, PRICES, 2000, verbose=0)
     assert_allclose(starts(head), before, atol=1e-6)
@@ -62,7 +72,9 @@ def test_only_training_adapts_and_only_once():
 
 def test_targets_that_open_with_one_value_are_waited_for():
     head = kd.MixtureHead(3)
-    frozen_model(head).fit(X, np.r_[np.zeros(2000), PRICES[:2000]], 500, shuffle=False, verbose=0)
+    frozen_model(head).fit(
+        X, np.r_[np.zeros(2000), PRICES[:2000]], 500, shuffle=False, verbose=0
+    )
     assert np.max(starts(head)) > 100_000
 
 
@@ -79,7 +91,9 @@ def test_a_step_in_the_wrong_units_moves_no_weight():
     ("offset", "spread", "message"),
     [(1.7e9, 50, "Subtract"), (1.7e9, 1, "Subtract"), (0, 1e25, "Rescale")],
 )
-def test_targets_that_float32_cannot_hold_are_refused_by_prediction(offset, spread, message):
+def test_targets_that_float32_cannot_hold_are_refused_by_prediction(
+    offset, spread, message
+):
     model = frozen_model(kd.MixtureHead(3))
     model.train_on_batch(X, RNG.normal(offset, spread, 4000))
     with pytest.raises(ValueError, match=f"float32 cannot hold.*{message}"):

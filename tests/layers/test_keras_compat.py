@@ -23,14 +23,20 @@ def plain_model(**options):
 
 
 def test_no_other_file_uses_a_private_name_of_keras():
-    private = re.compile(r"keras\.src|_flatten_layers|\b_direction\b|_keras_mask|(model|layer)\._")
+    private = re.compile(
+        r"keras\.src|_flatten_layers|\b_direction\b|_keras_mask|(model|layer)\._"
+    )
     files = [
-        path.name for path in (ROOT / "kdensity").rglob("*.py") if private.search(path.read_text())
+        path.name
+        for path in (ROOT / "kdensity").rglob("*.py")
+        if private.search(path.read_text())
     ]
     assert files == ["keras_compat.py"]
 
 
-@pytest.mark.parametrize(("name", "oracle"), [("erfc", special.erfc), ("lgamma", special.gammaln)])
+@pytest.mark.parametrize(
+    ("name", "oracle"), [("erfc", special.erfc), ("lgamma", special.gammaln)]
+)
 def test_special_functions_work_without_those_of_keras(name, oracle, monkeypatch):
     monkeypatch.delattr(keras.ops, name, raising=False)
     values = np.array([0.3, 2.5], "float32")
@@ -38,7 +44,9 @@ def test_special_functions_work_without_those_of_keras(name, oracle, monkeypatch
     assert_allclose(to_numpy(found), oracle(values), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("metric", "better"), [(kd.metrics.NLL, -1), (kd.metrics.Coverage, 1)])
+@pytest.mark.parametrize(
+    ("metric", "better"), [(kd.metrics.NLL, -1), (kd.metrics.Coverage, 1)]
+)
 def test_early_stopping_knows_which_way_a_metric_improves(metric, better):
     model = keras.Sequential([keras.Input((1,)), kd.MixtureHead(2)])
     model.compile("sgd", kd.mdn_nll(), metrics=[metric(name="score")])
@@ -99,7 +107,10 @@ def test_a_callback_can_see_the_rows_of_fit():
 def test_a_callback_can_see_the_length_of_an_epoch_that_only_its_end_showed():
     import tensorflow as tf
 
-    seen, rows = [], tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda *_: True).batch(5)
+    seen, rows = (
+        [],
+        tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda *_: True).batch(5),
+    )
     look = keras.callbacks.LambdaCallback(
         on_train_end=lambda _: seen.append(running_fit().epoch_iterator.num_batches)
     )

@@ -39,7 +39,9 @@ def test_it_learns_two_branches():
     shape = kd.datasets.two_branches
     (x, y), (x_test, y_test) = shape(3000), shape(1000, seed=1)
     centers, pruner = kd.make_centers(y, 40), kd.ComponentPruner()
-    model = trained_model(kd.KernelMixtureHead(centers), kd.kmn_nll(centers), x, y, 500, [pruner])
+    model = trained_model(
+        kd.KernelMixtureHead(centers), kd.kmn_nll(centers), x, y, 500, [pruner]
+    )
     dist = kd.predict_distribution(model, x_test)
     assert np.mean(shape.log_prob(x_test, y_test) - dist.log_prob(y_test)) < 0.15
     assert np.mean(dist.n_branches == 2) > 0.9

@@ -14,12 +14,16 @@ Curves = kd.datasets.Curves
 def plain_recipe(x, y, epochs=100, k=20, refit=False):
     """With its epochs joined into one, which is much quicker; and by default the prior alone."""
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
-    model = keras.Sequential([keras.Input(x.shape[1:]), *hidden, kd.MixtureHead(k).adapt(y)])
+    model = keras.Sequential(
+        [keras.Input(x.shape[1:]), *hidden, kd.MixtureHead(k).adapt(y)]
+    )
     model.compile("adam", kd.cec_nll(), jit_compile=True, steps_per_execution=250)
     rng, mean, std = np.random.default_rng(0), x.mean(axis=0), x.std(axis=0)
     rows = np.concatenate([rng.permutation(len(y)) for _ in range(epochs)])
     pruner = kd.ComponentPruner(refit=refit)
-    model.fit((x[rows] - mean) / std, y[rows], shuffle=False, verbose=0, callbacks=[pruner])
+    model.fit(
+        (x[rows] - mean) / std, y[rows], shuffle=False, verbose=0, callbacks=[pruner]
+    )
     return lambda x: kd.predict_distribution(model, (x - mean) / std)
 
 
@@ -62,7 +66,8 @@ def test_on_one_noisy_branch_twenty_components_cost_no_more_than_one():
     x = rng.normal(size=(2400, 8))
     y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2] / 2 + rng.normal(0, 0.3, 2400)
     one, many = (
-        -plain_recipe(x[:400], y[:400], k=k)(x[400:]).log_prob(y[400:]).mean() for k in (1, 20)
+        -plain_recipe(x[:400], y[:400], k=k)(x[400:]).log_prob(y[400:]).mean()
+        for k in (1, 20)
     )
     assert many < one + 0.1
 
@@ -85,7 +90,9 @@ def test_only_training_is_charged_and_only_under_the_prior():
         output = model(X, training=True)
         assert (sum(map(to_numpy, model.losses)) > 0.1) == charged
         formula = -oracle_terms(kd.Mixture.from_output(output), Y).max(axis=1).mean()
-        assert float(to_numpy(kd.cec_nll()(Y, output))) == pytest.approx(formula, rel=1e-5)
+        assert float(to_numpy(kd.cec_nll()(Y, output))) == pytest.approx(
+            formula, rel=1e-5
+        )
 
 
 def test_the_scale_of_the_sample_weights_does_not_change_the_balance():
@@ -119,7 +126,9 @@ def test_a_large_table_is_not_charged():
 
 @pytest.mark.parametrize("covariance", ["diag", "full"])
 def test_a_spare_component_covers_an_outlier_after_few_rows(covariance):
-    head = kd.MixtureHead(3, 2, covariance=covariance, threshold=0.001).adapt(np.c_[Y, Y**2])
+    head = kd.MixtureHead(3, 2, covariance=covariance, threshold=0.001).adapt(
+        np.c_[Y, Y**2]
+    )
     head.build((None, 1))
     head.projection.bias.assign(np.r_[0, -9, -9, np.zeros(head.projection.units - 3)])
     scores = []
@@ -138,5 +147,7 @@ def test_pruning_keeps_a_light_component_that_carries_the_tail():
     head.projection.bias.assign([0, -1.6, -1.6, 0, 0, 0, 0, 0, 20, 0, 0])  # 0.0003 each
     head.state["rows"] = 5000.0
     assert_allclose(
-        kd.Mixture.from_output(head(np.zeros((1, 1)))).weights[0, 1:], [0, 0.0015], atol=1e-5
+        kd.Mixture.from_output(head(np.zeros((1, 1)))).weights[0, 1:],
+        [0, 0.0015],
+        atol=1e-5,
     )

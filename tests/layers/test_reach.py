@@ -56,11 +56,15 @@ def test_the_tail_is_saved_and_trains_on(tmp_path):
     fresh = small_model(kd.MixtureHead(4, family="lognormal"))
     fresh.set_weights(model.get_weights())
     assert_allclose(to_numpy(fresh(X)), to_numpy(model(X)), rtol=1e-6)
-    assert loaded.train_on_batch(X, ENDS) == pytest.approx(model.train_on_batch(X, ENDS))
+    assert loaded.train_on_batch(X, ENDS) == pytest.approx(
+        model.train_on_batch(X, ENDS)
+    )
 
 
 def test_the_graph_scores_what_a_guess_excludes_as_the_queries_do():
-    output = lively_output(kd.MixtureHead(3, support="auto").adapt([0, 1, 2, 5]), (4, 4))
+    output = lively_output(
+        kd.MixtureHead(3, support="auto").adapt([0, 1, 2, 5]), (4, 4)
+    )
     y = np.array([-9999, -1, 2.2, 3])
     loss = to_numpy(kd.mdn_nll(reduction=None)(y, output))
     assert_allclose(loss, -kd.Mixture.from_output(output).log_prob(y), rtol=1e-3)

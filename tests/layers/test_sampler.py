@@ -29,5 +29,9 @@ def test_a_seed_repeats_the_sequence_of_draws():
 def test_zero_temperatures_give_the_heaviest_location():
     centers = np.array([0.0, 1.0, 5.0])
     output = lively_output(kd.KernelMixtureHead(centers), (2, 6, 4))
-    sampler = kd.MixtureSampler.from_config(kd.MixtureSampler(0, 0, centers).get_config())
-    assert_allclose(to_numpy(sampler(output))[..., 0], centers[output[..., :3].argmax(axis=-1)])
+    sampler = kd.MixtureSampler.from_config(
+        kd.MixtureSampler(0, 0, centers).get_config()
+    )
+    assert_allclose(
+        to_numpy(sampler(output))[..., 0], centers[output[..., :3].argmax(axis=-1)]
+    )

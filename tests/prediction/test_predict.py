@@ -30,19 +30,27 @@ def test_a_network_built_by_hand_gets_its_centres_from_the_loss_or_the_call():
 
 def test_a_head_and_a_loss_with_different_centres_are_refused():
     model = small_model(kd.KernelMixtureHead(CENTERS), kd.kmn_nll(CENTERS + 0.1))
-    with pytest.raises(ValueError, match="KernelMixtureHead and the loss have different centers"):
+    with pytest.raises(
+        ValueError, match="KernelMixtureHead and the loss have different centers"
+    ):
         kd.predict_distribution(model, X)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_outputs_of_one_shape_are_told_apart(compiled):
     inputs = keras.Input((1,))
-    layers = kd.KernelMixtureHead(CENTERS), keras.layers.Dense(6), kd.KernelMixtureHead(2 * CENTERS)
+    layers = (
+        kd.KernelMixtureHead(CENTERS),
+        keras.layers.Dense(6),
+        kd.KernelMixtureHead(2 * CENTERS),
+    )
     model = keras.Model(
         inputs, {name: layer(inputs) for name, layer in zip("zab", layers, strict=True)}
     )
     if compiled:
-        model.compile("sgd", {"z": kd.kmn_nll(CENTERS), "a": "mse", "b": kd.kmn_nll(2 * CENTERS)})
+        model.compile(
+            "sgd", {"z": kd.kmn_nll(CENTERS), "a": "mse", "b": kd.kmn_nll(2 * CENTERS)}
+        )
     outputs = kd.predict_distribution(model, X)
     assert_allclose(outputs["z"].loc[0], CENTERS)
     assert_allclose(outputs["b"].loc[0], 2 * CENTERS)

@@ -35,7 +35,14 @@ def loader(*arrays):
         lambda: loader(Y),
         Y.tolist,
     ],
-    ids=["PyDataset", "list", "iterator", "DataLoader", "DataLoader of y", "nested numbers"],
+    ids=[
+        "PyDataset",
+        "list",
+        "iterator",
+        "DataLoader",
+        "DataLoader of y",
+        "nested numbers",
+    ],
 )
 def test_only_y_is_read(make):
     assert_array_equal(read_targets(make(), 1).values, Y)

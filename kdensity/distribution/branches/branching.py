@@ -20,7 +20,8 @@ from kdensity.families.components import LEAST_MASS
 from kdensity.families.moments import grouped_moments
 
 _BLUR = 0.5  # in steps: no valley between neighbouring multiples of a step is real
-_PAST_THE_END = 0.01  # a branch with this share of its mass past follow-up was not seen to end
+# A branch with this share of its mass past follow-up was not seen to end.
+_PAST_THE_END = 0.01
 
 _PURE = 0.9  # a branch with this share of its weight on a point is that point
 
@@ -78,14 +79,15 @@ class Branching:
         for block in self.batch.blocks(lambda k: k * dim):
             rows, labels = block.rows, self.labels[self._places(block)]
             parts = self.batch.kind.parts(block.components)
-            weight[rows], mean[rows], std[rows] = grouped_moments(labels, self.most, *parts)
+            weight[rows], mean[rows], std[rows] = grouped_moments(
+                labels, self.most, *parts
+            )
             for i in range(len(self.points)):
                 part = block.live.shape[1] + i
                 branch = rows, labels[:, part]
                 is_pure = parts[0][:, part] > _PURE * weight[branch]
                 point[branch] = np.where(is_pure, i, point[branch])
         return BranchTable(weight, mean, std, point)
-
 
     def posterior(self, block: Block, y: Floats) -> Floats:
         """The probability that `y` came from each branch, shape `(m, n, most)`."""
@@ -100,10 +102,12 @@ class Branching:
         A member sees the branch that the heaviest component of one of its own lies in.
         """
         batch, rows = self.batch, np.arange(len(self.batch))
-        agreeing, total = np.zeros((len(batch), self.most)), np.zeros((len(batch), 1))
+        agreeing = np.zeros((len(batch), self.most))
+        total = np.zeros((len(batch), 1))
         on_points = self._on_points()
         for columns in votes.member_columns(batch):
-            own, weights = self._member_labels[:, columns], batch.weights[:, columns]
+            own = self._member_labels[:, columns]
+            weights = batch.weights[:, columns]
             share, sees = weights.sum(axis=1), np.zeros(agreeing.shape, bool)
             for branch in range(own.max(initial=0) + 1):
                 heaviest = columns[(weights * (own == branch)).argmax(axis=1)]
@@ -148,7 +152,3 @@ def _without_unseen_valleys(batch: Batch, labels: Array, end: float) -> Array:
         reaches = (shares * past_the_end).sum(axis=1) > _PAST_THE_END
         last = np.where(reaches, branch, last)
     return np.minimum(labels, last[:, None]).astype(labels.dtype)
-
-
-
-

@@ -20,7 +20,9 @@ def label_with_points(batch: Batch, block: Block, labels: Array) -> Ints:
     """
     assert batch.support
     mixtures = RecordedMixtures(block.components, batch.support[0])
-    n, points, groups = len(labels), mixtures.points, labels.max() + 1
+    n = len(labels)
+    points = mixtures.points
+    groups = labels.max() + 1
     owner = np.c_[labels, np.tile(groups + np.arange(len(points)), (n, 1))]
     weights = np.c_[mixtures.interior_masses, mixtures.point_masses] + TINY
     centres = mixtures.family.from_latent(block.components.loc[:, 0], NUMPY)

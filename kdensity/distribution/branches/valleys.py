@@ -30,8 +30,8 @@ class ValleyRule:
         uneven: Beside a much lighter group, which rests on few rows and so must
             stand clearer: a 2% group parts at 5.5σ.
         balance: The ratios of the weights at which `uneven` and `even` hold.
-        hump: Beside a group that is `hump_width` times wider than the other, whose
-            own slope fills the valley. A spike then parts from a hump 1σ from its middle.
+        hump: Beside a group that is `hump_width` times wider than the other, whose own
+            slope fills the valley. A spike then parts from a hump 1σ from its middle.
         ripple: Groups always join if their means are within this
             many deviations of either one's component locations. The two halves of
             a flat hump of kernels are 3.5 apart.
@@ -58,15 +58,19 @@ class ValleyRule:
     def is_ripple(self, sums: Floats) -> Bools:
         """For two groups' `_sums`, shape `(3, 2, n)`."""
         mean, square = sums[1:] / sums[0]
-        return (mean[1] - mean[0]) ** 2 < self.ripple**2 * (square - mean**2).min(axis=0)
+        return (mean[1] - mean[0]) ** 2 < self.ripple**2 * (square - mean**2).min(
+            axis=0
+        )
 
 
 _ONE_TARGET = ValleyRule()
-# Diagonal components that line up along one correlated branch leave deeper valleys between
-# them, so here equal groups part at 4σ. A ripple is not looked for.
+# Diagonal components that line up along one correlated branch leave deeper valleys
+# between them, so here equal groups part at 4σ. A ripple is not looked for.
 _SEVERAL_TARGETS = ValleyRule(even=0.28, ripple=0.0)
-_FOOT = 3.8  # in its own scales: where a narrow component has given way to a wide neighbour
-_FURTHEST_FOOT = 0.62  # of a short link: where the valley before a much lighter neighbour lies
+# In its own scales: where a narrow component has given way to a wide neighbour.
+_FOOT = 3.8
+# Of a short link: where the valley before a much lighter neighbour lies.
+_FURTHEST_FOOT = 0.62
 
 
 def label_branches(components: Components) -> Ints:
@@ -105,9 +109,12 @@ def _spanning_tree(normals: Components) -> Ints:
     distance = np.array(
         [_distances(normals, normals.loc[..., [i]] - normals.loc) for i in range(k)]
     )
-    distance, rows = np.maximum(distance, distance.swapaxes(0, 2)), np.arange(n)
-    nearest, parent = np.full((n, k), np.inf), np.zeros((n, k), np.intp)
-    outside, newest = np.ones((n, k), bool), np.zeros(n, np.intp)
+    distance = np.maximum(distance, distance.swapaxes(0, 2))
+    rows = np.arange(n)
+    nearest = np.full((n, k), np.inf)
+    parent = np.zeros((n, k), np.intp)
+    outside = np.ones((n, k), bool)
+    newest = np.zeros(n, np.intp)
     links = []
     for _ in range(k - 1):
         outside[rows, newest] = False
@@ -131,7 +138,9 @@ def _lowest_point(normals: Components, link: Ints) -> Floats:
     far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
     feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
     shares = np.array([feet[0], far[1] / far.sum(axis=0), 1 - feet[1]])
-    return normals.log_prob(start + shares[..., None] * (end - start), NUMPY).min(axis=0)
+    return normals.log_prob(start + shares[..., None] * (end - start), NUMPY).min(
+        axis=0
+    )
 
 
 def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
@@ -139,10 +148,16 @@ def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
     return weights * np.expm1(floor - peaks) ** 2
 
 
-def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: ValleyRule) -> Ints:
-    """The component that stands for each one's group, shape `(k, n)`. Adds up `sums`."""
+def _join(
+    links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: ValleyRule
+) -> Ints:
+    """The component that stands for each one's group, shape `(k, n)`.
+
+    Adds up `sums`.
+    """
     k, n = peaks.shape
-    rows, owner = np.arange(n), np.repeat(np.arange(k)[:, None], n, axis=1)
+    rows = np.arange(n)
+    owner = np.repeat(np.arange(k)[:, None], n, axis=1)
 
     def join(lesser: Ints, greater: Ints, where: Bools) -> None:
         sums[:, greater, rows] += where * sums[:, lesser, rows]
@@ -150,12 +165,14 @@ def _join(links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: Valley
 
     floors = np.minimum(floors, peaks[links, rows].min(axis=1))
     for turn in np.argsort(-floors, axis=0):
-        groups, floor = owner[links[turn, :, rows].T, rows], floors[turn, rows]
+        groups = owner[links[turn, :, rows].T, rows]
+        floor = floors[turn, rows]
         sides = floor, peaks[groups, rows], sums[0, groups, rows]
         by_mass = _mass_above(*sides).argsort(axis=0)
         lesser, greater = np.take_along_axis(groups, by_mass, axis=0)
         join(lesser, greater, ~rule.parts(*sides))
-    for link in links if rule.ripple else []:  # a ripple shows only once its groups are whole
+    # A ripple shows only once its groups are whole.
+    for link in links if rule.ripple else []:
         groups = owner[link, rows]
         if (apart := groups[0] != groups[1]).any():
             join(groups[0], groups[1], apart & rule.is_ripple(sums[:, groups, rows]))

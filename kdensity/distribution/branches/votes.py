@@ -13,12 +13,15 @@ from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.branches.valleys import label_branches, numbered
 from kdensity.families.moments import mixture_moments
 
-# A row has as many branches as members with this share of the weight see. It is below a half,
-# since a member that stopped early misses a branch more often than another invents one.
+# A row has as many branches as members with this share of the weight see. It is below a
+# half, since a member that stopped early misses a branch more often than another
+# invents one.
 QUORUM = 0.4
 _LEAST_SHARE = 1e-6  # experts with less of the weight did badly on held-out rows
-_NARROWING = 0.5  # tracks are known to differ, so they stay two branches until half as far apart
-_WIDENING = 1.1  # the slices of one track's hump can leave a valley, so it has to be clearer
+# Tracks are known to differ, so they stay two branches until half as far apart.
+_NARROWING = 0.5
+# The slices of one track's hump can leave a valley, so it has to be clearer.
+_WIDENING = 1.1
 
 
 def group(batch: Batch) -> Array:
@@ -41,14 +44,17 @@ def group_members(batch: Batch) -> Array:
 def member_columns(batch: Batch) -> list[Ints]:
     """The components of each member."""
     members = np.array(batch.members)
-    return [np.flatnonzero(members == member) for member in np.unique(members[members >= 0])]
+    return [
+        np.flatnonzero(members == member) for member in np.unique(members[members >= 0])
+    ]
 
 
 def vote(batch: Batch, own: Callable[[], Array]) -> Array:
     """Group all components as the experts do; or else as the members, or the valleys, decide.
 
     Args:
-        own: Gives `group_members`, which is slow, and not needed where the experts speak.
+        own: Gives `group_members`, which is slow, and not needed where the experts
+            speak.
     """
     speak = batch.weights[:, batch.experts].sum(axis=1) > _LEAST_SHARE
     if not (speak.any() or batch.members):
@@ -71,7 +77,8 @@ def _by_members(batch: Batch, own: Array) -> Array:
     members = member_columns(batch)
     counts = np.stack([own[:, each].max(axis=1) + 1 for each in members], axis=1)
     shares = np.stack([batch.weights[:, each].sum(axis=1) for each in members], axis=1)
-    needed, winner = QUORUM * shares.sum(axis=1), np.ones(len(batch), np.intp)
+    needed = QUORUM * shares.sum(axis=1)
+    winner = np.ones(len(batch), np.intp)
     for count in range(2, counts.max(initial=0) + 1):
         winner[(shares * (counts >= count)).sum(axis=1) > needed] = count
     speaker = (shares * (counts == winner[:, None])).argmax(axis=1)
@@ -81,8 +88,12 @@ def _by_members(batch: Batch, own: Array) -> Array:
 
 
 def _by_tracks(batch: Batch) -> Array:
-    """The experts' branches. Those of one track go with its heaviest, up to a clear valley."""
-    tracks, experts = np.array(batch.tracks)[batch.experts], batch.select(batch.experts)
+    """The experts' branches.
+
+    Those of one track go with its heaviest, up to a clear valley.
+    """
+    tracks = np.array(batch.tracks)[batch.experts]
+    experts = batch.select(batch.experts)
     branches = group(experts.replace(scale=_NARROWING * experts.scale))
     if len(set(tracks)) == len(tracks):
         return branches
@@ -99,9 +110,13 @@ def _nearest_branch(block: Block, given: Array) -> Ints:
     scores = []
     for branch in range(given.max() + 1):
         own = weights * (given == branch)
-        mean, variance = mixture_moments(normalised(own)[:, None], loc, variances, NUMPY)
+        mean, variance = mixture_moments(
+            normalised(own)[:, None], loc, variances, NUMPY
+        )
         variance = variance[..., None] + 1e-100
-        misfit = ((loc - mean[..., None]) ** 2 / variance + np.log(variance)).sum(axis=1)
+        misfit = ((loc - mean[..., None]) ** 2 / variance + np.log(variance)).sum(
+            axis=1
+        )
         total = own.sum(axis=1, keepdims=True)
         scores.append(np.where(total > 0, np.log(total + TINY) - misfit / 2, -np.inf))
     labels = np.where(given >= 0, given, np.argmax(scores, axis=0))

@@ -140,7 +140,8 @@ class Plain:
     @np.errstate(over="ignore")
     def censored_log_prob(self, components: Components, ends: Floats) -> Floats:
         """The same for least and greatest values, shape `(m, n, d, 2)`."""
-        family, (low, high) = components.family, np.moveaxis(ends, -1, 0)
+        family = components.family
+        (low, high) = np.moveaxis(ends, -1, 0)
         require_independent(family, components.dim, components.lower is not None)
         low = np.where(low == high, self._substituted(low), low)
         observed = self.observe(low, self._substituted(high), family, NUMPY)
@@ -242,7 +243,8 @@ class Plain:
             more_uniform: As `draw` takes it.
         """
         weights = np.exp(temper_log_weights(components.log_weights, temperature, NUMPY))
-        passed, rows = weights.cumsum(axis=-1), np.arange(len(weights))
+        passed = weights.cumsum(axis=-1)
+        rows = np.arange(len(weights))
         picks = (passed[:, :-1] <= uniform[..., None] * passed[:, -1:]).sum(axis=-1)
         chosen = components.map(
             lambda values: values[rows, ..., picks].reshape(*picks.shape, -1, 1)
@@ -278,7 +280,8 @@ class Plain:
         edges = []
         for row in range(len(components.loc)):  # one row's draws fill the cache
             own = components.take([row])
-            uniform, normal = points.uniform[:, None], points.normal[:, None]
+            uniform = points.uniform[:, None]
+            normal = points.normal[:, None]
             y = self.sample(
                 own, uniform, normal, points.gamma, lambda: points.more_uniform[:, None]
             )

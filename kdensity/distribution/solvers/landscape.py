@@ -15,7 +15,8 @@ from kdensity.distribution.solvers.peaks import Modes
 from kdensity.families import Family
 from kdensity.families.components import Components
 
-REGION_POINTS = 4096  # a power of two, as Sobol points need; a region's mass is then good to 1%
+# A power of two, as Sobol points need; a region's mass is then good to 1%.
+REGION_POINTS = 4096
 _MOST_CLIMBS = 2000  # only a nearly flat ridge takes more steps
 _SETTLED = 1e-8  # a step this short, in units of the local scale, ends a climb
 _NEAR_TOP = 0.1  # in the same units: after a shorter step, Newton's is tried
@@ -60,8 +61,6 @@ def region_edge(components: Components, level: float) -> Floats:
     return np.quantile(heights, 1 - level, axis=1)
 
 
-
-
 def find_modes(components: Components) -> Modes:
     """Every local maximum.
 
@@ -74,7 +73,8 @@ def find_modes(components: Components) -> Modes:
     u, metric, height = hills.climb(rows, u)
     found = []
     left = np.lexsort((-height, rows))
-    while len(left):  # each round takes every row's highest remaining end, and those beside it
+    # Each round takes every row's highest remaining end, and those beside it.
+    while len(left):
         _, first, group = np.unique(rows[left], return_index=True, return_inverse=True)
         tops = left[first]
         same = _length(u[left] - u[tops][group], metric[tops][group]) < _SAME_MODE
@@ -140,7 +140,8 @@ class _Hills:
     def climb(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """The ends of the climbs from points in sorted `rows`, their metrics and their heights."""
         points, dim = u.shape
-        metric, height = np.empty((points, dim, dim)), np.empty(points)
+        metric = np.empty((points, dim, dim))
+        height = np.empty(points)
         active = np.arange(points)
         for _ in range(_MOST_CLIMBS):
             step, metric[active], height[active] = self._step(rows[active], u[active])
@@ -153,7 +154,8 @@ class _Hills:
     def _step(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """A mean-shift step, which never descends; or near a top Newton's, which is quicker."""
         used, first, group = np.unique(rows, return_index=True, return_inverse=True)
-        at, dim = (group, np.arange(len(rows)) - first[group]), u.shape[1]
+        at = (group, np.arange(len(rows)) - first[group])
+        dim = u.shape[1]
         padded = np.repeat(u[first, None], at[1].max() + 1, axis=1)
         padded[at] = u
         z, r2, terms = self._terms(used, padded)
@@ -161,7 +163,9 @@ class _Hills:
         share = np.exp(np.maximum(terms - log_total[:, None], -50.0))
         precision, change = self._family(used).precision(r2, dim)
         inverse = self.inverse[used].reshape(len(used), -1, dim * dim)
-        metric = ((share * precision).swapaxes(1, 2) @ inverse)[at].reshape(-1, dim, dim)
+        metric = ((share * precision).swapaxes(1, 2) @ inverse)[at].reshape(
+            -1, dim, dim
+        )
         scores = -(self.whiteners[used].mT @ z)
         slope = np.einsum("nkp,nkdp->npd", share * precision, scores)[at]
         gradient = (slope - self.family.is_logarithmic)[..., None]
@@ -169,7 +173,8 @@ class _Hills:
 
         near = np.flatnonzero(_length(step, metric) < _NEAR_TOP)
         places = at[0][near], ..., at[1][near]
-        scores, spread = scores[places], (share * (precision**2 - 2 * change))[places]
+        scores = scores[places]
+        spread = (share * (precision**2 - 2 * change))[places]
         bend = metric[near] - (scores * spread[..., None]).swapaxes(1, 2) @ scores
         bend += slope[near, :, None] * slope[near, None, :]
         concave = _is_positive_definite(bend)
@@ -192,4 +197,6 @@ def _is_positive_definite(matrices: Floats) -> np.ndarray:
 
 
 def _length(vectors: Floats, metric: Floats) -> Floats:
-    return np.sqrt(np.abs((vectors * np.einsum("pij,pj->pi", metric, vectors)).sum(axis=1)))
+    return np.sqrt(
+        np.abs((vectors * np.einsum("pij,pj->pi", metric, vectors)).sum(axis=1))
+    )

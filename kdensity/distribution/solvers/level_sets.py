@@ -11,7 +11,8 @@ from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
 
 _MASS_TOLERANCE = 1e-6  # on the logit scale
-_HEIGHT_TOLERANCE = 1e-4  # one more Newton step, which needs no evaluation, then squares it
+# One more Newton step, which needs no evaluation, then squares it.
+_HEIGHT_TOLERANCE = 1e-4
 
 
 class Pieces(NamedTuple):
@@ -23,7 +24,9 @@ class Pieces(NamedTuple):
     mass: Floats
 
 
-def highest_density(mixtures: Univariate, level: float, margin: float) -> tuple[Floats, Pieces]:
+def highest_density(
+    mixtures: Univariate, level: float, margin: float
+) -> tuple[Floats, Pieces]:
     """The log density at the edge of each row's region, and the regions' pieces."""
     flanks = Flanks(mixtures)
     height = flanks.height_for(np.full(len(mixtures), level))
@@ -46,7 +49,8 @@ class Flanks:
         peaks = find_peaks(mixtures)
         self.mixtures, self.within = mixtures, within
         self.rows = np.repeat(peaks.rows, 2)
-        self.top, self.top_height = peaks.top.repeat(2), peaks.height.repeat(2)
+        self.top = peaks.top.repeat(2)
+        self.top_height = peaks.height.repeat(2)
         self.side = np.tile([-1.0, 1.0], len(peaks.rows))
         self.foot = np.c_[peaks.left, peaks.right].ravel()
         self.foot_height = mixtures.profile(self.foot, self.rows, bend=False)[0]
@@ -54,7 +58,8 @@ class Flanks:
         self.foot_cdf = self._cdf(self.foot, self.rows)
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
         self.edge, self.edge_cdf = self.top.copy(), self.top_cdf.copy()
-        # Each flank is taken for a parabola of this width, to guess where its edge lies.
+        # Each flank is taken for a parabola of this width, to guess where its edge
+        # lies.
         curvature = np.maximum(-peaks.bend.repeat(2), (self.foot - self.top) ** -2.0)
         self.width = 1 / np.sqrt(curvature)
 
@@ -70,7 +75,9 @@ class Flanks:
             mass = mass.clip(0, 1)
             return goal[rows] - special.logit(mass), loss / (mass * (1 - mass))
 
-        return find_roots(evaluate, *self._height_range(), self._guess(level), _MASS_TOLERANCE)
+        return find_roots(
+            evaluate, *self._height_range(), self._guess(level), _MASS_TOLERANCE
+        )
 
     def _height_range(self) -> tuple[Floats, Floats]:
         lowest = np.minimum.reduceat(self.foot_height, self.starts)
@@ -90,8 +97,11 @@ class Flanks:
             (height >= self.top_height, self.top, self.top_cdf),
             (height <= self.foot_height, self.foot, self.foot_cdf),
         ):
-            self.edge[still], self.edge_cdf[still] = place[still], cdf[still]
-        crossed = np.flatnonzero((height < self.top_height) & (height > self.foot_height))
+            self.edge[still] = place[still]
+            self.edge_cdf[still] = cdf[still]
+        crossed = np.flatnonzero(
+            (height < self.top_height) & (height > self.foot_height)
+        )
         steepness = self._move_edges(crossed, height[crossed])
         edge = self.edge[crossed]
         density = np.exp(height[crossed] + self.mixtures.family.log_jacobian(edge))
@@ -102,18 +112,25 @@ class Flanks:
         return mass[rows], loss[rows]
 
     def _move_edges(self, flanks: Ints, height: Floats) -> Floats:
-        rows, side, top = self.rows[flanks], self.side[flanks], self.top[flanks]
+        rows = self.rows[flanks]
+        side = self.side[flanks]
+        top = self.top[flanks]
         drop = np.sqrt(2 * (self.top_height[flanks] - height))
-        excess, steepness = np.zeros(len(flanks)), np.ones(len(flanks))
+        excess = np.zeros(len(flanks))
+        steepness = np.ones(len(flanks))
 
         def evaluate(distance: Floats, some: Ints) -> tuple[Floats, Floats]:
             u = top[some] + side[some] * distance
             found, slope = self.mixtures.profile(u, rows[some], bend=False)
-            excess[some], steepness[some] = height[some] - found, np.maximum(np.abs(slope), TINY)
+            excess[some] = height[some] - found
+            steepness[some] = np.maximum(np.abs(slope), TINY)
             return excess[some], steepness[some]
 
-        length, guess = np.abs(self.foot[flanks] - top), drop * self.width[flanks]
-        distance = find_roots(evaluate, np.zeros(len(top)), length, guess, _HEIGHT_TOLERANCE)
+        length = np.abs(self.foot[flanks] - top)
+        guess = drop * self.width[flanks]
+        distance = find_roots(
+            evaluate, np.zeros(len(top)), length, guess, _HEIGHT_TOLERANCE
+        )
         distance = np.clip(distance - excess / steepness, 0, length)
         self.width[flanks] = distance / drop
         self.edge[flanks] = top + side * distance
@@ -124,7 +141,9 @@ class Flanks:
         """The stretches between the edges as they stand."""
         edge = self.edge.clip(*self.within)
         left = 2 * np.flatnonzero(edge[1::2] > edge[::2])  # of the peaks that stand out
-        rows, lower, upper = self.rows[left], edge[left], edge[left + 1]
+        rows = self.rows[left]
+        lower = edge[left]
+        upper = edge[left + 1]
         mass = self.edge_cdf[left + 1] - self.edge_cdf[left]
         joined = (rows == np.roll(rows, 1)) & (lower == np.roll(upper, 1))
         first = np.flatnonzero(~joined)

@@ -24,6 +24,7 @@ class Modes(NamedTuple):
     density: Floats
     mass: Floats
 
+
 class Peaks(NamedTuple):
     """The maxima of all rows, sorted by row and then by place on the latent axis.
 
@@ -52,14 +53,18 @@ def find_peaks(mixtures: Univariate) -> Peaks:
         return sign[cells] * slope, sign[cells] * bend
 
     # The start stays off the ends, which can be turns of the neighbouring cells.
-    secant = low + (high - low) * np.clip(low_slope / (low_slope - high_slope), 0.01, 0.99)
+    secant = low + (high - low) * np.clip(
+        low_slope / (low_slope - high_slope), 0.01, 0.99
+    )
     turn = find_roots(evaluate, low, high, secant, 1e-8)
     new_row = rows[1:] != rows[:-1]
     first, last = mixtures.bounds()
     left = np.where(np.r_[True, new_row], first[rows], np.roll(turn, 1))
     right = np.where(np.r_[new_row, True], last[rows], np.roll(turn, -1))
     height, _, bend = mixtures.profile(turn[falling], rows[falling])
-    return Peaks(rows[falling], turn[falling], height, bend, left[falling], right[falling])
+    return Peaks(
+        rows[falling], turn[falling], height, bend, left[falling], right[falling]
+    )
 
 
 def _turning_cells(mixtures: Univariate) -> tuple[Ints, Floats, Floats]:
@@ -73,7 +78,8 @@ def _turning_cells(mixtures: Univariate) -> tuple[Ints, Floats, Floats]:
     u, rows = mixtures.grid(mixtures.peaks, _OFFSETS)
     points = survey(u, rows)
     cells = rows[:-1], points[:, :-1], points[:, 1:]
-    real, found = rows[:-1] == rows[1:], []
+    real = rows[:-1] == rows[1:]
+    found = []
     for halvings in range(_MOST_HALVINGS + 1):
         rows, low, high = cells
         doubtful = real & _may_hide_turns(low, high) & (halvings < _MOST_HALVINGS)
@@ -81,11 +87,15 @@ def _turning_cells(mixtures: Univariate) -> tuple[Ints, Floats, Floats]:
         found.append((rows[turning], low[:, turning], high[:, turning]))
         if not doubtful.any():
             break
-        rows, low, high = rows[doubtful], low[:, doubtful], high[:, doubtful]
+        rows = rows[doubtful]
+        low = low[:, doubtful]
+        high = high[:, doubtful]
         middle = survey((low[0] + high[0]) / 2, rows)
         cells = np.r_[rows, rows], np.c_[low, middle], np.c_[middle, high]
         real = np.ones(2 * len(rows), bool)
-    rows, low, high = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
+    rows, low, high = (
+        np.concatenate(part, axis=-1) for part in zip(*found, strict=True)
+    )
     order = np.lexsort((low[0], rows))
     return rows[order], low[:, order], high[:, order]
 
@@ -98,6 +108,9 @@ def _may_hide_turns(low: Floats, high: Floats) -> Bools:
     third, as a margin for the slope not being one.
     """
     reach = 0.6 * (high[0] - low[0])
-    signs = np.stack([low[1], low[1] + reach * low[2], high[1] - reach * high[2], high[1]]) > 0
+    signs = (
+        np.stack([low[1], low[1] + reach * low[2], high[1] - reach * high[2], high[1]])
+        > 0
+    )
     changes = signs[1:] != signs[:-1]
     return (changes[1] & (changes[0] | changes[2])) | (changes[0] & changes[2])

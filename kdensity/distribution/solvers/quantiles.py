@@ -16,19 +16,25 @@ def quantile(mixtures: Univariate, q: Array) -> Floats:
     The equation is solved on the probit scale, where a lone normal's cdf is a
     straight line, and from the nearer tail, where probabilities are exact.
     """
-    side, tail = np.where(q <= 0.5, 1.0, -1.0), np.minimum(q, 1 - q)
+    side = np.where(q <= 0.5, 1.0, -1.0)
+    tail = np.minimum(q, 1 - q)
     own = mixtures.loc + side * mixtures.family.quantile(tail) * mixtures.scale
     side, tail = (np.broadcast_to(values, len(mixtures)) for values in (side, tail))
     goal = special.ndtri(tail)
 
     def evaluate(u: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        mass, density = mixtures.tail(u, rows, side[rows]), mixtures.density(u, rows)
+        mass = mixtures.tail(u, rows, side[rows])
+        density = mixtures.density(u, rows)
         probit = special.ndtri(np.minimum(mass, 1))
         slope = density * np.exp(0.5 * probit**2) * np.sqrt(2 * np.pi)
         return side[rows] * (probit - goal[rows]), slope
 
     u = find_roots(
-        evaluate, own.min(axis=0), own.max(axis=0), _guess(mixtures, tail, side), _TOLERANCE
+        evaluate,
+        own.min(axis=0),
+        own.max(axis=0),
+        _guess(mixtures, tail, side),
+        _TOLERANCE,
     )
     return mixtures.family.from_latent(u, NUMPY)
 

@@ -11,7 +11,8 @@ from kdensity.families.components import Components
 from kdensity.support.intervals import to_latent
 from kdensity.support.support import Support, SupportArrays, point_values
 
-_LEAST_LOG_SHARE = -300.0  # so that a component keeps a weight beside an atom that is certain
+# So that a component keeps a weight beside an atom that is certain.
+_LEAST_LOG_SHARE = -300.0
 
 
 class RecordedMixtures:
@@ -27,7 +28,8 @@ class RecordedMixtures:
     def __init__(self, components: Components, support: Support) -> None:
         self.support, self.arrays = support, SupportArrays.of((support,))
         self.family = components.family
-        self.atoms, self.step = np.array(self.support.atoms), self.support.step or 0.0
+        self.atoms = np.array(self.support.atoms)
+        self.step = self.support.step or 0.0
         self.points = point_values(self.support)
         log_shares = np.maximum(components.log_shares(NUMPY)[:, 0], _LEAST_LOG_SHARE)
         self._log_masses = log_shares + components.log_weights[:, None]
@@ -50,9 +52,11 @@ class RecordedMixtures:
         """The latent value up to which Y ≤ y, or Y < y, and the atoms that count."""
         y = self.arrays.snap(y, NUMPY)
         if strict:
-            edge, passed = self.arrays.edge_below(y, NUMPY), self.atoms < y.T
+            edge = self.arrays.edge_below(y, NUMPY)
+            passed = self.atoms < y.T
         else:
-            edge, passed = self.arrays.edge_above(y, NUMPY), self.atoms <= y.T
+            edge = self.arrays.edge_above(y, NUMPY)
+            passed = self.atoms <= y.T
         return to_latent(edge[0], self.family, NUMPY), passed
 
     def cdf(self, y: Floats, rows: Ints, strict: bool = False) -> Floats:
@@ -62,14 +66,18 @@ class RecordedMixtures:
     def smooth_cdf(self, y: Floats, rows: Ints, smooth: Array) -> Floats:
         """Like `cdf`, but where `smooth`, a curve through the middles of its steps."""
         edge, passed = self._edge(y)
-        edge = np.where(smooth & np.isfinite(edge), to_latent(y, self.family, NUMPY), edge)
+        edge = np.where(
+            smooth & np.isfinite(edge), to_latent(y, self.family, NUMPY), edge
+        )
         return self._below(edge, passed, rows)
 
     def _below(self, edge: Floats, passed: Array, rows: Ints) -> Floats:
         atoms = (self.atom_weights[rows] * passed).sum(axis=1)
         return atoms + self.rest[rows] * self.latent.tail(edge, rows)
 
-    def between(self, low: Floats, high: Floats, rows: Ints, closed: bool = False) -> Floats:
+    def between(
+        self, low: Floats, high: Floats, rows: Ints, closed: bool = False
+    ) -> Floats:
         """P(low < Y ≤ high), or with `low` included."""
         start, before = self._edge(low, closed)
         end, passed = self._edge(high)
@@ -116,11 +124,14 @@ class RecordedMixtures:
 
     def quantile(self, q: float) -> Floats:
         """The least value at which the cdf reaches `q`."""
-        rows, found = np.arange(len(self)), np.full(len(self), np.nan)
-        left = np.full(len(self), q)  # for the latent mixture, after the atoms below the answer
+        rows = np.arange(len(self))
+        found = np.full(len(self), np.nan)
+        # For the latent mixture, after the atoms below the answer.
+        left = np.full(len(self), q)
         for atom, weight in zip(self.atoms, self.atom_weights.T, strict=True):
             at_atom = np.full(len(self), atom)
-            before, after = self.cdf(at_atom, rows, True), self.cdf(at_atom, rows)
+            before = self.cdf(at_atom, rows, True)
+            after = self.cdf(at_atom, rows)
             found[(before < q) & (q <= after)] = atom
             left -= weight * (after < q)
         rows = np.flatnonzero(np.isnan(found))

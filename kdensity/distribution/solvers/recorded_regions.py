@@ -11,19 +11,17 @@ from kdensity.distribution.solvers.level_sets import Flanks, Pieces
 from kdensity.distribution.solvers.recorded import RecordedMixtures
 
 _LEAST_POINT = 1e-6  # a lighter point is left out of a region
-_MOST_CELLS = 1024  # a row that spans more steps is solved as if it had none, and rounded outwards
+# A row that spans more steps is solved as if it had none, and rounded outwards.
+_MOST_CELLS = 1024
 _TIE = 1e-9  # in log mass: two ways to compute one height agree to this
-
-
-
-
 
 
 def highest_mass(
     recorded: RecordedMixtures, log_sliver: Floats, level: float, margin: float
 ) -> tuple[Floats, Pieces]:
     """The height at the edge of each row's region, and the regions' pieces."""
-    edge, has_few_cells = np.empty(len(recorded)), np.zeros(len(recorded), bool)
+    edge = np.empty(len(recorded))
+    has_few_cells = np.zeros(len(recorded), bool)
     found = []
     if recorded.step:
         tail = 1e-2 * (1 - level) * np.exp(-np.clip(margin, 0, 20))
@@ -45,7 +43,12 @@ Stretches = tuple[Ints, Floats, Floats]  # rows, and the closed ends
 
 @np.errstate(divide="ignore")
 def _by_cells(
-    recorded: RecordedMixtures, rows: Ints, first: Floats, last: Floats, level: float, margin: float
+    recorded: RecordedMixtures,
+    rows: Ints,
+    first: Floats,
+    last: Floats,
+    level: float,
+    margin: float,
 ) -> tuple[Floats, Stretches]:
     """Weigh every value from `first` to `last`, and take the heaviest."""
     count = round((last - first).max() / recorded.step)
@@ -69,7 +72,11 @@ def _last_needed(masses: Floats, level: float) -> Floats:
 
 @np.errstate(divide="ignore")
 def _by_density(
-    recorded: RecordedMixtures, rows: Ints, log_sliver: Floats, level: float, margin: float
+    recorded: RecordedMixtures,
+    rows: Ints,
+    log_sliver: Floats,
+    level: float,
+    margin: float,
 ) -> tuple[Floats, list[Stretches]]:
     """Take the points first, and then the highest density between the bounds."""
     masses = recorded.point_masses[rows]
@@ -92,7 +99,9 @@ def _by_density(
     ]
 
 
-def _joined(recorded: RecordedMixtures, rows: Ints, lower: Floats, upper: Floats) -> Pieces:
+def _joined(
+    recorded: RecordedMixtures, rows: Ints, lower: Floats, upper: Floats
+) -> Pieces:
     """Sorted, with those that touch or are a step apart as one."""
     ends = np.r_[lower, upper + 1.001 * recorded.step + 1e-12 * np.abs(upper)]
     turns = np.repeat([1, -1], len(rows))
@@ -102,11 +111,3 @@ def _joined(recorded: RecordedMixtures, rows: Ints, lower: Floats, upper: Floats
     last = order[depth == 0] - len(rows)
     rows, lower, upper = rows[first], lower[first], upper[last]
     return Pieces(rows, lower, upper, recorded.between(lower, upper, rows, closed=True))
-
-
-
-
-
-
-
-

@@ -36,12 +36,19 @@ def find_roots(
         with np.errstate(all="ignore"):
             value, slope = evaluate(x, active)
             newton = x - value / slope
-        low, high = np.where(value < 0, x, low), np.where(value < 0, high, x)
+        low = np.where(value < 0, x, low)
+        high = np.where(value < 0, high, x)
         # Bisect where Newton leaves the bracket, or its steps stop shrinking.
-        trusted = (newton >= low) & (newton <= high) & (np.abs(newton - x) < 0.5 * before)
+        trusted = (
+            (newton >= low) & (newton <= high) & (np.abs(newton - x) < 0.5 * before)
+        )
         following = np.where(trusted, newton, (low + high) / 2)
         roots[active] = x
         going = (np.abs(value) > tolerance) & (following != x)
-        before, last = last[going], np.abs(following - x)[going]
-        active, x, low, high = active[going], following[going], low[going], high[going]
+        before = last[going]
+        last = np.abs(following - x)[going]
+        active = active[going]
+        x = following[going]
+        low = low[going]
+        high = high[going]
     return roots

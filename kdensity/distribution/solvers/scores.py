@@ -1,6 +1,5 @@
 """The continuous ranked probability score, ∫ (F(t) - [t ≥ y])² dt."""
 
-
 import numpy as np
 from numpy.polynomial import legendre
 
@@ -8,7 +7,8 @@ from kdensity.arrays import NUMPY, Bools, Floats, Ints
 from kdensity.distribution.solvers.recorded import RecordedMixtures
 from kdensity.distribution.solvers.univariate import Univariate
 
-_OFFSETS = np.sinh(np.linspace(-18, 18, 49))  # fine near a component, geometric along heavy tails
+# Fine near a component, geometric along heavy tails.
+_OFFSETS = np.sinh(np.linspace(-18, 18, 49))
 _ORDER = 8  # nodes in a cell
 _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
 # From a function's values at the nodes to its integral from -1 to each node.
@@ -55,7 +55,8 @@ def continuous_crps(mixtures: Univariate, y: Floats) -> Floats:
     density = mixtures.density(u.ravel(), rows.repeat(_ORDER))
     density = half * density.reshape(u.shape)
     mass = density @ _WEIGHTS
-    total, before = np.bincount(rows, mass, n), mass.cumsum() - mass
+    total = np.bincount(rows, mass, n)
+    before = mass.cumsum() - mass
     cdf = (before - (total.cumsum() - total)[rows])[:, None] + density @ _PARTIAL
     tail = np.where((start < cut[rows])[:, None], cdf, total[rows, None] - cdf)
     area = (half * tail**2 * np.exp(family.log_jacobian(u))) @ _WEIGHTS
@@ -75,10 +76,14 @@ def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
     )
     jumps = np.c_[near, np.tile(recorded.points, (n, 1))]
     if step:  # so that a cell is whole steps, or lies inside one
-        jumps = np.c_[jumps, np.floor(jumps / step) * step, np.ceil(jumps / step) * step]
+        jumps = np.c_[
+            jumps, np.floor(jumps / step) * step, np.ceil(jumps / step) * step
+        ]
     own = np.repeat(np.arange(n), jumps.shape[1])
     start, length, rows = _cells(np.r_[points, jumps.ravel()], np.r_[rows, own])
-    count = np.maximum(np.round(length / step), 1) if step else np.full(len(rows), np.inf)
+    count = (
+        np.maximum(np.round(length / step), 1) if step else np.full(len(rows), np.inf)
+    )
     nodes, weights = _rule_for_sums(count)
     cells, _ = used = np.nonzero(weights > 1e-12)
     start, length, rows = start[cells], length[cells], rows[cells]
@@ -95,7 +100,8 @@ def _rule_for_sums(counts: Floats) -> tuple[Floats, Floats]:
     Welsch's method. With endless parts they are Legendre's.
     """
     counts, places = np.unique(counts, return_inverse=True)
-    k, matrices = np.arange(1, _ORDER), np.zeros((len(counts), _ORDER, _ORDER))
+    k = np.arange(1, _ORDER)
+    matrices = np.zeros((len(counts), _ORDER, _ORDER))
     fall = np.maximum(1 - (k / counts[:, None]) ** 2, 0)
     matrices[:, k, k - 1] = k / 2 * np.sqrt(fall / (4 * k**2 - 1))
     nodes, vectors = np.linalg.eigh(matrices)

@@ -10,14 +10,19 @@ from kdensity.arrays import NUMPY, Array, Floats, Ints
 from kdensity.families import Family
 from kdensity.families.components import Components
 
-_CACHED_VALUES = 2**14  # the size of a working array; a few of them fit in the processor's cache
-_FAR_TAIL = 1e-25  # a probability that float64 loses beside any that a query can ask for
+# The size of a working array; a few of them fit in the processor's cache.
+_CACHED_VALUES = 2**14
+# A probability that float64 loses beside any that a query can ask for.
+_FAR_TAIL = 1e-25
 _LEAST_LOG = -500.0  # exp is slow where it underflows
 
 
 @dataclasses.dataclass(frozen=True)
 class Univariate:
-    """Parameters of shape `(k, n)`. Methods take points `u`, and the row that each belongs to."""
+    """Parameters of shape `(k, n)`.
+
+    Methods take points `u`, and the row that each belongs to.
+    """
 
     family: Family
     weights: Floats
@@ -28,7 +33,8 @@ class Univariate:
     def of(cls, components: Components) -> Univariate:
         """From components of shape `(n, k)`."""
         family = components.family.map(np.transpose)
-        loc, scale = components.loc[:, 0].T, components.scale[:, 0].T
+        loc = components.loc[:, 0].T
+        scale = components.scale[:, 0].T
         return cls(family, np.exp(components.log_weights.T), loc, scale)
 
     def __len__(self) -> int:
@@ -63,7 +69,9 @@ class Univariate:
         new = np.diff(points, axis=1, prepend=-np.inf) > 0
         return points[new], np.repeat(np.arange(len(self)), new.sum(axis=1))
 
-    def _chunks(self, u: Floats, rows: Ints, amplitude: Floats) -> Iterator[tuple[Array, ...]]:
+    def _chunks(
+        self, u: Floats, rows: Ints, amplitude: Floats
+    ) -> Iterator[tuple[Array, ...]]:
         """Runs of points: their slice, then z, the scale, the family and `amplitude` for each."""
         size = max(_CACHED_VALUES // len(self.loc), 1)
         for start in range(0, len(u), size):
@@ -74,7 +82,8 @@ class Univariate:
 
     def tail(self, u: Floats, rows: Ints, side: Array = 1.0) -> Floats:
         """P(U ≤ u) where `side` is 1, and P(U > u) where it is -1."""
-        result, side = np.empty(len(u)), np.broadcast_to(side, u.shape)
+        result = np.empty(len(u))
+        side = np.broadcast_to(side, u.shape)
         for some, z, _, family, weights in self._chunks(u, rows, self.weights):
             result[some] = _dot(weights, family.cdf(z * side[some], NUMPY))
         return result
@@ -84,7 +93,9 @@ class Univariate:
         result = np.empty(len(u))
         for some, z, _, family, terms in self._chunks(u, rows, self._log_amplitude):
             terms += family.log_falloff(z * z, 1, NUMPY)
-            result[some] = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms).sum(axis=0)
+            result[some] = np.exp(
+                np.maximum(terms, _LEAST_LOG, out=terms), out=terms
+            ).sum(axis=0)
         return result
 
     def between(self, low: Floats, high: Floats, rows: Ints) -> Floats:
@@ -113,7 +124,9 @@ class Univariate:
             result[:2, some] = top + np.log(total), slope
             if bend:
                 share /= scale
-                curve = _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
+                curve = (
+                    _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
+                )
                 result[2, some] = curve - slope**2
         result[0] -= self.family.log_jacobian(u)
         result[1] -= self.family.is_logarithmic
@@ -121,7 +134,9 @@ class Univariate:
 
     @functools.cached_property
     def _log_amplitude(self) -> Floats:
-        return np.log(self.weights) - np.log(self.scale) + self.family.log_peak(1, NUMPY)
+        return (
+            np.log(self.weights) - np.log(self.scale) + self.family.log_peak(1, NUMPY)
+        )
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

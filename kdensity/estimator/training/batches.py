@@ -24,8 +24,8 @@ class Examples:
     Attributes:
         y: Exact values of shape `(n, d)`; or `(n, d, 4 + atoms)`, as from `pack`.
         trend: The Gaussian process's prediction from other rows, shape `(n, d)`.
-        amounts: For a lognormal, y over its median, shape `(n, d)`: 0 on an atom, and NaN
-            where it is missing.
+        amounts: For a lognormal, y over its median, shape `(n, d)`: 0 on an atom, and
+            NaN where it is missing.
     """
 
     x: np.ndarray
@@ -59,15 +59,19 @@ def log_scores(components: Components, y: Floats) -> Floats:
     return log_likelihood(unpack(y, components), components, NUMPY)
 
 
-def mean_cost(components: Components, amounts: Array, weights: Weights, xp: Namespace) -> Array:
+def mean_cost(
+    components: Components, amounts: Array, weights: Weights, xp: Namespace
+) -> Array:
     """The gamma deviance of a lognormal mixture's mean, which is least at the true mean.
 
-    The likelihood hardly sees a light component far above a row, though it can set the mean.
+    The likelihood hardly sees a light component far above a row, though it can set the
+    mean.
 
     Args:
         amounts: As in `Examples`.
-        weights: With `log_unit`, the unit of the members' log y, and `least_amount`, which is
-            added to both sides so that a zero has a log. Each has shape `(d, 1)`.
+        weights: With `log_unit`, the unit of the members' log y, and `least_amount`,
+            which is added to both sides so that a zero has a log. Each has shape
+            `(d, 1)`.
     """
     unit, least = weights["log_unit"], weights["least_amount"][:, 0]
     off_atoms = components.log_shares(xp)[..., 0, :]

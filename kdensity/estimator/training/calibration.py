@@ -11,8 +11,9 @@ from kdensity.estimator.ensemble import centered
 from kdensity.estimator.training.batches import log_scores
 from kdensity.families.components import Components
 
-# The choices are posterior means, since a small table's held-out rows cannot settle them.
-# The power on the likelihood. The same rows have already picked each member's best.
+# The choices are posterior means, since a small table's held-out rows cannot settle
+# them. The power on the likelihood. The same rows have already picked each member's
+# best.
 _TRUST = 0.8
 # As if each design had won this many, so that few rows give an even split.
 _PRIOR_ROWS = 1.0
@@ -28,6 +29,7 @@ _FACTORS = np.exp(np.linspace(-0.5, 0.2, 8))  # pooling mostly calls for narrowi
 
 
 MOST_SURPRISE = 12.0  # nats that one row can count for, so that no outlier decides
+
 
 class Pooling(NamedTuple):
     """Each design's share, and the `centering` and `narrowing` of an `Ensemble`."""
@@ -62,7 +64,9 @@ def calibrate(
 
     first = special.softmax(evidence(designs, 1.0)) @ shares
     moved = [centered(designs, first, centering) for centering in _CENTERINGS]
-    table = np.array([[evidence(members, factor) for factor in _FACTORS] for members in moved])
+    table = np.array(
+        [[evidence(members, factor) for factor in _FACTORS] for members in moved]
+    )
     mean, deviation = _FACTOR_PRIOR
     z = (np.log(_FACTORS) - mean) / deviation
     posterior = special.softmax(table - 0.5 * z[:, None] ** 2)

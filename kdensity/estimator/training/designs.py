@@ -18,8 +18,9 @@ class Design:
     Attributes:
         ramps: The field of `Ramps` that it reads.
         size: The length of a typical row of those. Longer, and it bends sooner.
-        wide: Whether its components start wider and closer together. On noisy data training
-            stops too soon to turn narrow components at the quantiles into one smooth hump.
+        wide: Whether its components start wider and closer together. On noisy data
+            training stops too soon to turn narrow components at the quantiles into one
+            smooth hump.
         follows_trend: Whether it adds to the Gaussian process's prediction.
     """
 
@@ -35,20 +36,27 @@ PRECISE = Design("fine", 6.0, 5, 0.0)
 NOISY = Design("selective", 4.0, 5, 0.15, wide=True)
 BRANCHING = Design("lines", 2.0, 16, 0.0)
 SMOOTH = Design("lines", 2.0, 4, 0.1, wide=True, follows_trend=True)
-# Each network's designs and peak learning rate. The two networks train at the same time.
+# Each network's designs and peak learning rate. The two networks train at the same
+# time.
 NETWORKS = (((BRANCHING, SMOOTH), 0.005), ((PRECISE, NOISY), 0.01))
 
-_FIRST_LAYER, _LAST_LAYER = 0.06, 0.1  # deviations of the starting weights; the last over √inputs
-_WIDE_CENTERING, _WIDE_SCALE = 0.5, 0.65  # halfway to the middle, and about 1.8 times as wide
+# Deviations of the starting weights; the last over √inputs.
+_FIRST_LAYER, _LAST_LAYER = 0.06, 0.1
+# Halfway to the middle, and about 1.8 times as wide.
+_WIDE_CENTERING, _WIDE_SCALE = 0.5, 0.65
 _UNUSED = -100.0  # the share of a component that a member does without
 
 
 def used_components(design_k: int, k: int) -> list[int]:
     """A member's components among the network's k, spread over the target's range."""
-    return np.unique(np.linspace(0, k - 1, min(design_k, k)).round().astype(int)).tolist()
+    return np.unique(
+        np.linspace(0, k - 1, min(design_k, k)).round().astype(int)
+    ).tolist()
 
 
-def dense_weights(architecture: Architecture, rng: np.random.Generator) -> dict[str, Floats]:
+def dense_weights(
+    architecture: Architecture, rng: np.random.Generator
+) -> dict[str, Floats]:
     """Small in each stack's last layer, so that the head starts as it is adapted."""
     weights, names = {}, list(architecture.layers)
     for name, (inputs, outputs) in architecture.layers.items():
@@ -64,12 +72,17 @@ def dense_weights(architecture: Architecture, rng: np.random.Generator) -> dict[
 
 
 def head_bias(
-    architecture: Architecture, design: Design, used: list[int], scaling: Scaling, spread: Floats
+    architecture: Architecture,
+    design: Design,
+    used: list[int],
+    scaling: Scaling,
+    spread: Floats,
 ) -> Floats:
     """Start a member's components over a `spread`, of shape `(d, 1)`, around its trend."""
     bias = np.zeros((1, architecture.layers["head"][1]))
     own, trend, _ = split_columns(bias, architecture.layout, NUMPY)
-    wide = design.wide and architecture.method == "mdn"  # under CEC it merges branches for good
+    # Under CEC it merges branches for good.
+    wide = design.wide and architecture.method == "mdn"
     own.log_weights[:] = _UNUSED
     own.log_weights[:, used] = 0
     near = (scaling.start - scaling.center) / scaling.reach

@@ -1,8 +1,8 @@
 """How much each column matters, found by hiding it from the fitted ensemble.
 
-Members learn what a missing value or a new label costs only from training rows of the kind, and
-most tables have few or none. What lies beyond the range they never learn. `Ensemble.extra_spread` adds
-what is measured here to such rows alone.
+Members learn what a missing value or a new label costs only from training rows of the
+kind, and most tables have few or none. What lies beyond the range they never learn.
+`Ensemble.extra_spread` adds what is measured here to such rows alone.
 """
 
 import dataclasses
@@ -20,11 +20,13 @@ from kdensity.families.components import concatenate
 _ROWS, _PREDICTIONS = (16, 256), 6000  # for each column, and for all of them
 _COMPARED_ROWS = 2000
 _TREND_MARGIN = 1.5  # a trend is often steeper at the edge of the data than on average
-# Training rows in which a column was unknown. From the first number on, their own errors are
-# heeded, and around the second the members take over.
+# Training rows in which a column was unknown. From the first number on, their own
+# errors are heeded, and around the second the members take over.
 _SOME_EXAMPLES, _ENOUGH_EXAMPLES = 8, 40
-_LEAST_KEYS, _BY_CHANCE = 30, 5.0  # the second bounds the square of a trend's t statistic
-_OVERFITTING = 3.0  # a new row's squared error, at most, over that of a few training rows
+# The second bounds the square of a trend's t statistic.
+_LEAST_KEYS, _BY_CHANCE = 30, 5.0
+# A new row's squared error, at most, over that of a few training rows.
+_OVERFITTING = 3.0
 
 
 def with_effects(
@@ -36,7 +38,8 @@ def with_effects(
         cells: The training rows' columns.
     """
     probe = _Probe(ensemble, trained, np.clip(_PREDICTIONS // len(cells), *_ROWS))
-    effects, errors = np.zeros((probe.x.shape[1], probe.y.shape[1])), []
+    effects = np.zeros((probe.x.shape[1], probe.y.shape[1]))
+    errors = []
     columns = list(table.columns)
     for i, (column, own) in enumerate(zip(table.columns, cells, strict=True)):
         rows, examples, margin = probe.sample, column.is_unknown(own), 1.0
@@ -44,14 +47,16 @@ def with_effects(
             codes = pd.factorize(own.labels)[0]
             examples |= ~trained.folds.span_groups(codes)[codes]
             margin += 4 / (codes.max() + 1)  # about as Student has it for a few levels
-            # Members also know a town by its latitude, which is of no help in a new town.
+            # Members also know a town by its latitude, which is of no help in a new
+            # town.
             rows = probe.averaged(_is_fixed_by(codes, probe.x))
         shifts, lost_variance = probe.change(table.hide(rows, i))
         excess = np.maximum(margin * shifts**2 + lost_variance, 0).mean(axis=0)
         excess = probe.left_to_add(excess, np.flatnonzero(examples))
         errors.append(shifts * np.sqrt(excess / ((shifts**2).sum(axis=0) + TINY)))
         if not is_label:
-            if column.width > 1:  # the trend is in the first feature, not in a flag or a season
+            # The trend is in the first feature, not in a flag or a season.
+            if column.width > 1:
                 shifts = probe.change(probe.averaged(table.starts[i]))[0]
             effects[table.starts[i]] = _TREND_MARGIN * shifts.std(axis=0)
         if column.reader.kind == "number" and probe.is_key(own.numbers[:, 0], shifts):
@@ -64,11 +69,14 @@ def with_effects(
 class _Probe:
     """An ensemble, its encoded rows `x` and standardised targets `y`, and a `sample` of `x`."""
 
-    def __init__(self, ensemble: Ensemble, trained: EnsembleTraining, rows: int) -> None:
+    def __init__(
+        self, ensemble: Ensemble, trained: EnsembleTraining, rows: int
+    ) -> None:
         self.ensemble, self.x = ensemble, trained.examples.x
         self.y = ensemble.units.standardise(trained.problem.working.values)
         self.extent = np.quantile(self.y, [0, 1], axis=0)[..., None]
-        self.rows, self.subjects = trained.order[:rows], trained.folds.independent_rows
+        self.rows = trained.order[:rows]
+        self.subjects = trained.folds.independent_rows
         self.sample = self.x[self.rows]
         self.seeing = self.moments(self.sample)
 
@@ -84,7 +92,9 @@ class _Probe:
 
     def is_key(self, values: Floats, shifts: Floats) -> bool:
         """Whether a column numbers the rows or the subjects, with small and flat `shifts`."""
-        if (values % 1).any() or len(np.unique(values)) < max(self.subjects, _LEAST_KEYS):
+        if (values % 1).any() or len(np.unique(values)) < max(
+            self.subjects, _LEAST_KEYS
+        ):
             return False
         trends = stats.zscore(values[self.rows]) @ shifts / len(shifts)
         noise = self.seeing[1].mean(axis=0)
@@ -94,8 +104,8 @@ class _Probe:
     def left_to_add(self, variance: Floats, examples: Ints) -> Floats:
         """What remains of it, given the training rows in which the column was unknown.
 
-        A gap can have a meaning, such as no garage. Its rows are then easier to predict than
-        those whose value was hidden.
+        A gap can have a meaning, such as no garage. Its rows are then easier to predict
+        than those whose value was hidden.
         """
         if len(examples) >= _SOME_EXAMPLES:
             some = examples[: len(self.sample)]
@@ -106,14 +116,17 @@ class _Probe:
     def moments(self, x: np.ndarray) -> Floats:
         """The centre and the squared spread of each row's targets, shape `(2, n, d)`.
 
-        A component counts as two points, a scale from its centre. They are kept within the
-        targets' extent, since one that stands for zeros can lie anywhere below. The spread is a
-        mean distance: a variance can come from components too light to widen an interval.
+        A component counts as two points, a scale from its centre. They are kept within
+        the targets' extent, since one that stands for zeros can lie anywhere below. The
+        spread is a mean distance: a variance can come from components too light to
+        widen an interval.
         """
         units = self.ensemble.units
         pooled = concatenate(list(self.ensemble.predict(x, np.zeros(len(x)))), axis=0)
         points = np.array([pooled.loc - pooled.scale, pooled.loc + pooled.scale])
-        points = ((points - units.offset[:, None]) / units.unit[:, None]).clip(*self.extent)
+        points = ((points - units.offset[:, None]) / units.unit[:, None]).clip(
+            *self.extent
+        )
         centre = pooled.average(points.mean(axis=0), NUMPY)
         distances = np.sqrt(np.mean((points - centre[..., None]) ** 2, axis=0))
         return np.array([centre, pooled.average(distances, NUMPY) ** 2])

@@ -23,7 +23,8 @@ from kdensity.families.components import Components, concatenate
 from kdensity.families.normal import NORMAL
 from kdensity.layers.keras_compat import current_device
 
-_MOST_HELD_OUT = 2000  # a member loses few rows, and more would only make judging slower
+# A member loses few rows, and more would only make judging slower.
+_MOST_HELD_OUT = 2000
 _PROGRESS_DELAY = 15  # seconds
 
 
@@ -35,7 +36,8 @@ class EnsembleTraining:
         root: Whether that models the square root of y.
 
     Attributes:
-        held_pool: After `run`, the members' pooled mixtures for the rows that they `held_out`.
+        held_pool: After `run`, the members' pooled mixtures for the rows that they
+            `held_out`.
     """
 
     held_pool: Components
@@ -54,7 +56,8 @@ class EnsembleTraining:
     def _held_out(self, fold: int) -> Ints:
         """Whole groups of a fold, up to the limit."""
         rows = np.flatnonzero(self.folds.labels == fold)
-        # Groups are numbered as they first appear, so a multiplicative hash shuffles them.
+        # Groups are numbered as they first appear, so a multiplicative hash shuffles
+        # them.
         shuffled = self.folds.groups[rows] * 2654435761 % 2**32
         return rows[np.argsort(shuffled, kind="stable")[:_MOST_HELD_OUT]]
 
@@ -76,11 +79,16 @@ class EnsembleTraining:
             try:
                 networks = [job.result() for job in jobs]
             finally:
-                self.stopped.set()  # after an error or Ctrl-C, the other thread ends too
+                # After an error or Ctrl-C, the other thread ends too.
+                self.stopped.set()
         return self._pool(networks, rng)
 
     def _train(
-        self, designs: tuple[Design, ...], rate: float, bar: tqdm, rng: np.random.Generator
+        self,
+        designs: tuple[Design, ...],
+        rate: float,
+        bar: tqdm,
+        rng: np.random.Generator,
     ) -> Network:
         problem, plan = self.problem, self.problem.plan
         if plan.method != "kmn" and any(design.follows_trend for design in designs):
@@ -99,8 +107,12 @@ class EnsembleTraining:
         with keras.device(self.device):
             return train(start, problem.examples, held_out, seen, run, rng)
 
-    def _fit_process(self, rng: np.random.Generator) -> tuple[process.Process, Examples]:
-        examples, working, units = self.examples, self.problem.working, self.problem.units
+    def _fit_process(
+        self, rng: np.random.Generator
+    ) -> tuple[process.Process, Examples]:
+        examples = self.examples
+        working = self.problem.working
+        units = self.problem.units
         own = units.standardise(working.values).clip(-STRAY, STRAY)
         u = np.sqrt(working.values.clip(0)) if self.root else own
         fitted, trend = process.Process.fit(
@@ -113,7 +125,9 @@ class EnsembleTraining:
             self.root,
             rng,
         )
-        return fitted, dataclasses.replace(examples, trend=fitted.in_units(trend, units))
+        return fitted, dataclasses.replace(
+            examples, trend=fitted.in_units(trend, units)
+        )
 
     def _held_out_mixtures(self, network: Network) -> list[Components]:
         """For each of its designs, what the members predict for their held-out rows."""
@@ -134,7 +148,9 @@ class EnsembleTraining:
         shares, centering, narrowing = calibrate(
             designs, self.examples.y[held], weights, widen, rng
         )
-        self.held_pool = widen(pool(centered(designs, shares, centering), shares), narrowing)
+        self.held_pool = widen(
+            pool(centered(designs, shares, centering), shares), narrowing
+        )
 
         repeats, units = len(self.held_out), self.problem.units
         by_network = shares.reshape(len(networks), -1)

@@ -21,7 +21,8 @@ from kdensity.tracks.grouped import heavy_points
 
 _SHARES = np.linspace(0.005, 0.8, 160)
 _LEAST_SHARE = 0.03  # experts that earn less are left only what `_TRACE` gives
-_TRACE = 1e-9  # changes no answer, but keeps the experts in every prediction for the tracks
+# Changes no answer, but keeps the experts in every prediction for the tracks.
+_TRACE = 1e-9
 
 
 def with_experts(
@@ -32,7 +33,9 @@ def with_experts(
     Args:
         y: The exact targets, shape `(n, d)`; not finite where they are missing.
     """
-    plan, x, first = trained.problem.plan, trained.examples.x, ensemble.networks[0]
+    plan = trained.problem.plan
+    x = trained.examples.x
+    first = ensemble.networks[0]
 
     def mixture(parts: Components) -> Mixture:
         return as_mixture(Batch.join([parts], len(parts.loc), support=supports))
@@ -63,7 +66,8 @@ def with_experts(
         predicted = refitted.predict(first.hidden(x[held], member))
         return as_part_of(pooled.take(places == repeat), predicted)
 
-    held, pooled = np.concatenate(trained.held_out), ensemble.units.restore(trained.held_pool)
+    held = np.concatenate(trained.held_out)
+    pooled = ensemble.units.restore(trained.held_pool)
     places = np.repeat(np.arange(plan.repeats), list(map(len, trained.held_out)))
     own = concatenate([without(*each) for each in enumerate(trained.held_out)], axis=0)
     known = np.isfinite(y[held]).all(axis=1)
@@ -72,7 +76,8 @@ def with_experts(
     gains = ours.log_prob(targets) - theirs.log_prob(targets)
     share = _share(gains, weights[held][known])
     if ensemble.units.is_logarithmic and not y[rows[sample.rows]].all():
-        share = min(share, _SHARES[0])  # counts of zero widen them, which inflates the variance
+        # Counts of zero widen them, which inflates the variance.
+        share = min(share, _SHARES[0])
     return dataclasses.replace(ensemble, expert_share=share)
 
 

@@ -39,20 +39,25 @@ from kdensity.tables.columns import Reader
 _LEAST_ROWS_FOR_POWER = 30
 
 
-@threadpool_limits.wrap(limits=1, user_api="blas")  # its waiting threads would starve the networks
+# Its waiting threads would starve the networks.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     """Train by the estimator's parameters."""
     require_own_threads()
     targets, rng = rows.targets, np.random.default_rng(options["random_state"])
     if targets.rows < 2:
-        raise ValueError("fit needs at least 2 rows of non-zero weight, but got 1 sample.")
-    rng = np.random.default_rng(rng.integers(2**63))  # one from a RandomState cannot spawn others
+        raise ValueError(
+            "fit needs at least 2 rows of non-zero weight, but got 1 sample."
+        )
+    # One from a RandomState cannot spawn others.
+    rng = np.random.default_rng(rng.integers(2**63))
     given = {as_name(name): column for name, column in rows.frame.items()}
     readers = {name: Reader.settle(column) for name, column in given.items()}
     cells = [Cells.read(readers[name], column) for name, column in given.items()]
     family, full = _stated_family(options["family"]), options["covariance"] == "full"
     supports = resolve_support(options["support"], targets, family, full)
-    WorkingTargets.of(targets, supports, family)  # names bad rows while they have their numbers
+    # Names bad rows while they have their numbers.
+    WorkingTargets.of(targets, supports, family)
     cells, targets, folds = fold_rows(cells, targets, rows.groups, rng)
     plan = Plan.make(folds, options)
     working = WorkingTargets.of(targets, supports, family)
@@ -71,7 +76,9 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     guessed_log = plan.family == "auto" and (power == 0 or counts)
     family = LOGNORMAL if guessed_log else family
     problem = _pose(plan, x, targets, supports, family, order, rng)
-    ensembling = EnsembleTraining(problem, folds, order, power == 0.5, options["verbose"])
+    ensembling = EnsembleTraining(
+        problem, folds, order, power == 0.5, options["verbose"]
+    )
     ensemble = ensembling.run(rng)
     has_censored = is_censored(targets.values, targets.high).any()
     if y.shape[1] <= SEARCH_TARGETS and not has_censored:
@@ -124,7 +131,9 @@ def _stated_family(name: Any) -> Family:
     return FAMILIES.get(as_choice(name, "family", ("auto", *FAMILIES)), NORMAL)
 
 
-def _extent(working: WorkingTargets, family: Family, supports: Supports | None) -> Floats:
+def _extent(
+    working: WorkingTargets, family: Family, supports: Supports | None
+) -> Floats:
     """Without a ceiling where rows reach a cap: that bounds the mean, and they lie beyond it."""
     extent, caps = working.extent(family), SupportArrays.of(supports).upper
     extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
@@ -135,16 +144,24 @@ def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
     """Those of `Examples`."""
     if not units.is_logarithmic:
         return np.zeros(working.values.shape)
-    amounts = working.values / np.exp(units.offset) * (working.known & (targets.high > 0))
+    amounts = (
+        working.values / np.exp(units.offset) * (working.known & (targets.high > 0))
+    )
     return np.where(np.isinf(targets.high), np.nan, amounts)
 
 
 def _warn_of_unused(table: Table, rows: int) -> None:
     for column in table.columns:
-        if column.width == 1 and column.levels and not column.levels.common and rows > 20:
+        if (
+            column.width == 1
+            and column.levels
+            and not column.levels.common
+            and rows > 20
+        ):
             warnings.warn(
-                f"No value repeats in column {column.name!r}, so as labels it teaches nothing. "
-                "Drop it if it is an ID; convert it if it holds numbers or dates.",
+                f"No value repeats in column {column.name!r}, so as labels it teaches "
+                "nothing. Drop it if it is an ID; convert it if it holds numbers or "
+                "dates.",
                 stacklevel=4,
             )
 
@@ -182,7 +199,11 @@ def _choose_power(
 
 
 def _training_targets(
-    targets: Targets, supports: Supports | None, working: WorkingTargets, units: Units, plan: Plan
+    targets: Targets,
+    supports: Supports | None,
+    working: WorkingTargets,
+    units: Units,
+    plan: Plan,
 ) -> Floats:
     """The `y` of `Examples`."""
     low, high, family = targets.values, targets.high, get_family(units.family)

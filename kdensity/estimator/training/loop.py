@@ -40,7 +40,8 @@ class Run:
 
     Attributes:
         rate: The peak of the learning rate, between a warm-up and a cosine decay.
-        report: Is told the share of the steps that each round has made, and gives whether to stop.
+        report: Is told the share of the steps that each round has made, and gives
+            whether to stop.
     """
 
     steps: int
@@ -74,7 +75,9 @@ def train(
             trainer.optimizer.learning_rate.assign(run.rate * _rate_share(turn, rounds))
             for _ in range(calls_per_round):
                 trainer.train_on_steps(*next(stream))
-            average = averaged(average, trainer.trained(), turn, _AVERAGING, _EARLY_ROUNDS)
+            average = averaged(
+                average, trainer.trained(), turn, _AVERAGING, _EARLY_ROUNDS
+            )
             if turn >= next_trial or turn == rounds - 1:
                 next_trial = turn + 1 + min(turn // _EARLY_ROUNDS, _MOST_UNJUDGED)
                 patience.note(judge.consider(average), turn)
@@ -82,6 +85,7 @@ def train(
             if is_stopped or patience.has_run_out(turn, patient_rounds, share=1):
                 break
     return judge.best
+
 
 def _rate_share(turn: int, rounds: int) -> float:
     """Of the peak learning rate: a warm-up, and then a cosine decay."""

@@ -38,13 +38,18 @@ class Plan:
         rows, k = len(folds.labels), options["k"]
         method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))
         # Where rows are few, members differ most, so averaging gains most.
-        members = _given(options["n_members"], 16 if folds.independent_rows < 500 else 8)
+        members = _given(
+            options["n_members"], 16 if folds.independent_rows < 500 else 8
+        )
         members = as_count(members, "n_members", 2, LIMITS.members)
         if members % 2:
             raise ValueError(f"n_members must be even, but got {members}.")
         networks: list[tuple[tuple[Design, ...], float]] = list(NETWORKS)
         if members % 4:  # one design of each network
-            networks = [(NETWORKS[0][0][:1], NETWORKS[0][1]), ((NOISY,), NETWORKS[1][1])]
+            networks = [
+                (NETWORKS[0][0][:1], NETWORKS[0][1]),
+                ((NOISY,), NETWORKS[1][1]),
+            ]
         hidden = _given(options["hidden_units"], (64, 64) if rows < 6000 else (96, 96))
         return cls(
             method,

@@ -9,7 +9,12 @@ from kdensity.estimator.members import Network
 from kdensity.estimator.network import Architecture
 from kdensity.estimator.ramps import Ramps, ramp_weights, shared_size
 from kdensity.estimator.training.batches import Examples
-from kdensity.estimator.training.designs import Design, dense_weights, head_bias, used_components
+from kdensity.estimator.training.designs import (
+    Design,
+    dense_weights,
+    head_bias,
+    used_components,
+)
 from kdensity.estimator.training.plan import Plan
 from kdensity.estimator.units import Units
 from kdensity.families import get_family
@@ -17,7 +22,8 @@ from kdensity.heads.centers import make_centers
 from kdensity.heads.parameterization import SHARED, kernel_units
 from kdensity.heads.working_targets import WorkingTargets
 
-_NARROWEST = 0.75  # of the floor under the scales: as far as held-out rows may narrow them
+# Of the floor under the scales: as far as held-out rows may narrow them.
+_NARROWEST = 0.75
 _CENTERS = 40  # fixed centres must cover the whole range
 
 
@@ -39,7 +45,9 @@ def fresh_network(
     plan, working, units = problem.plan, problem.working, problem.units
     y = units.standardise(working.values)
     encodings = [getattr(problem.ramps, design.ramps) for design in designs]
-    weights = ramp_weights(encodings, [each.size for each in designs], problem.examples.x)
+    weights = ramp_weights(
+        encodings, [each.size for each in designs], problem.examples.x
+    )
     for name in "dropout", "follows_trend":
         values = [getattr(design, name) for design in designs]
         weights[name] = np.array(values, float)[:, None, None]
@@ -50,7 +58,9 @@ def fresh_network(
         counts = [len(weights["centers"])] * len(designs)
     k = max(counts)
     used = [used_components(count, k) for count in counts]
-    architecture = _architecture(problem, len(designs), weights["ramp_bias"].shape[-1], k)
+    architecture = _architecture(
+        problem, len(designs), weights["ramp_bias"].shape[-1], k
+    )
     weights |= dense_weights(architecture, rng)
     if architecture.has_kernels:
         floor = np.sqrt(weights["variance_floor"].min())
@@ -113,7 +123,9 @@ def _mixture_weights(
     return scaling._asdict() | {"gate_start": gate_start, "head_bias": np.array(biases)}
 
 
-def _kernel_weights(y: Floats, weights: Floats, k: int | None, family: str) -> dict[str, Floats]:
+def _kernel_weights(
+    y: Floats, weights: Floats, k: int | None, family: str
+) -> dict[str, Floats]:
     if y.shape[1] > 1 or family != "normal":
         raise ValueError(
             "method='kmn' has normal or lognormal kernels for one target. For several "

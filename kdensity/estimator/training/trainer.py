@@ -33,7 +33,9 @@ _lock = threading.Lock()
 
 
 class Trainer(keras.Model):
-    """From inputs of shape `(members, rows, features + 2d)` to the loss. They end with the
+    """From inputs of shape `(members, rows, features + 2d)` to the loss.
+
+    They end with the
     `trend` and the `amounts` of `Examples`.
 
     The weights lie end to end in three variables. A step of so small a network is
@@ -44,7 +46,8 @@ class Trainer(keras.Model):
 
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         super().__init__(dtype="float32")
-        self.architecture, self.seed_generator = architecture, keras.random.SeedGenerator(0)
+        self.architecture = architecture
+        self.seed_generator = keras.random.SeedGenerator(0)
         shapes: dict[str, dict[str, tuple[int, ...]]] = {kind: {} for kind in _KINDS}
         for name, value in weights.items():
             shapes[_kind(name)][name] = np.shape(value)
@@ -66,7 +69,8 @@ class Trainer(keras.Model):
         if _LOOPS_IN_GRAPH:
             import tensorflow as tf
 
-            # There is no Python control flow to convert, and looking for it takes seconds.
+            # There is no Python control flow to convert, and looking for it takes
+            # seconds.
             steps = functools.partial(_run_steps, self.train_step)
             self.train_step = tf.autograph.experimental.do_not_convert(steps)
 
@@ -91,7 +95,9 @@ class Trainer(keras.Model):
     def _named(self, flat: list[Array], xp: Namespace) -> dict[str, Array]:
         named: dict[str, Array] = {}
         for values, shapes in zip(flat, self._shapes().values(), strict=False):
-            cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1].tolist()
+            cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[
+                :-1
+            ].tolist()
             parts = xp.split(values, cuts) if cuts else [values]
             for (name, shape), part in zip(shapes.items(), parts, strict=True):
                 named[name] = xp.reshape(part, shape)
@@ -101,7 +107,8 @@ class Trainer(keras.Model):
         weights = self._named(list(map(ops.convert_to_tensor, self.flat)), ops)
         features, dim = self.architecture.features, self.architecture.dim
         x, trend, amounts = ops.split(inputs, [features, features + dim], axis=-1)
-        # Members share the random numbers, which would otherwise cost as much as the layer.
+        # Members share the random numbers, which would otherwise cost as much as the
+        # layer.
         widths = self.architecture.hidden_units or (1,)
         shape = ops.shape(inputs)[1], sum(widths)
         noise = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
@@ -137,7 +144,9 @@ class Trainer(keras.Model):
         return ops.mean((cost - scores) * ops.cast(sample_weight, "float32"))
 
 
-def _run_steps(step: Callable[[Any], Any], batches: tuple[Array, ...]) -> dict[str, Array]:
+def _run_steps(
+    step: Callable[[Any], Any], batches: tuple[Array, ...]
+) -> dict[str, Array]:
     def body(i: Array, count: Array) -> Array:
         step(tuple(values[i] for values in batches))
         return count
@@ -157,7 +166,8 @@ def borrow(architecture: Architecture, weights: Weights) -> Iterator[Trainer]:
     with _lock:
         trainer = _idle.pop(key, None)
         if trainer is None:
-            state = random.getstate()  # Keras draws seeds from Python's global generator
+            # Keras draws seeds from Python's global generator.
+            state = random.getstate()
             trainer = Trainer(architecture, weights)
             random.setstate(state)
     yield trainer

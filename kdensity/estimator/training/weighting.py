@@ -11,9 +11,12 @@ from kdensity.estimator.table import Cells
 from kdensity.sample_weights import are_counts, effective_rows
 from kdensity.support.targets import Targets
 
-_MOST_REPEATS = 30_000  # rows that counts are repeated to; the rest of a count stays a weight
-_FEW_EFFECTIVE, _UNEVEN = 500, 0.25  # weights are trimmed below this many rows, and this share
-_LEAST_CAP = 0.1  # of the mean weight, so that rows which were meant to count for nothing still do
+# Rows that counts are repeated to; the rest of a count stays a weight.
+_MOST_REPEATS = 30_000
+# Weights are trimmed below this many rows, and this share.
+_FEW_EFFECTIVE, _UNEVEN = 500, 0.25
+# Of the mean weight, so that rows which were meant to count for nothing still do.
+_LEAST_CAP = 0.1
 _BY_CHANCE = 0.005  # how often weights that are mere noise are taken to mean something
 
 
@@ -30,8 +33,8 @@ def fold_rows(
 ) -> Folded:
     """Draw the folds, with each row whose weight is a count repeated that often.
 
-    Holding out such a row would hide every row of its kind. Where its copies would only be
-    held out together, it stays one row.
+    Holding out such a row would hide every row of its kind. Where its copies would only
+    be held out together, it stays one row.
     """
 
     def repeated(times: Ints) -> Folded:
@@ -44,7 +47,9 @@ def fold_rows(
         own_groups = None if groups is None else groups[rows]
         folds = Folds.draw(numbers, labels, low, own_groups, rng)
         return Folded(
-            taken, Targets(low, high, weights / weights.mean(), targets.bounds, len(rows)), folds
+            taken,
+            Targets(low, high, weights / weights.mean(), targets.bounds, len(rows)),
+            folds,
         )
 
     weights = targets.weights
@@ -61,8 +66,8 @@ def trim_weights(
 ) -> tuple[Floats, Floats]:
     """Keep members from learning by heart a few rows that hold most of the weight.
 
-    Weights are trimmed to the median, unless the heavy rows differ from the others by more
-    than chance. What rows on an atom lose goes to that atom, at every input.
+    Weights are trimmed to the median, unless the heavy rows differ from the others by
+    more than chance. What rows on an atom lose goes to that atom, at every input.
 
     Args:
         on_atoms: Whether each row is on each atom, shape `(n, d·a)`.
@@ -72,14 +77,18 @@ def trim_weights(
     """
     if effective_rows(weights) > min(_FEW_EFFECTIVE, _UNEVEN * len(weights)):
         return weights, np.zeros(on_atoms.shape[1])
-    excess = np.maximum(weights - max(np.median(weights), _LEAST_CAP * weights.mean()), 0)
+    excess = np.maximum(
+        weights - max(np.median(weights), _LEAST_CAP * weights.mean()), 0
+    )
     on_any, cut = on_atoms.any(axis=1), np.zeros(len(weights))
     ranks = y.argsort(axis=0).argsort(axis=0) / len(y) - 0.5
     x = x - x.mean(axis=0)
     inputs = np.c_[x, np.abs(x)]
     traits = np.c_[inputs, ranks, np.abs(ranks), x * ranks[:, :1]]
     for rows, columns in (on_any, inputs), (~on_any, traits):
-        if excess[rows].any() and not _stand_apart(columns[rows], excess[rows], columns):
+        if excess[rows].any() and not _stand_apart(
+            columns[rows], excess[rows], columns
+        ):
             cut[rows] = excess[rows]
     # The other rows keep their sum, and so the atoms keep their shares.
     kept = weights - cut
