@@ -32,7 +32,7 @@ def parser(description: str | None, data: bool = False) -> argparse.ArgumentPars
 
 
 class Results:
-    """A file with a JSON line for each finished run, so that a stopped benchmark resumes."""
+    """A JSON line for each finished run, so that a stopped benchmark resumes."""
 
     def __init__(self, folder: Path, name: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
 
 
 def interleave(jobs: dict[str, Callable[[], Any]], rounds: int) -> pd.DataFrame:
-    """Seconds for each job in each round, after a round to warm up, in shuffled order."""
+    """Seconds for each job in each round, in shuffled order, after a warm-up."""
     rng = np.random.default_rng(0)
     times = [
         {name: timed(jobs[name])[1] for name in rng.permutation(list(jobs)).tolist()}
@@ -104,7 +104,10 @@ def fit_reference(
     callbacks: Any = (),
     fast: bool = True,
 ) -> keras.Model:
-    """Two Dense layers of 64 gelu; Adam with cosine decay from 3e-3; batch 128; 200 epochs."""
+    """Two Dense layers of 64 gelu, for 200 epochs in batches of 128.
+
+    Adam's rate decays from 3e-3 along a cosine.
+    """
     keras.utils.set_random_seed(seed)
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
     model = keras.Sequential([keras.Input(x.shape[1:]), *hidden, make_head()])

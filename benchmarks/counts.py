@@ -8,7 +8,8 @@ import kdensity as kd
 from benchmarks.common import Results, fit_reference, parser, timed
 
 SHAPES = [
-    "one_branch", "three_branches", "steps", "split", "cross", "eight_branches", "rare_branch",
+    "one_branch", "three_branches", "steps", "split", "cross", "eight_branches",
+    "rare_branch",
     "close_branches",
 ]  # fmt: skip
 # Each setting: the loss, k, the training rows, and the number of inputs that are noise.
@@ -37,7 +38,7 @@ def agreement(labels: np.ndarray, truth: np.ndarray) -> float:
 
 
 def assignment_scores(dist: kd.Mixture, shape, x, y, curve) -> dict[str, float]:
-    """Labels renamed at each input, to the nearest true curve, and once for all inputs."""
+    """Labels renamed to the nearest true curve: at each input, and once for all."""
     labels = dist.assign_branch(y)
     means = (
         dist.branches()

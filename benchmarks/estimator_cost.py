@@ -1,4 +1,4 @@
-"""The estimator's time and memory: beside NGBoost, as rows grow, and over a hundred fits."""
+"""The estimator's time and memory: beside NGBoost, by rows, and over 100 fits."""
 
 import gc
 import multiprocessing
@@ -30,7 +30,7 @@ def in_new_process(model: str, rows: int, noise: float) -> dict[str, float]:
 
 
 def small_sets(folder: Path, **_: str) -> dict[str, float]:
-    """Each model's seconds on the first split of the UCI sets together, compiling included."""
+    """Each model's seconds on the first split of all UCI sets, with compiling."""
     splits = [standard_split(folder, name, 0) for name in UCI_SETS]
     seconds = pd.DataFrame(
         {
@@ -46,7 +46,7 @@ def small_sets(folder: Path, **_: str) -> dict[str, float]:
 
 
 def hundred_fits(model: str, rows: int) -> dict[str, float]:
-    """Memory in use after the 10th and the 100th short fit, on tables of 5 to 24 features."""
+    """Memory after the 10th and the 100th short fit, on 5 to 24 features."""
     used = {}
     for fit in range(1, 101):
         x, y = make_friedman1(rows + fit, 5 + fit % 20, noise=1.0, random_state=fit)

@@ -1,4 +1,4 @@
-"""Each head on generated data of its kind, and full beside diagonal covariance on real data."""
+"""Each head on generated data of its kind, and both covariances on real data."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Whether tracks find a hidden group in real tables, beside scikit-learn's GaussianMixture.
+"""Whether tracks find a hidden group in real tables, beside GaussianMixture.
 
 The folder has an `index.csv` that names each table's `file`, its `target`, and the
 `hidden` column if it has one. Labels are scored on a fit to all rows, and the
@@ -36,7 +36,7 @@ def as_numbers(X: pd.DataFrame) -> np.ndarray:
 
 
 class WatchedPruner(kd.ComponentPruner):
-    """Also keeps the seconds that it takes, and what the model predicts for `x` before it acts."""
+    """Also keeps its seconds, and what the model predicts for `x` before it acts."""
 
     def __init__(self, x: np.ndarray) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ def fit_estimator(X: pd.DataFrame, y: np.ndarray, seed: int, **options):
 
 
 def time_experts(X: pd.DataFrame, y: np.ndarray, seed: int):
-    """A fitted estimator, and the time of its experts over that of the rest of the fit."""
+    """A fitted estimator, and its experts' time over that of the rest of the fit."""
     spent = []
 
     def watched(*args):

@@ -1,4 +1,4 @@
-"""Every query and plot, for each kind of prediction and 1, 1,000 and 100,000 rows, in ms.
+"""The milliseconds of every query and plot, by kind of prediction and by rows.
 
 A blank is a query that the kind refuses, or one that would take over --limit seconds.
 """
@@ -94,5 +94,7 @@ if __name__ == "__main__":
     for rows in 1, 1000, 100_000:
         table = 1e3 * pd.DataFrame(times)[rows]
         print(
-            f"\n{rows:,} rows\n{table.to_string(float_format='{:.1f}'.format, na_rep='')}"
+            f"\n{rows:,} rows",
+            table.to_string(float_format="{:.1f}".format, na_rep=""),
+            sep="\n",
         )

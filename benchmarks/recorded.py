@@ -1,4 +1,4 @@
-"""Targets as they are recorded: zeros, a flat price, counts and censoring, each beside a peer."""
+"""Zeros, a flat price, counts and censoring, each beside a peer."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from benchmarks.tabular import read_uci
 
 
 def fitted(x, y, seed: int, **options):
-    """The training rows, the test rows, and the default estimator's prediction for the latter."""
+    """The training rows, the test rows, and the default estimator's prediction."""
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.25, random_state=seed)
     model = kd.MixtureDensityRegressor(random_state=seed, verbose=False, **options).fit(
         x, y
@@ -73,7 +73,7 @@ def bike(folder: Path, seed: int) -> dict[str, float]:
 
 
 def wine(folder: Path, seed: int) -> dict[str, float]:
-    """The peer is the same estimator without a support, scored on each integer's cell."""
+    """The peer is the same estimator without a support, scored on each cell."""
     *_, y, dist = fitted(*read_uci(folder, "wine"), seed)
     plain = fitted(*read_uci(folder, "wine"), seed, support=None)[-1]
     return {

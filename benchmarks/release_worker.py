@@ -12,7 +12,7 @@ TABLES = ["cps", "abalone", "bike", "ames", "diamonds", "airfoil"]
 
 
 def grid_crps(dist, y, y_test) -> float:
-    """As published: on 200 points over the training range plus 5% on each side, renormalised."""
+    """As published: on 200 points over the training range ± 5%, renormalised."""
     import numpy as np
 
     grid, step = np.linspace(
@@ -52,8 +52,10 @@ def tables(folder: str, splits: str):
             )
             yield {
                 "rows": rows, "table": name, "split": split, "seconds": seconds,
-                "crps": dist.crps(y_test).mean(), "grid_crps": grid_crps(dist, y, y_test),
-                "nll": -dist.log_prob(y_test).mean(), "one_branch": (dist.n_branches == 1).mean(),
+                "crps": dist.crps(y_test).mean(),
+                "grid_crps": grid_crps(dist, y, y_test),
+                "nll": -dist.log_prob(y_test).mean(),
+                "one_branch": (dist.n_branches == 1).mean(),
             }  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from benchmarks.common import interleave, keras, parser, ratio
 
 
 def mean_square(y, output):
-    """The cheapest loss that uses every output: a floor under any mixture head's cost."""
+    """The cheapest loss that uses every output: a floor under any head's cost."""
     return keras.ops.mean(keras.ops.square(output), axis=-1)
 
 

@@ -1,4 +1,4 @@
-"""The default estimator on many real tables, beside a quantile forest and release 0.3.0.
+"""The default estimator on many real tables, beside a quantile forest and 0.3.0.
 
 The tables are those that `sweep/index.csv` lists under --data, by `file` and `target`.
 Scores are kept by the content of the table and of the code, so a stopped run resumes,
@@ -33,7 +33,7 @@ def digest(paths: Iterable[Path]) -> str:
 
 
 def score(results: Results, model: str, source: Path, jobs: list[dict]) -> pd.DataFrame:
-    """The line of each job, from `results` or else from workers that import `source`."""
+    """The line of each job, from `results` or from workers that import `source`."""
     command = [sys.executable, HERE / "sweep_worker.py"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     waiting, lines = iter(jobs), []

@@ -47,7 +47,7 @@ def coverage(dist, y) -> float:
 
 
 def forest(x, y, x_test, y_test, seed: int) -> dict:
-    """Meinshausen's quantile forest: a row's distribution is that of its leaves' targets."""
+    """Meinshausen's quantile forest: a row gets the targets of its leaves."""
     both = pd.concat([x, x_test])
     numbers = both.apply(as_numbers)
     numbers = numbers.fillna(numbers[: len(y)].median()).fillna(0).to_numpy(float)

@@ -1,4 +1,4 @@
-"""The CEC-MMR paper's Table I: MDN beside CEC on random 80/20 splits of five small sets."""
+"""The CEC-MMR paper's Table I: MDN beside CEC on 80/20 splits of five sets."""
 
 from benchmarks.common import Results, parser
 from benchmarks.tabular import evaluate, random_split, read_uci

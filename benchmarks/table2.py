@@ -1,4 +1,4 @@
-"""The CEC-MMR paper's Table II: Bike Sharing, with its 114 features, on random 90/10 splits."""
+"""The CEC-MMR paper's Table II: Bike Sharing's 114 features, on 90/10 splits."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Whether tracks follow the true curves, and whether the estimator counts 1 to 10 branches."""
+"""Whether tracks follow the true curves, and the estimator counts 1 to 10 of them."""
 
 from pathlib import Path
 

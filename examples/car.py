@@ -38,7 +38,7 @@ def generated_car():
 
 
 def sample_mesh(path):
-    """Points spread evenly over the faces of a Wavefront .obj file, in which y is up."""
+    """Points spread evenly over the faces of a Wavefront .obj file, with y up."""
     lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
     vertices, triangles = [], []
     for kind, *values in filter(None, lines):

@@ -1,4 +1,4 @@
-"""Find the branches in real data: three mixture networks beside a mean-squared-error one.
+"""Find the branches in real data: three mixture networks beside a plain one.
 
 With no options it predicts a penguin's bill depth from its bill length. The species is
 hidden from the models, so one length has several right answers.
@@ -86,7 +86,8 @@ def compare_methods(args: argparse.Namespace) -> None:
     print(f"\n{y.name} given {x.name}, on {len(test)} held-out rows")
     print(pd.DataFrame(scores).T.round(2).to_string())
     print(
-        f"\nRecovered: the share of rows whose track names their {group.name} correctly."
+        "\nRecovered: the share of rows whose track names their "
+        f"{group.name} correctly."
     )
 
     figure, axes = pyplot.subplots(
@@ -196,7 +197,8 @@ def fit_table(args: argparse.Namespace, x: pd.DataFrame, y: pd.Series) -> None:
     if len(features) > 1:
         drivers = tracks.drivers(model, x)
         print(
-            f"\nWhat moves the {tracks.n_tracks} track(s):\n{drivers.round(3).to_string()}"
+            f"\nWhat moves the {tracks.n_tracks} track(s):\n"
+            f"{drivers.round(3).to_string()}"
         )
         features = (
             (drivers["probability"] + drivers["location"] / y.std()).nlargest(3).index
@@ -213,7 +215,7 @@ def fit_table(args: argparse.Namespace, x: pd.DataFrame, y: pd.Series) -> None:
 
 @contextlib.contextmanager
 def silenced():
-    """TensorFlow's first lines are written below Python, before it reads its own log level."""
+    """TensorFlow writes its first lines below Python, before it reads a log level."""
     kept = os.dup(sys.stderr.fileno())
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), sys.stderr.fileno())

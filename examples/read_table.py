@@ -19,7 +19,7 @@ TOTAL = r"(grand )?(totals?|sum):?"
 def read_table(
     path: Path, target: str, features: list[str] | None
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """The features and the target, indexed by their row in the file, counting from 1."""
+    """The features and the target, indexed by their row in the file, from 1."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     except UnicodeError as error:
@@ -77,7 +77,7 @@ def settled(column: pd.Series, reader: Reader) -> pd.Series:
 
 
 def find_table(lines: list[str], target: str) -> tuple[pd.DataFrame, str]:
-    """The header is the first row that names the target, under any of the usual separators."""
+    """The header is the first row that names the target, under a usual separator."""
     for separator in ",;\t|":
         rows = [
             [cell.strip() for cell in row]

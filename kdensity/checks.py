@@ -91,7 +91,7 @@ def column_names(values: Any) -> tuple[str, ...] | None:
 
 
 def as_named_floats(values: Any, name: str, targets: tuple[str, ...] | None) -> Floats:
-    """Like `as_floats`, with a table's columns in the order of several named `targets`."""
+    """Like `as_floats`, with a table's columns in the order of the `targets`."""
     given, array = column_names(values), as_floats(values, name)
     if not given or not targets or given == targets or 1 in (len(targets), array.ndim):
         return array
@@ -146,7 +146,7 @@ def as_temperature(value: Any, name: str) -> float:
 
 
 def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None:
-    """Raise if any value is `bad`, with their count and the first rows that hold one."""
+    """Raise if any value is `bad`, with their count and their first rows."""
     if not bad.any():
         return
     bad = np.atleast_1d(bad)
@@ -159,7 +159,7 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
 def require_same_order(
     first: Any, values: Any, name: str, first_name: str = "X"
 ) -> None:
-    """Rows are paired by position, which the same labels in another order would contradict."""
+    """Refuse the same index in another order, since rows are paired by position."""
     if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (first, values)):
         return
     ours, theirs = first.index, values.index
@@ -172,7 +172,7 @@ def require_same_order(
 
 
 def _free_memory() -> float:
-    """Bytes, within the host's memory, the process's limits and those of its container."""
+    """Bytes, within the limits of the host, the process and its container."""
     process, free = psutil.Process(), [psutil.virtual_memory().available]
     if hasattr(process, "rlimit"):
         used = process.memory_info()

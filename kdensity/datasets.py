@@ -232,7 +232,7 @@ def ellipse(x: Floats) -> list[Curve]:
 
 @Curves
 def zigzag(x: Floats) -> list[Curve]:
-    """A line that doubles back twice: three branches in the middle and one at the sides."""
+    """A line that doubles back twice: three branches in the middle, and else one."""
     return [
         (x <= 0.5, 0.4 * x - 0.7, 0.03),
         (np.abs(x) <= 0.5, -x, 0.03),

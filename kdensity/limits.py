@@ -5,7 +5,7 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """Each lies well above real use, so that a slip is refused before it fills the memory.
+    """Each lies well above real use, and stops a slip before it fills the memory.
 
     Attributes:
         components: In one head: `k`, or the number of kernel centres.

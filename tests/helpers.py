@@ -142,7 +142,7 @@ def coverage(estimator, x, y):
 
 
 def after_one_step(model, x, y, sample_weight=None):
-    """The loss, and the change from one step of gradient descent, which is then undone."""
+    """The loss, and the change from a step of gradient descent, which is undone."""
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(1.0), model.loss)
     loss = model.train_on_batch(x, y, sample_weight)

@@ -98,24 +98,27 @@ for scope in contextlib.nullcontext(), spread.scope():
         model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), head])
         model.compile("sgd", kd.cec_nll())
         pruner = kd.ComponentPruner(0.2, validation_data=(x, y))
-        history = model.fit(x, y, 64, 2, shuffle=False, verbose=0, callbacks=[pruner]).history
+        history = model.fit(x, y, 64, 2, 0, [pruner], shuffle=False).history
         counts = kd.predict_distribution(model, x).n_components
     assert counts.max() < 5
     results.append([*history["loss"], pruner.report_.nll, counts.mean()])
 np.testing.assert_allclose(*results, rtol=1e-4)
 
 with spread.scope():
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(8), kd.MixtureHead(5)])
+    layers = [keras.Input((1,)), keras.layers.Dense(8), kd.MixtureHead(5)]
+    model = keras.Sequential(layers)
     model.compile("adam", kd.cec_nll())
     prices = 1e5 + 1e4 * y
-    model.fit(x, prices, 64, 10, 0, [kd.KeepBest(), kd.ComponentPruner()], validation_split=0.25)
+    callbacks = [kd.KeepBest(), kd.ComponentPruner()]
+    model.fit(x, prices, 64, 10, 0, callbacks, validation_split=0.25)
     assert kd.predict_distribution(model, x).log_prob(prices).mean() > -11
 """
 SETUPS = {
     "tensorflow": """
 import tensorflow as tf
 tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+    tf.config.list_physical_devices("CPU")[0],
+    [tf.config.LogicalDeviceConfiguration()] * 2)
 spread = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 """,
     "jax": """

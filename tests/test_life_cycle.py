@@ -1,4 +1,4 @@
-"""Random walks through what users do to a model, beside a plain record of what must hold."""
+"""Random walks through what users do to a model, beside a record of what must hold."""
 
 import keras
 import numpy as np

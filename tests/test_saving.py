@@ -61,7 +61,8 @@ def assert_same_predictions(outputs, model):
 
 def run_and_load(script, folder, **environment):
     np.save(folder / "x.npy", X)
-    script = f"import sys, numpy as np\nx = np.load('x.npy')\n{script}\nnp.savez('out.npz', *outputs)"
+    script = "import sys, numpy as np\nx = np.load('x.npy')\n" + script
+    script += "\nnp.savez('out.npz', *outputs)"
     run_python("-c", script, cwd=folder, **environment)
     return list(np.load(folder / "out.npz").values())
 
@@ -99,7 +100,8 @@ RUNTIMES = {
     "litert": (
         "ai_edge_litert.interpreter",
         "model.tflite",
-        "run = ai_edge_litert.interpreter.Interpreter('model.tflite').get_signature_runner()\n"
+        "loaded = ai_edge_litert.interpreter.Interpreter('model.tflite')\n"
+        "run = loaded.get_signature_runner()\n"
         "outputs = [value for _, value in sorted(run(x=x).items())]",
     ),
     "onnx": (
@@ -123,7 +125,8 @@ def test_an_exported_model_predicts_the_same_without_kdensity(model, kind, tmp_p
 def test_importing_needs_no_heavy_package():
     # Keras imports these itself where it finds them, so they are made to look absent.
     absent = ["tensorflow_probability", "matplotlib", "sklearn"]
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import kdensity.plots"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    script += "; import kdensity.plots"
     run_python(
         "-c", script + "; kdensity.plots.row, kdensity.Mixture([1], [0], [1]).mode()"
     )
@@ -153,7 +156,8 @@ def test_a_support_travels_with_an_exported_model(kind, tmp_path):
     model = keras.Model(inputs, head(inputs))
     expected = kd.predict_distribution(model, X)
     model.export(str(tmp_path / name), format=kind, verbose=False)
-    script = f"import {module}\n{script}\noutputs = [np.reshape(outputs, (16, 3, 1, 3, 5, 1))]"
+    script = f"import {module}\n{script}\n"
+    script += "outputs = [np.reshape(outputs, (16, 3, 1, 3, 5, 1))]"
     found = kd.Mixture.from_output(run_and_load(script, tmp_path)[0])
     assert found.support == support
     assert_allclose(found.mass(0.3), expected.mass(0.3), rtol=1e-4)

@@ -1,4 +1,4 @@
-"""What the two callbacks share: their validation rows, and their checks of the model."""
+"""What the two callbacks share: validation rows, and checks of the model."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from kdensity.prediction.model_outputs import find_heads
 
 
 class HeadCallback(keras.callbacks.Callback):
-    """A callback that judges a model's heads on validation rows: its own, or those of `fit`."""
+    """A callback that judges a model's heads on its own rows, or those of `fit`."""
 
     def __init__(self, validation_data: Any, verbose: bool) -> None:
         super().__init__()

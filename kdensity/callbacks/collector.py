@@ -43,7 +43,7 @@ class Collector:
 
     @property
     def plain_loss(self) -> float:
-        """The weighted losses of the outputs that are no mixtures, as `fit` has them."""
+        """The weighted losses of the outputs that are no mixtures."""
         return self.plain_sum / self.rows
 
     def add(self, x: Any, outputs: Any, y: Any, sample_weight: Any) -> int:

@@ -77,7 +77,7 @@ class _Progress:
 
 
 class KeepBest(HeadCallback):
-    """Ends a fit with the weights, and the widening of scales, that suit the validation rows best.
+    """Ends a fit with the weights and the widening that suit the validation rows.
 
     After each epoch it scores a running average of the weights by the validation
     log-likelihood of the heads, plus the loss of any other output, each with its
@@ -105,7 +105,8 @@ class KeepBest(HeadCallback):
         >>> model = keras.Sequential([kd.MixtureHead(k=5).adapt(y)])
         >>> model.compile("adam", kd.cec_nll())
         >>> best = kd.KeepBest()
-        >>> _ = model.fit(x, y, epochs=3, validation_split=0.15, callbacks=[best], verbose=0)
+        >>> options = {"validation_split": 0.15, "callbacks": [best], "verbose": 0}
+        >>> _ = model.fit(x, y, epochs=3, **options)
         >>> best.best_epoch_
         2
     """

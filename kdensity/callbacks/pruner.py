@@ -21,7 +21,7 @@ from kdensity.prediction.model_outputs import find_heads
 
 
 class ComponentPruner(HeadCallback):
-    """Drops, at each input, the components of weight at most a threshold, and renormalises.
+    """Drops, at each input, the components that weigh at most a threshold.
 
     This is Algorithm 1 of the CEC-MMR paper. As a callback it prunes the model
     itself when `fit` ends, after every other callback, so saved and exported
@@ -72,7 +72,7 @@ class ComponentPruner(HeadCallback):
         self.threshold = threshold if threshold == "auto" else as_threshold(threshold)
 
     def apply(self, model: keras.Model) -> keras.Model:
-        """Prune a trained model in place, such as one loaded from a checkpoint, and return it.
+        """Prune a trained model in place, such as one from a checkpoint. Returns it.
 
         Args:
             model: A Keras model with one or more heads.

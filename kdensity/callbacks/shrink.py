@@ -30,7 +30,8 @@ def shrink(model: keras.Model, x: object) -> keras.Model:
         x: Inputs that cover everything the model will see, such as the training set.
 
     Example:
-        >>> model = keras.Sequential([keras.Input((3,)), kd.MixtureHead(k=5, threshold=0.5)])
+        >>> head = kd.MixtureHead(k=5, threshold=0.5)
+        >>> model = keras.Sequential([keras.Input((3,)), head])
         >>> kd.shrink(model, np.zeros((10, 3))).output_shape
         (None, 1, 3)
     """
@@ -93,7 +94,10 @@ def _pruned_head(model: keras.Model) -> MixtureHead:
 
 
 def _needed(weights: np.ndarray, threshold: float) -> Ints:
-    """The components that survive somewhere, and any whose absence would tip another over."""
+    """The components that survive pruning in some row.
+
+    Also any whose absence would lift another over the threshold.
+    """
     if not len(weights):
         raise ValueError("x has no rows. Pass the inputs that the model must serve.")
     alive = (weights > threshold) | (

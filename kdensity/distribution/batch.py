@@ -1,4 +1,4 @@
-"""Storage for many mixtures, and the loop that feeds them to solvers in bounded memory."""
+"""Storage for many mixtures, and the loop that feeds solvers in bounded memory."""
 
 import dataclasses
 import functools
@@ -103,7 +103,7 @@ class Batch:
 
     @classmethod
     def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> Batch:
-        """Copy consecutive runs of `rows` mixtures in all, holding one run at a time."""
+        """Copy consecutive runs of `rows` mixtures in all, one run at a time."""
         arrays: dict[str, Any] = {}
         start = 0
         for part in parts:
@@ -142,7 +142,7 @@ class Batch:
         return self.replace(**as_fields(self.family, arrays))
 
     def select(self, components: Ints) -> Batch:
-        """Some of the components, whose weights then sum to 1, or to 0 where all are pruned."""
+        """Some of the components, with weights that sum to 1 unless all are 0."""
         arrays = {n: array[:, components] for n, array in present_arrays(self).items()}
         arrays["weights"] = normalised(arrays["weights"])
         return self.replace(**as_fields(self.family, arrays), members=None, tracks=None)
@@ -208,7 +208,7 @@ class Batch:
         cost: Callable[[int], int] = int,
         dtype: type = np.float64,
     ) -> Array:
-        """Like `map`, for a solver of a block and its `values` of shape `(m, n, ...)`."""
+        """Like `map`, for a solver of a block and its `values`, `(m, n, ...)`."""
         require_memory((*values.shape[:2], *tail), "The result")
         result: Array = np.empty((*values.shape[:2], *tail), dtype)
         for block in self.blocks(

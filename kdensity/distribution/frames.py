@@ -14,7 +14,7 @@ Columns = dict[str, Array]
 
 
 def tidy(columns: Columns, targets: tuple[str, ...] | None) -> pd.DataFrame:
-    """A column for several targets becomes `name_0`, `name_1`, or ends in the `targets`' names."""
+    """A column for several targets becomes `name_0`, `name_1`, or takes their names."""
     flat = {}
     for name, values in columns.items():
         if values.ndim == 1 or values.shape[1] == 1:

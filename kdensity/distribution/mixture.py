@@ -61,7 +61,7 @@ class Mixture:
         **family_parameters: Those of any other family, each shaped as `df` is.
 
     Example:
-        >>> dist = kd.Mixture(weights=[[0.5, 0.5]], loc=[[-5.0, 5.0]], scale=[[1.0, 1.0]])
+        >>> dist = kd.Mixture(weights=[[0.5, 0.5]], loc=[[-5.0, 5.0]], scale=1.0)
         >>> dist.mean(), dist.n_branches, dist.assign([4.2])
         (array([0.]), array([2]), array([1]))
         >>> dist.hdr(0.9).to_frame().round(2)
@@ -147,7 +147,7 @@ class Mixture:
 
     @property
     def target_names(self) -> tuple[str, ...] | None:
-        """The columns of the `y` that an estimator was fitted on; None if it had no names.
+        """The columns of the `y` that an estimator was fitted on, or None.
 
         A `y` of several named columns is matched to them, in whatever order it comes.
 
@@ -215,7 +215,7 @@ class Mixture:
 
     @property
     def df(self) -> Floats | None:
-        """The degrees of freedom of Student-t components, shape `(n, k)`; otherwise None.
+        """The degrees of freedom of Student-t components, shape `(n, k)`, or None.
 
         Example:
             >>> kd.Mixture([1.0], [0.0], [1.0], "student_t", df=[4.0]).df
@@ -225,10 +225,11 @@ class Mixture:
 
     @property
     def scale_tril(self) -> Floats | None:
-        """The Cholesky factors under full covariance, shape `(n, k, d, d)`; otherwise None.
+        """The Cholesky factors under full covariance, `(n, k, d, d)`, or None.
 
         Example:
-            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
+            >>> factor = [[1.0, 0.0], [0.6, 0.8]]
+            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[factor]])
             >>> dist.scale_tril.shape
             (1, 1, 2, 2)
         """
@@ -236,7 +237,7 @@ class Mixture:
 
     @property
     def support(self) -> Support | Supports | None:
-        """The `Support`, or a tuple of them for several targets; None for the whole line.
+        """The `Support`, a tuple for several targets, or None for the whole line.
 
         Example:
             >>> kd.Mixture([1.0], [0.0], [1.0], support=kd.Support(step=1)).support.step
@@ -246,11 +247,12 @@ class Mixture:
 
     @property
     def atom_weights(self) -> Floats:
-        """The probability of each atom of the support, target by target: shape `(n, atoms)`.
+        """The probability of each atom, target by target: shape `(n, atoms)`.
 
         Example:
             >>> flat = kd.Support(atoms=[52])
-            >>> kd.Mixture([1.0], [60.0], [9.0], support=flat, atom_weights=[0.7]).atom_weights
+            >>> dist = kd.Mixture([1.0], [60.0], 9.0, support=flat, atom_weights=[0.7])
+            >>> dist.atom_weights
             array([0.7])
         """
         atoms = SupportArrays.of(self._batch.support, self.dim).atoms
@@ -308,7 +310,9 @@ class Mixture:
         return self._of(self._batch.widen(factor), self._shape)
 
     def to_frame(self) -> pd.DataFrame:
-        """A line for each live component: `row`, `component`, `weight`, `loc` and `scale`.
+        """A line for each live component.
+
+        Its columns are `row`, `component`, `weight`, `loc` and `scale`.
 
         In every DataFrame, `row` counts through the flattened batch, and a column for
         several targets ends in their `target_names`, or is numbered: `loc_0`, `loc_1`.
@@ -548,7 +552,8 @@ class Mixture:
             Shape `(n, d, d)`; inf or NaN as for `std`.
 
         Example:
-            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
+            >>> factor = [[1.0, 0.0], [0.6, 0.8]]
+            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[factor]])
             >>> dist.covariance()[0].round(2).tolist()
             [[1.0, 0.6], [0.6, 1.0]]
         """
@@ -613,7 +618,7 @@ class Mixture:
         return lower, upper
 
     def hdr(self, level: float = 0.9, margin: float = 0.0) -> Region:
-        """The highest-density region: the smallest set that holds a share `level` of the mass.
+        """The highest-density region: the smallest set that holds a share `level`.
 
         Args:
             level: The share of the mass.
@@ -653,7 +658,7 @@ class Mixture:
         return self._per_target(modes["value"][highest])
 
     def modes(self) -> pd.DataFrame:
-        """A line for each local maximum of the density: `row`, `value`, `density` and `mass`.
+        """A line for each local maximum: `row`, `value`, `density` and `mass`.
 
         `mass` is the probability between the minima on either side. For several
         targets it is the weight of the components whose peaks lead uphill to the mode.
@@ -766,7 +771,7 @@ class Mixture:
         return self._shaped(self._branching.counts.copy())
 
     def assign_branch(self, y: ArrayLike) -> Ints:
-        """The branch that `y` most likely came from, numbered from the lowest as in `branches`.
+        """The branch that `y` most likely came from, numbered as in `branches`.
 
         That is a rank at one input. For a label that holds across inputs, see `Tracks`.
 
@@ -834,7 +839,8 @@ class Mixture:
                 wanted.
 
         Example:
-            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
+            >>> factor = [[1.0, 0.0], [0.6, 0.8]]
+            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[factor]])
             >>> dist.marginal(1).mean()
             array([5.])
         """
@@ -849,13 +855,15 @@ class Mixture:
                 all.
 
         Example:
-            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[[[1.0, 0.0], [0.6, 0.8]]]])
+            >>> factor = [[1.0, 0.0], [0.6, 0.8]]
+            >>> dist = kd.Mixture([[1.0]], [[[0.0, 5.0]]], scale_tril=[[factor]])
             >>> dist.condition({0: 1.0}).mean()
             array([5.6])
         """
         if not isinstance(known, Mapping) or not 0 < len(known) < self.dim:
             raise ValueError(
-                f"condition needs values for some of the {self.dim} target(s) but not all, by "
+                f"condition needs values for some of the {self.dim} target(s) but not "
+                "all, by "
                 "index: dist.condition({0: values})."
             )
         targets, columns = target_indices(self, list(known)), []

@@ -1,4 +1,4 @@
-"""Checking the parameters that a `Mixture` is built from, and the values that it is asked of."""
+"""Checking what a `Mixture` is built from, and the values that it is asked of."""
 
 import math
 from collections.abc import Callable
@@ -220,7 +220,10 @@ def _kernel_reader(
             f"{output.shape}. Pass the centers that the model was trained with, or "
             "none for a MixtureHead."
         )
-    cure = "End the network with a softmax for the K weights, then a softplus for the K variances."
+    cure = (
+        "End the network with a softmax for the K weights, then a softplus for the K "
+        "variances."
+    )
     refuse_rows(output < 0, "The output has negative weights or variances", cure)
     refuse_rows(
         _unnormalised(output[..., :k]), "The output's weights do not sum to 1", cure

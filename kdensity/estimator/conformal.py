@@ -74,7 +74,7 @@ class Calibration:
         return np.minimum(lower, upper), upper
 
     def region(self, dist: Mixture, level: float, predict: Predict) -> Region:
-        """Highest-density regions, with their edges moved by one step in log density."""
+        """Highest-density regions, with all edges moved alike in log density."""
         return dist.hdr(level, self._bound(_region_scores, level, predict) + _SLACK)
 
 
@@ -82,7 +82,7 @@ Predict = Callable[[np.ndarray, Floats], Mixture]
 
 
 def _interval(dist: Mixture, level: float) -> tuple[Floats, Floats, Floats]:
-    """The ends, and the width; for an interval that is one value, a typical scale instead."""
+    """The ends and the width, which is a typical scale where the ends are equal."""
     lower, upper = dist.interval(level)
     if (upper > lower).all():
         return lower, upper, upper - lower
@@ -105,7 +105,7 @@ def _support(dist: Mixture) -> SupportArrays:
 
 
 def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
-    """Whether each y is below the lower bound, and above the upper one: shape `(2, n)`."""
+    """Whether each y is below the lower bound, and above the upper: `(2, n)`."""
     support = _support(dist)
     return np.array([y < support.lower, y > support.upper])[..., 0]
 

@@ -217,7 +217,7 @@ def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float,
 
 
 def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
-    """Means shrunk by empirical Bayes, and the share of their variance that is left in doubt."""
+    """Means shrunk by empirical Bayes, and how uncertain each still is."""
     size = codes.max() + 2
     totals = np.bincount(codes, weights, size)
     y = y.clip(-REACH, REACH)

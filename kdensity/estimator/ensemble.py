@@ -85,7 +85,7 @@ class Ensemble:
 
     @property
     def follow_up(self) -> float | None:
-        """For one right-censored target, the latent value past which nothing was seen."""
+        """For one right-censored target, the greatest latent value that was seen."""
         first = self.networks[0]
         follow_up = first.architecture.follow_up(first.weights)
         if follow_up is None or (end := follow_up.only_end) is None:

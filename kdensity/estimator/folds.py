@@ -1,4 +1,4 @@
-"""Which rows are held out together, so that held-out rows are new to the member they judge."""
+"""Which rows are held out together, so that they are new to the member they judge."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ class _Column(NamedTuple):
 
     @property
     def is_key(self) -> bool:
-        """Whether it only names the rows: it never repeats, and counts or dates them."""
+        """Whether it only names the rows: it counts or dates them, and never ties."""
         if self.numbers is None or _has_repeats(self.codes):
             return False
         steps = np.diff(np.sort(self.numbers[:, 0]))
@@ -144,7 +144,7 @@ def _without_keys(columns: list[_Column], same_y: Ints) -> list[_Column]:
 
 
 def _repeats_agree(same_x: Ints, same_y: Ints) -> bool:
-    """Whether rows with the same features mostly have the same target, and not by chance."""
+    """Whether equal features mostly have equal targets, and not by chance."""
     if same_x.max() < _LEAST_SUBJECTS or not _has_repeats(same_x):
         return False
     agreeing = _collisions(_joint([same_x, same_y])) / _collisions(same_x)
@@ -188,7 +188,7 @@ def _copies(same_x: Ints, same_y: Ints) -> Ints:
 
 
 def _without_ties(same_row: Ints, same_x: Ints) -> Ints:
-    """Part the equal rows that are far more than a row has copies, such as a category's zeros.
+    """Part equal rows that are too many to be copies, such as a category's zeros.
 
     Held out together, they would leave a member with none of them.
     """

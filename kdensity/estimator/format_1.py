@@ -53,7 +53,7 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table(old: dict[str, Any], names: Any) -> tuple[Table, list[int]]:
-    """Also the old index of each feature: the labels came first, then numbers, then flags."""
+    """Also the old index of each feature: labels came first, then numbers and flags."""
     levels = _levels(vars(old["labels"]))
     label_start, number_start = 0, sum(each.width for each in levels)
     scales = _scales(*(vars(step) for _, step in vars(old["numbers"])["steps"]))

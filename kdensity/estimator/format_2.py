@@ -72,12 +72,12 @@ def migrate(fitted: Fitted) -> Fitted:
 def _has_absurd_means(
     weights: Floats, loc: Floats, scale: Floats, caps: Floats
 ) -> bool:
-    """Whether a component that holds a thousandth of a row has its mean above the cap."""
+    """Whether a component of more than negligible weight has its mean above the cap."""
     return bool((loc + scale**2 / 2 > np.log(caps))[weights > _NEGLIGIBLE].any())
 
 
 def _raised(cap: float, dist: Mixture) -> float:
-    """Doubled until no row has mass above it, if that adds little to the average mean."""
+    """Doubled until no row has mass above it, if that adds little to the mean."""
     ladder = cap * 2.0 ** np.arange(-_DOUBLINGS, _DOUBLINGS)
     above = 1 - dist.cdf_grid(ladder)
     # From `cap` on, in proportion.

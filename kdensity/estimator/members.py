@@ -71,7 +71,7 @@ class Network:
         return self.architecture.hidden(own, x, NUMPY, lambda values: values)[0]
 
     def predict(self, x: np.ndarray, trend: Floats) -> list[Components]:
-        """Each member's mixtures, for inputs of shape `(1, n, ...)` or `(members, n, ...)`."""
+        """Each member's mixtures, for `x` of shape `(1 or members, n, features)`."""
         x = pad_features(x, self.architecture.features).astype(np.float64)
         together = self.architecture.forward(self._precise_weights, x, trend, NUMPY)
         together = self.widen(together, self.widening[:, None, None, None])

@@ -31,7 +31,7 @@ _RUN = 512  # rows at a time, whose kernel values then stay in the cache
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """Σ amplitude × (1 + r) exp(-r), where r is the distance after multiplying by `rates`.
+    """Σ amplitude × (1 + r) exp(-r), where r is the distance scaled by `rates`.
 
     Attributes:
         rates: Shape `(kernels, features)`.
@@ -73,7 +73,7 @@ class Kernel:
         return kernel()
 
     def _gradient(self, x: Floats, y: Floats, noises: Floats) -> tuple[Floats, Floats]:
-        """Of the cost, by the logs of the parameters; and each row's next factor on the noise."""
+        """The cost's gradient by the log parameters, and each row's noise factor."""
         scaled = [x * rates for rates in self.rates]
         terms = [
             _matern(each, each, a)
@@ -128,7 +128,7 @@ def _inverse(matrix: Floats) -> Floats:
 
 
 def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
-    """1, ½ or 0: the Box-Cox transform of positive `y` under which left-out rows fit best."""
+    """The Box-Cox power, 1, ½ or 0, under which left-out rows fit best."""
     x = x[:_POWER_ROWS].astype(float)
     y = y[:_POWER_ROWS]
     costs = []
@@ -245,7 +245,7 @@ def _predict(
 def _ridge_by_fold(
     design: Floats, y: Floats, folds: Ints, count: int, precision: Floats
 ) -> tuple[list[Floats], Floats]:
-    """The solution without each fold and then with all, and each row's fit without its own."""
+    """The solution without each fold and then with all; and the out-of-fold fit."""
     weighted = design * np.sqrt(precision)[:, None]
     y = y * np.sqrt(precision)[:, None]
     gram = weighted.T @ weighted + np.eye(design.shape[1])

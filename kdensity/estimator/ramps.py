@@ -68,7 +68,7 @@ class Ramps(NamedTuple):
 
 
 def shared_size(size: int) -> int:
-    """A number of features or ramps, rounded up so that many tables share a compiled network."""
+    """A size, rounded up so that many tables share one compiled network."""
     step = 2 ** max(size.bit_length() - 3, 0)
     return next((each for each in _SIZES if each >= size), -(-size // step) * step)
 
@@ -83,7 +83,10 @@ def pad_features(x: np.ndarray, width: int) -> np.ndarray:
 def ramp_weights(
     designs: list[list[Ramp]], sizes: list[float], x: np.ndarray
 ) -> dict[str, Floats]:
-    """The arrays of `network._ramps`: a design for each member, centred on `x` and of this size."""
+    """The arrays of `network._ramps`, for a design and a size for each member.
+
+    Each ramp is centred on `x`.
+    """
     arrays = np.zeros((5, len(designs), 1, shared_size(max(map(len, designs)))))
     sample = x[:: -(-len(x) // _SAMPLE_ROWS)]
     for member, (design, size) in enumerate(zip(designs, sizes, strict=True)):
@@ -112,7 +115,7 @@ def _lines(heights: Floats) -> list[Ramp]:
 def _bins(
     x: Floats, most: int, budget: int, share: Floats, heights: Floats
 ) -> list[Ramp]:
-    """Ramps between quantiles, with fewer for the less relevant features if they are many."""
+    """Ramps between quantiles. Among many features, less relevant ones get fewer."""
     room = np.array([len(np.unique(column)) - 1 for column in x.T]).clip(0, most)
     room[room == 1] = 0  # a two-valued feature is linear already
     columns = np.repeat(np.arange(len(room)), room)
@@ -133,7 +136,7 @@ def _bins(
 
 
 def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
-    """The gain of each column and threshold, for the targets and for their errors' size.
+    """The gain of each column and threshold, for the targets and for their errors.
 
     Branches that mirror each other show only in the second.
     """
@@ -149,7 +152,7 @@ def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
 def _boost(
     x: Floats, y: Floats, trees: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """The fitted values, and a line for each split: column, threshold and fall in squared error."""
+    """The fitted values, and each split's column, threshold and fall in error."""
     # Slow to import, and only for fitting.
     from sklearn.ensemble import GradientBoostingRegressor
 

@@ -188,7 +188,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             sample_weight: Shape `(n,)`.
 
         Example:
-            >>> round(model.score(*kd.datasets.two_branches(500, seed=1))) + 0  # between branches
+            >>> X, y = kd.datasets.two_branches(500, seed=1)
+            >>> round(model.score(X, y)) + 0  # the mean lies between the branches
             0
         """
         if self.censored:
@@ -207,7 +208,9 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         return float(np.mean(scores))
 
     def conformalize(self, X: TableLike, y: ArrayLike) -> Self:
-        """Calibrate `predict_interval` and `predict_region` on rows that `fit` has not seen.
+        """Calibrate `predict_interval` and `predict_region` on new rows.
+
+        `fit` must not have seen them.
 
         If those and later rows are exchangeable, as a random sample of one population
         is, they then cover at least `level` of the targets on average, however wrong
@@ -283,7 +286,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def columns_(self) -> pd.DataFrame:
-        """How each column was read: `kind`, the `missing` share, its `features`, and `notes`.
+        """How each column was read: `kind`, `missing` share, `features`, `notes`.
 
         Example:
             >>> model.columns_["kind"].tolist()
@@ -306,7 +309,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def support_(self) -> Support | Supports | None:
-        """The stated or inferred `Support`; a tuple for several targets, None for the whole line.
+        """The stated or inferred `Support`: a tuple for several targets, or None.
 
         Example:
             >>> print(model.support_)
@@ -316,7 +319,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     @property
     def target_names_(self) -> tuple[str, ...] | None:
-        """The names of the columns of `y`, which predictions and plots keep; None for an array.
+        """The names of the columns of `y`, which predictions keep; or None.
 
         Example:
             >>> print(model.target_names_)

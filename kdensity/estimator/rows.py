@@ -70,7 +70,10 @@ def read_rows(
     names = names if len(set(names or ())) == low.shape[1] else None
     cure = "Drop those rows."
     if low.shape[1] > 1:
-        cure += " To keep their other targets, pass allow_missing=True; for ends, censored=True."
+        cure += (
+            " To keep their other targets, pass allow_missing=True; for ends, "
+            "censored=True."
+        )
     for name, column in zip(names or ["y"] * low.shape[1], low.T, strict=True):
         missing = counted & ~np.isfinite(column) & recording.is_exact
         refuse_rows(missing, f"The target {name!r} is missing (NaN) or inf", cure)

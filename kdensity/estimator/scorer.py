@@ -15,7 +15,7 @@ def log_likelihood_scorer(
     y: ArrayLike,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """The mean `Mixture.log_prob` of `y`, for `scoring=` in `cross_val_score` or `GridSearchCV`.
+    """The mean `Mixture.log_prob` of `y`, for scikit-learn's `scoring=`.
 
     Args:
         estimator: A `MixtureDensityRegressor`, or a `Pipeline` or search around one.
@@ -26,7 +26,8 @@ def log_likelihood_scorer(
     Example:
         >>> X, y = kd.datasets.two_branches(500)
         >>> model = kd.MixtureDensityRegressor(max_steps=300, random_state=0).fit(X, y)
-        >>> kd.log_likelihood_scorer(model, *kd.datasets.two_branches(200, seed=1)) > -0.5
+        >>> X, y = kd.datasets.two_branches(200, seed=1)
+        >>> kd.log_likelihood_scorer(model, X, y) > -0.5
         True
     """
     for name, values in ("y", y), ("sample_weight", sample_weight):

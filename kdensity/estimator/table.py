@@ -223,7 +223,8 @@ class Table:
             )
             if unseen or missing:
                 raise ValueError(
-                    "The feature names should match those that were passed during fit.\n"
+                    "The feature names should match those that were passed during "
+                    "fit.\n"
                     + _listed("Feature names unseen at fit time", unseen)
                     + _listed(
                         "Feature names seen at fit time, yet now missing", missing

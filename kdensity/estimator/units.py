@@ -14,7 +14,7 @@ from kdensity.support.intervals import Intervals
 
 @dataclasses.dataclass(frozen=True)
 class Units:
-    """An offset and a unit for each target's latent value: y, or log y for a lognormal."""
+    """An offset and a unit for each target's latent value, y or log y."""
 
     family: str
     offset: Floats

@@ -90,7 +90,7 @@ class Features:
 
     @cached_property
     def neighbours(self) -> sparse.csr_array:
-        """Which rows lie within the shortest step that links all rows, shape `(n, n)`."""
+        """Which rows lie within the shortest step that links all, `(n, n)`."""
         gaps = distance.pdist(self.values.T)
         return sparse.csr_array(
             distance.squareform(gaps <= hierarchy.single(gaps)[-1, 2])
@@ -98,12 +98,12 @@ class Features:
 
 
 def affine(values: Floats, matrix: Floats) -> Floats:
-    """`values` of shape `(n, m)` times a `matrix` of shape `(1 + m, ...)`, offset first."""
+    """`values`, `(n, m)`, times a `matrix`, `(1 + m, ...)`, whose offset is first."""
     return matrix[0] + np.tensordot(values, matrix[1:], 1)
 
 
 def principal_axes(values: Floats, greatest: float = 0.0) -> tuple[Floats, Floats]:
-    """For centred values: the axes as columns, and the variance along each, from the greatest."""
+    """The axes of centred values as columns, and their variances, greatest first."""
     variances, axes = np.linalg.eigh(values.T @ values / len(values))
     real = variances > max(_ROUNDING * max(variances[-1], greatest), 1e-24)
     return axes[:, real][:, ::-1], variances[real][::-1]

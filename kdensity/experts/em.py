@@ -81,7 +81,7 @@ class Rows:
         return self.features.with_curves(_GAP_FEATURES - 1 - self.features.lines)
 
     def fit(self, shares: Floats, steps: int, parent: Fit | None = None) -> Fit:
-        """Fit experts to rows that are shared out like this, from the noise of any `parent`."""
+        """Fit experts to these shares of the rows, from the noise of any `parent`."""
         shares = shares[shares @ self.weights > 1e-3 * self.weights.mean()]
         noise = (
             (parent.shares * parent.log_scale).sum(1, keepdims=True)
@@ -113,7 +113,10 @@ class Rows:
         return fit.gate.log_weights + (log_density - fit.log_scale).sum(axis=0)
 
     def _first_variances(self, log_noise: Floats, parent: Fit | None) -> list[Floats]:
-        """Revive what the parent's evidence switched off, since the new experts may need it.
+        """The priors to start from.
+
+        New experts may need what the parent's evidence switched off, so that is
+        revived.
 
         They may at first differ by as much as its noise, but they hardly bend.
         """

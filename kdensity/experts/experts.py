@@ -49,7 +49,7 @@ class Experts:
     def search(
         cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS
     ) -> Experts:
-        """As many as the evidence asks for, up to `most`; in this many `tracks`, if given."""
+        """As many as the evidence asks for, up to `most`, in any given `tracks`."""
         some = sample.take(slice(SEARCH_ROWS))
         starts = [
             (np.unique(labels)[:, None] == labels).astype(float)
@@ -101,7 +101,7 @@ class _Standardised:
         self.rows = Rows(features, y[:, None], blur[:, None], sample.weights)
 
     def main_targets(self) -> Rows:
-        """The rows, with the first principal components in place of too many targets."""
+        """The rows, with principal components in place of too many targets."""
         y = self.rows.y[:, 0]
         blur = self.rows.blur[:, 0]
         if len(y) <= SEARCH_TARGETS:
@@ -141,7 +141,7 @@ class _Standardised:
         return np.tensordot(matrix, regression.coefficients, (1, -1))
 
     def _normal_widths(self, fit: Fit) -> Floats:
-        """The factor on each scale, shape `(d, k)`, with which normal noise suits new rows best."""
+        """The factor on each scale, `(d, k)`, with which normals suit new rows."""
         counts = fit.shares * self.rows.weights
         freedom = sum(r.freedom for r in fit.regressions)
         squares = np.minimum(self.rows.squared_errors(fit), _OUTLIER**2)

@@ -78,7 +78,7 @@ class Gate:
         return Gate(self.log_shares + shortfall, opening, fitted._replace(cost=cost))
 
     def sharpened(self, features: Features, counts: Floats) -> Gate:
-        """The same gates under a far looser prior, by steps that are damped until they gain.
+        """The same gates under a far looser prior, by damped steps.
 
         Under the prior of most evidence, a branch trails on well past its last row.
         """

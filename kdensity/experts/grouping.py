@@ -65,7 +65,11 @@ class _Grouping:
         return np.exp(log_weights).sum(axis=0), mean, variance
 
     def distance(self, first: list[int], second: list[int]) -> float:
-        """Below `apart` also if one of them could be no track, and still lower the nearer."""
+        """How many deviations apart two groups lie.
+
+        If one of them could be no track, it is below `_APART`, and still lower the
+        nearer they are.
+        """
         moments = zip(self.moments(first), self.moments(second), strict=True)
         weight, mean, variance = map(np.array, moments)
         # A blur of half a step keeps neighbours on a grid near each other.

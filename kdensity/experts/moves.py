@@ -67,13 +67,13 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
 
 
 def adds_a_crossing(old: Fit, new: Fit) -> bool:
-    """Only a steep one counts: tracks that merely draw near each other need not cross."""
+    """Whether `new` has one more steep crossing. Nearness alone does not count."""
     before = sum(_cross(old, pair) for pair in _pairs(old))
     return sum(_cross(new, pair, 2 * _FAR) for pair in _pairs(new)) > before
 
 
 def leaps(fit: Fit) -> int:
-    """How many pairs cross without meeting, as they can between a few distinct inputs."""
+    """How many pairs cross without meeting, as between a few distinct inputs."""
     return sum(_cross(fit, pair) and not _meet(fit, pair) for pair in _pairs(fit))
 
 
@@ -109,7 +109,7 @@ def _gap(fit: Fit, pair: list[int]) -> Floats:
 
 
 def _cross(fit: Fit, pair: list[int], far: float = _FAR) -> bool:
-    """Whether each is far above the other on many of the rows where both have weight."""
+    """Whether each is far above the other on many rows where both have weight."""
     both = np.exp(fit.gate.log_weights[pair].min(axis=0))
     gap = _gap(fit, pair)
     least = _LEAST_SIDE * fit.shares[pair].sum(axis=1).min()
@@ -124,7 +124,7 @@ def _main_axis(values: Floats, weights: Floats) -> Floats:
 def _sides(
     features: Features, gap: Floats, weights: Floats, most_cut: float
 ) -> list[Bools]:
-    """Up to two sets of rows on which to change the sign of `gap`, so that it is smooth again.
+    """Up to two sets of rows on which a change of sign makes `gap` smooth again.
 
     From each first guess, fitting the signed gap and taking the signs of that fit
     alternate.
@@ -153,7 +153,10 @@ def _sides(
 
 
 def _first_guesses(features: Features, gap: Floats, weights: Floats) -> Iterator[Bools]:
-    """Each feature's sides of the rows where a gap is least, and the stretches between those.
+    """Sets of rows on which the sign of `gap` may have to change.
+
+    They are each feature's sides of the rows where it is least, and the stretches
+    between those.
 
     A stretch is a cluster of rows where the gap is wide. Only a meeting may end one: a
     jump in the features is no place to cross.

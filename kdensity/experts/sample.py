@@ -16,7 +16,7 @@ _BLUR = 12**-0.5  # the deviation of a rounding error, in steps
 
 
 class Sample(NamedTuple):
-    """Distinct rows in random order, whose targets are known and lie on no atom or bound.
+    """Distinct rows in random order, whose targets are known and on no point.
 
     Attributes:
         values: What a network makes of each row, shape `(n, m)`.
@@ -98,7 +98,7 @@ def points(dist: Mixture) -> Floats:
 
 
 def _resolution(y: Floats) -> Floats:
-    """For each of one target's values, the gap to its neighbours, or the unit of any heaps."""
+    """Each value's gap to its neighbours, or the unit that some were rounded to."""
     values, places = np.unique(y, return_inverse=True)
     if len(values) < 2:
         return np.zeros(len(y))

@@ -118,7 +118,7 @@ class _Search:
 
 
 def _alike(first: Fit, second: Fit) -> bool:
-    """Whether they share out the rows nearly alike, in whatever order of the experts."""
+    """Whether they share out the rows nearly alike, in any order of the experts."""
     distances = np.abs(first.shares[:, None] - second.shares).sum(axis=-1)
     misplaced = distances.min(axis=1) / first.shares.sum(axis=1)
     return len(first.shares) == len(second.shares) and bool(misplaced.max() < 0.2)

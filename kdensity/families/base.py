@@ -13,7 +13,7 @@ FAMILIES: dict[str, Family] = {}  # every subclass of `Family`, by name
 
 
 class Family(abc.ABC):
-    """An elliptical location-scale law for a latent value u, and the transform from u to y.
+    """An elliptical location-scale law for a latent u, and the transform to y.
 
     Methods speak of the standardised value z = (u - loc) / scale, or of its
     squared length `r2` for `dim` targets. Those that take `xp` run in the graph
@@ -142,11 +142,11 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def mean(self, loc: Array, variance: Array, xp: Namespace) -> Array:
-        """Mean of y, from a diagonal entry of the latent scale matrix; NaN if there is none."""
+        """The mean of y, from a diagonal entry of the scale matrix; NaN if none."""
 
     @abc.abstractmethod
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
-        """Covariance of two targets, from their entry in the scale matrix and their means."""
+        """The covariance of two targets, from their entry in the scale matrix."""
 
     def has_finite_crps(self) -> Array:
         """Whether each component's tails are light enough for the CRPS to be finite."""
@@ -161,7 +161,7 @@ class Family(abc.ABC):
         return 1.0
 
     def given(self, r2: Floats, dim: int) -> tuple[Array, Self]:
-        """The factor on the other targets' scale, and their family, once `dim` are known."""
+        """The factor on the others' scale, and their family, once `dim` are known."""
         return 1.0, self
 
     @abc.abstractmethod

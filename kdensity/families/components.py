@@ -82,7 +82,7 @@ class Components:
         return xp.logsumexp(self.log_terms(y, xp), axis=-1)
 
     def log_shares(self, xp: Namespace) -> Array:
-        """The log probability of the own value, then of each atom: shape `(..., d, 1 + a, k)`."""
+        """The log share of the own value and of each atom: `(..., d, 1 + a, k)`."""
         own = xp.expand_dims(xp.zeros_like(self.loc), -2)
         if self.atoms is None:
             return own
@@ -140,7 +140,7 @@ class Components:
         return self.family.per_target(xp).mean(self.loc, self.latent_variances(xp), xp)
 
     def typical_scale(self, xp: Namespace) -> Array:
-        """The geometric mean of the components' scales in the units of y, shape `(..., d)`."""
+        """The geometric mean of the scales in the units of y, shape `(..., d)`."""
         log_scales = xp.log(self.scale) + self.family.log_jacobian(self.loc)
         return xp.exp(self.average(log_scales, xp))
 
@@ -153,7 +153,7 @@ class Components:
         return xp.expand_dims(xp.exp(self.log_weights), -2)
 
     def average(self, values: Array, xp: Namespace) -> Array:
-        """The weighted mean of `values` of shape `(..., d, k)`, whatever they are where pruned."""
+        """The weighted mean of `values` of shape `(..., d, k)`."""
         return weighted_sum(self.weights(xp), values, xp)
 
     def deviation(self, xp: Namespace) -> Array:
@@ -188,7 +188,7 @@ class Components:
 
 
 def concatenate(parts: list[Components], axis: int) -> Components:
-    """Join NumPy mixtures: their rows along axis 0, or their components along axis -1."""
+    """Join NumPy mixtures: their rows along axis 0, or their components along -1."""
     arrays = [part.arrays() for part in parts]
     joined = {
         name: np.concatenate([each[name] for each in arrays], axis)
@@ -206,7 +206,7 @@ def present_arrays(record: Any) -> dict[str, Array]:
 
 
 def as_fields(family: Family, arrays: dict[str, Array]) -> dict[str, Any]:
-    """The inverse of `present_arrays`: the family takes back the parameters that are its own."""
+    """The inverse of `present_arrays`: the family takes back its own parameters."""
     own = {
         name: value
         for name, value in arrays.items()
@@ -230,7 +230,7 @@ def lower_indices(dim: int) -> tuple[Array, Array]:
 
 
 def is_heaviest(log_weights: Array, xp: Namespace) -> Array:
-    """A mask of one component in each row: the first of those with the greatest weight."""
+    """A mask of one component in each row: the first of the heaviest."""
     # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
     k = log_weights.shape[-1]
     top = xp.max(log_weights, axis=-1, keepdims=True)

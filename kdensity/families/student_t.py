@@ -117,7 +117,10 @@ class StudentT(Family):
 
 
 def _beta_fraction(a: Array, b: Array, x: Array) -> Array:
-    """The F for which the regularised incomplete beta function is xᵃ(1 - x)ᵇ / (a B(a, b) F)."""
+    """The continued fraction F of the regularised incomplete beta function.
+
+    That function is xᵃ(1 - x)ᵇ / (a B(a, b) F).
+    """
     fraction = 1.0
     for term in range(_FRACTION_TERMS, 0, -1):
         m = term // 2

@@ -60,7 +60,7 @@ def make_centers(
 
 
 def _well_conditioned(values: Floats) -> Floats:
-    """Sorted values with the same natural classes, whose sums of squares keep their precision.
+    """Sorted values with the same natural classes, but precise sums of squares.
 
     They are centred, and a gap so wide that no class would span it is narrowed.
     """
@@ -110,7 +110,7 @@ class _Classes:
         return self._polish(self._best_cuts(self._candidates(k), k))
 
     def _candidates(self, k: int) -> Ints:
-        """Cuts at quantiles, in the widest gaps, and as dense as the best cuts tend to be.
+        """Cuts at quantiles, in the widest gaps, and as dense as the best tend to be.
 
         That is as the cube root of the values' density, so each gap between
         values counts as its width^(2/3).
@@ -127,7 +127,7 @@ class _Classes:
         return np.unique(np.r_[ranked, widest, likely])
 
     def _best_cuts(self, candidates: Ints, k: int) -> Ints:
-        """Dynamic programming: the least sum of squares is the greatest Σ sum² / count."""
+        """By dynamic programming, the cuts with the greatest Σ sum² / count."""
         sums, size = self.sums[candidates], len(candidates)
         counts = candidates[:, None] - candidates
         gain = np.where(

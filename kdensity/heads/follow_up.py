@@ -53,7 +53,7 @@ class FollowUp(NamedTuple):
 
     @classmethod
     def of(cls, ends: Floats, waits: Floats, family: Family) -> FollowUp:
-        """From each target's greatest value and `remaining_time`, or 0, of shape `(d,)`."""
+        """From each target's greatest value, and its `remaining_time` or 0."""
         end, median = (
             family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits)
         )
@@ -66,7 +66,7 @@ class FollowUp(NamedTuple):
 
     @property
     def only_end(self) -> float | None:
-        """In NumPy, the `end` if there is one target and it is censored on the right."""
+        """In NumPy, the `end` if there is one target and it is right-censored."""
         return self.end.item() if self.tail.size == 1 and self.tail.any() else None
 
     def tail_shares(self, components: Components, xp: Namespace) -> Array:

@@ -112,7 +112,7 @@ class Layout:
 
 @dataclasses.dataclass(frozen=True)
 class SupportLayout:
-    """An output of shape `(..., k, d, 2 + atoms, columns, 1)`, which carries its support.
+    """An output that carries its support: `(..., k, d, 2 + atoms, columns, 1)`.
 
     For each component and target, line 0 holds the log weight, the location, the scale
     and the family's own parameters. Line 1 holds lower, upper, step, and 1 if they were
@@ -243,7 +243,7 @@ def unpack_kernels(
 
 
 def center_gaps(centers: Floats) -> Floats:
-    """Each centre's distance to its nearest neighbour; a lone centre counts its own size."""
+    """Each centre's distance to its nearest neighbour; for a lone one, its size."""
     if len(centers) == 1:
         return np.abs(centers) + (centers == 0)
     order = np.argsort(centers)

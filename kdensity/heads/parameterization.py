@@ -107,7 +107,7 @@ class Shared:
         gate_start: Array,
         xp: Namespace,
     ) -> tuple[Components, Array]:
-        """Apply a dense layer, whose columns are as `split_columns` reads them, and constrain.
+        """Apply a dense layer with the columns of `split_columns`, and constrain.
 
         Returns:
             The components, and the shared spread in the target's units, shaped like
@@ -157,7 +157,7 @@ def gated(log_shares: Array, closure: Array, xp: Namespace) -> Array:
 def split_columns(
     flat: Array, layout: Layout, xp: Namespace
 ) -> tuple[Components, Array, Array]:
-    """Name the last axis: k of each field of `layout`, then the trend and the log spread.
+    """Name the last axis: k of each field of `layout`, the trend, the log spread.
 
     Returns:
         The components' own parts, and the two shared ones, each of shape `(..., d, 1)`.
@@ -242,7 +242,7 @@ def kernel_stacks(
 
 
 def kernel_units(centers: Floats) -> tuple[Floats, Floats]:
-    """Each kernel's unit of variance, which is its squared gap, and its least variance."""
+    """Each kernel's unit of variance, its squared gap, and its least variance."""
     gaps = center_gaps(centers)
     # A far-off centre may still stand for a tight cluster, so its floor is capped.
     floor = (

@@ -1,4 +1,4 @@
-"""What a head learns from its targets before training: where to start, and in what unit.
+"""What a head learns from its targets before training: its starts and its unit.
 
 `Scaling.fit` runs in NumPy for `adapt`, and inside the training step for a head
 that was never adapted. So it keeps every shape fixed, and leaves rows out by
@@ -138,7 +138,7 @@ class _Columns:
         return xp.logical_or(*found)
 
     def spread(self, tail: float) -> Array:
-        """The standard deviation, with `tail` clipped at each end unless nothing else varies."""
+        """The standard deviation, with `tail` clipped off unless only that varies."""
         xp = self.xp
         low = self.quantile(tail)
         high = self.quantile(1 - tail)
@@ -152,7 +152,7 @@ class _Columns:
         return size * xp.sqrt(xp.sum(self.weights * xp.square(deviations), axis=0))
 
     def floor(self, unit: Array, deviation: Array) -> Array:
-        """The least scale: without one, a component on tied values narrows to a spike."""
+        """The least scale, which keeps a component from spiking on tied values."""
         xp, n = self.xp, self.values.shape[0]
         counted = self.weights > 0
         gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
@@ -180,7 +180,7 @@ class _Columns:
 def _starts(
     points: Array, weights: Array, stray_weights: Array, k: int, xp: Namespace
 ) -> Array:
-    """k points near the centred `points`, spread along their direction of greatest variance."""
+    """k points near the centred `points`, spread along their main direction."""
     weights = weights - stray_weights
     direction = _main_direction(xp.where(weights[:, None] > 0, points, 0.0), xp)
     along = xp.sum(points * direction, axis=1)
@@ -212,13 +212,13 @@ def _main_direction(points: Array, xp: Namespace) -> Array:
 
 
 def _levels(k: int) -> Floats:
-    """Evenly spaced shares of the rows, which reach further into the tails as k grows."""
+    """Evenly spaced shares of the rows, which reach further out as k grows."""
     margin = 0.5 * k**-1.5
     return np.linspace(margin, 1 - margin, k)
 
 
 def _evened(quantiles: Array, xp: Namespace) -> Array:
-    """Halfway to even spacing, so that a rare branch far from the rest has a component near."""
+    """Halfway to even spacing, so that a rare, far branch has a component near."""
     steps = xp.array(np.linspace(0, 1, quantiles.shape[0]), dtype=quantiles.dtype)
     return (quantiles + quantiles[0] + steps * (quantiles[-1] - quantiles[0])) / 2
 
@@ -229,7 +229,7 @@ def _size(values: Array, xp: Namespace) -> Array:
 
 
 def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
-    """Refuse `(n, d)` values whose detail `dtype` would round away, or which it cannot square."""
+    """Refuse `(n, d)` values that `dtype` would blur, or that it cannot square."""
     columns = _Columns(values, np.ones(len(values)), NUMPY)
     for typical, spread in zip(
         columns.quantile(0.5)[0], columns.spread(_CLIPPED_TAIL)[0], strict=True
@@ -238,7 +238,7 @@ def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
 
 
 def require_range(typical: float, spread: float, dtype: str, name: str = "y") -> None:
-    """Like `require_resolution`, for values that are known by their median and spread."""
+    """Like `require_resolution`, for values known by their median and spread."""
     step = abs(typical) * float(np.finfo(dtype).eps)
     if spread and step > COARSEST_RESOLUTION * spread:
         raise ValueError(

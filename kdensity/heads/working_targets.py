@@ -21,7 +21,7 @@ _FLOOR_IN_STEPS = 0.05
 def resolve_support(
     support: Any, targets: Targets, family: Family, full: bool
 ) -> Supports | None:
-    """The stated supports, or under `"auto"` those of the exact rows, if any can be had."""
+    """The stated supports, or under `"auto"` those of the exact rows, if any."""
     dim = targets.values.shape[1]
     if not (isinstance(support, str) and support == "auto"):
         if supports := as_supports(support, dim):
@@ -105,7 +105,10 @@ class WorkingTargets(NamedTuple):
         problem = (
             f"family={family.name!r} needs positive targets, but y is zero or less"
         )
-        cure = "Drop them, use another family, or make 0 an atom: support=kd.Support(atoms=[0])."
+        cure = (
+            "Drop them, use another family, or make 0 an atom: "
+            "support=kd.Support(atoms=[0])."
+        )
         refuse_rows(impossible, problem, cure)
 
         values = typical_value(low, high, family, NUMPY)
@@ -133,7 +136,7 @@ class WorkingTargets(NamedTuple):
         return cls(values, known, weights * informed, on_atoms, odds, steps, follow_up)
 
     def extent(self, family: Family) -> Floats:
-        """The least and the greatest latent value, with room for any tail: shape `(2, d, 1)`."""
+        """The least and the greatest latent value, with any tail: `(2, d, 1)`."""
         least = family.to_latent(self.values.min(axis=0), NUMPY)[:, None]
         return np.stack([least, self.follow_up.reach])
 

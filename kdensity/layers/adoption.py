@@ -16,7 +16,7 @@ _SPARE_LOGIT = -18.0
 def as_dense(
     experts: Experts, values: Floats, dense: Floats, layout: Layout, scaling: Scaling
 ) -> tuple[Floats, dict[str, Floats]]:
-    """The inverse of `SHARED`: the new `dense`, and the head's state for each component.
+    """The inverse of `SHARED`: the new `dense`, and each component's state.
 
     The other components lose their weight, and go on following the input.
 
@@ -64,7 +64,7 @@ def as_dense(
 def _softplus_line(
     experts: Experts, values: Floats, floor: Floats, unit: Floats
 ) -> tuple[Floats, Floats]:
-    """The slope and the start of the line from each log scale to the argument of its softplus."""
+    """The slope and the start of a line from each log scale to the raw scale."""
     fitted, log_scale = experts.predict(values), affine(values, experts.log_scale)
     wanted = np.maximum(fitted.scale - floor, 0.2 * fitted.scale) / unit
     raw = wanted + np.log(-np.expm1(-wanted))

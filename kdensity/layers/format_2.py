@@ -110,7 +110,7 @@ def as_saved(
 
 
 def without_absurd_means(components: Components, extent: Array) -> Components:
-    """Put a ceiling on the light components that each add more than a high target to the mean."""
+    """Put a ceiling on light components that add over a high target to the mean."""
     greatest, weights = _guessed_greatest(extent), ops.exp(components.log_weights)
     log_means = components.loc + components.latent_variances(ops) / 2
     excess = ops.max(log_means - greatest, axis=-2) + math.log(_GREATEST)

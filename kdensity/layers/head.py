@@ -22,13 +22,13 @@ PriorName = Literal["auto"] | None
 
 
 def wide_dtype(dtype: Any) -> str:
-    """float32 or wider, whatever the policy: 16 bits cannot place a narrow component."""
+    """float32 or wider under any policy: 16 bits cannot place a narrow component."""
     policy = keras.dtype_policies.get(dtype)
     return "float64" if policy.compute_dtype == "float64" else "float32"
 
 
 def portable_activation(activation: Any) -> Any:
-    """The named activation, but gelu in its tanh form: the exact one does not export to ONNX."""
+    """The named activation; but gelu in its tanh form, which exports to ONNX."""
     function = keras.activations.get(activation)
     return _tanh_gelu if function is keras.activations.gelu else function
 
@@ -182,7 +182,7 @@ class Head(keras.layers.Layer):
         return inputs
 
     def adopt(self, experts: Experts, values: Floats) -> None:
-        """Set the last layer so that it predicts as `experts` do, on these `last_values`."""
+        """Make the last layer predict as `experts` do, on these `last_values`."""
         raise NotImplementedError
 
     def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> Dense:

@@ -93,7 +93,7 @@ def records_gradient(tensor: Array) -> bool:
 
 
 def when_differentiated(tensor: Array, action: Callable[[], None]) -> None:
-    """Run `action` if this tensor is part of a training step, and not of a mere call."""
+    """Run `action` if this tensor is part of a training step, and not otherwise."""
     if not (records_gradient(tensor) and can_assign()):
         return
     if BACKEND == "torch":  # which records gradients whether or not they are taken

@@ -155,7 +155,7 @@ class KernelMixtureHead(Head):
         return ops.convert_to_numpy(inputs)
 
     def adopt(self, experts: Experts, values: Floats) -> None:
-        """The experts become the bumps, under kernels that are just wide enough to overlap."""
+        """The experts become the bumps, under kernels that only just overlap."""
         self.bumps.adopt(experts.widen(_BUMP_WIDTH), values)
         free, variance = self.weight_layers[-1], self.variance_layers[-1]
         free.set_weights([0 * each for each in free.get_weights()])

@@ -199,12 +199,12 @@ class MixtureHead(Head):
         return self
 
     def count_rows_in_training(self) -> None:
-        """Forget the number of rows, after adapting on something else than the targets."""
+        """Forget the number of rows, after adapting on other values than y."""
         self.stated_rows = None
         self.form.restart(0)
 
     def select(self, components: ArrayLike) -> Self:
-        """A built copy of this trained head that has only the components of these indices.
+        """A built copy of this trained head, with only these components.
 
         Args:
             components: Indices from 0 to k - 1.
@@ -238,7 +238,7 @@ class MixtureHead(Head):
 
     @property
     def tracks(self) -> tuple[int, ...] | None:
-        """After a refit and until more training, each component's track; -1 for a spare one.
+        """Each component's track, from a refit until more training; -1 if spare.
 
         Example:
             >>> print(kd.MixtureHead().tracks)

@@ -94,7 +94,7 @@ class OutputReader:
     def observe(
         self, y: Array, output: Array, components: Components
     ) -> Exact | Intervals:
-        """What `y`, as from `targets`, says of the values of the output's `components`."""
+        """What `y`, as from `targets`, says of the output's `components`."""
         family, full = components.family, components.lower is not None
         if not self.recording.is_exact:
             require_independent(family, components.dim, full)
@@ -106,7 +106,7 @@ class OutputReader:
         return log_likelihood(self.observe(y, output, components), components, ops)
 
     def typical_targets(self, y: Array, output: Array) -> Array:
-        """One value for each target, for a head to take its units from; NaN for none."""
+        """One value for each target, to take units from; NaN for none."""
         components = self.components(output)
         observed = self.observe(y, output, components)
         if isinstance(observed, Exact):
@@ -115,7 +115,7 @@ class OutputReader:
         return ops.where(ops.any(observed.hits > 0, axis=(-2, -1)), math.nan, values)
 
     def targets(self, y: Array, output: Array) -> Array:
-        """`y` with shape `(..., d)`, or `(..., d, 2)` if censored: nothing broadcasts by chance."""
+        """`y` as `(..., d)`, or `(..., d, 2)` if censored, so nothing broadcasts."""
         wanted = self.target_shape(tuple(output.shape))
         pair = (2,) * self.recording.censored
         # TensorFlow, once it has seen y in two shapes.
@@ -187,7 +187,7 @@ class OutputReader:
     def hide_ignored(
         self, y: Array, output: Array, sample_weight: Array
     ) -> tuple[Array, Array]:
-        """Replace the targets that a mask or a weight of 0 leaves out with harmless ones.
+        """Put harmless targets where a mask or a weight of 0 leaves them out.
 
         This has to come before any arithmetic: NaN times 0 is NaN, in gradients too.
 

@@ -107,7 +107,7 @@ def _gumbel_table(k: int) -> Floats:
 
 
 def _gumbel_like(values: Array, step: Array) -> Array:
-    """Rows of a fixed table, so that a step depends on the weights and not on a seed."""
+    """Rows of a fixed table, so that a step depends on no seed."""
     shape = ops.shape(values)
     table = ops.array(_gumbel_table(values.shape[-1]), values.dtype)
     rows = ops.arange(math.prod(shape[:-1])) + ops.cast(step, "int32") * _NOISE_STRIDE

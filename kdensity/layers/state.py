@@ -52,7 +52,10 @@ class State(keras.layers.Layer):
             )
 
     def __getitem__(self, name: str) -> Array:
-        """The value as a tensor; on PyTorch a copy, or assigning would break the backward pass."""
+        """The value as a tensor.
+
+        On PyTorch it is a copy, or assigning would break the backward pass.
+        """
         value = ops.convert_to_tensor(self._values[name])
         return ops.copy(value) if keras.backend.backend() == "torch" else value
 

@@ -9,7 +9,8 @@ Series passed.
 
 Example:
     >>> shape, grid = kd.datasets.zigzag, np.linspace(-1, 1, 200)
-    >>> ax = kd.plots.branches(kd.Mixture(*shape.parameters(grid)), grid, data=shape(500))
+    >>> dist = kd.Mixture(*shape.parameters(grid))
+    >>> ax = kd.plots.branches(dist, grid, data=shape(500))
 """
 
 from kdensity.plots.along import assignments, branches, components, counts, density
@@ -18,6 +19,7 @@ from kdensity.plots.profiles import profile
 from kdensity.plots.summaries import calibration, contour, row
 
 __all__ = [
-    "COLORS", "assignments", "branches", "calibration", "components", "contour", "counts",
+    "COLORS", "assignments", "branches", "calibration", "components", "contour",
+    "counts",
     "density", "profile", "row",
 ]  # fmt: skip

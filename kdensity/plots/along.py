@@ -50,7 +50,7 @@ def branches(
     ax: "Axes | None" = None,
     tracks: Tracks | None = None,
 ) -> "Axes":
-    """Each branch as a band of its mean ± σ, with a thinner line where its weight is small.
+    """Each branch as a band of its mean ± σ, with a thinner line where it is light.
 
     Args:
         dist: The prediction at n inputs.

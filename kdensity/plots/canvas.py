@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour
 # blindness.
 COLORS = (
-    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933",
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9",
+    "#332288", "#999933",
     "#882255", "#44AA99", "#AA4499", "#117733",
 )  # fmt: skip
 INK = "#333333"
@@ -49,7 +50,7 @@ def column(values: Any, name: str) -> Floats:
 
 
 def read_ends(y: Any, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """The least and the greatest value of one target in each row, flat; ±inf where unknown."""
+    """Each row's least and greatest value of one target, flat; ±inf if unknown."""
     values = as_floats(y, "y")
     censored = values.shape == (*shape, 2)
     if not censored and values.size != np.prod(shape):
@@ -95,7 +96,7 @@ def draw_dots(ax: "Axes", x: Any, y: Floats, marker: str = "o") -> None:
 
 
 def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, float]:
-    """That of the observations, if they vary, and else that of the predictions within follow-up."""
+    """That of the observations if they vary, or of the prediction within follow-up."""
     if observed is not None and len(observed) and np.ptp(observed):
         return padded(observed.min(), observed.max())
     lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)

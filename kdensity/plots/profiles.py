@@ -170,7 +170,7 @@ def _find(frame: pd.DataFrame, feature: Any) -> Any:
 def _anchor(
     sample: pd.DataFrame, frame: pd.DataFrame, at: Any
 ) -> tuple[pd.DataFrame, list[Any]]:
-    """The row that the other features are held at, and the names of those that `at` gave."""
+    """The row to hold the other features at, and the names that `at` gave."""
     if isinstance(at, int | np.integer):
         return frame.iloc[[at]], list(frame.columns)
     distance = np.zeros(len(sample))

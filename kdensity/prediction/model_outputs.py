@@ -44,14 +44,14 @@ def unpruned(model: keras.Model) -> Iterator[None]:
 
 
 def listed_as_array(values: Any) -> Any:
-    """A list of numbers as one array: Keras would take each for an input or output of its own."""
+    """A list of numbers as one array, which Keras would take for several."""
     leaves = keras.tree.flatten(values)
     numbers = isinstance(values, list | tuple) and all(map(np.isscalar, leaves))
     return np.array(values) if numbers else values
 
 
 def by_output(model: keras.Model, values: Any, outputs: Any) -> list[Any]:
-    """One of `values` for each flattened output, matched as `compile` and `fit` match them."""
+    """One of `values` for each flattened output, matched as Keras matches them."""
     count = len(keras.tree.flatten(outputs))
     names = getattr(model, "output_names", None)
     if isinstance(values, dict) and isinstance(outputs, dict):
@@ -119,7 +119,7 @@ def _read(
 
 
 def _as_heads_know(dist: Mixture, heads: list[MixtureHead]) -> Mixture:
-    """Add the tracks and the end of follow-up, which no output holds, if these heads agree."""
+    """Add the tracks and the end of follow-up, if these heads agree on them."""
     (end, tracks), *others = {(head.extent.follow_up, head.tracks) for head in heads}
     if others or (end, tracks) == (None, None):
         return dist

@@ -45,7 +45,7 @@ PILES = PileRule()
 
 
 def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
-    """The arguments of a `Support` for finite values and positive weights, of shape `(n,)`."""
+    """The arguments of a `Support`, for finite `y` and positive weights, `(n,)`."""
     values, places = np.unique(y, return_inverse=True)
     counts: Array
     if are_counts(weights):
@@ -75,7 +75,7 @@ def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
 
 
 def _step(values: Floats, rows: float, spread: float) -> float | None:
-    """The greatest step that the distinct `values` clearly lie on; 1 for other whole numbers."""
+    """The greatest step that the `values` clearly lie on; at least 1 for integers."""
     decimals = _decimals(values)
     if decimals is None:
         return None
@@ -132,14 +132,14 @@ def _piles(
 
 
 def _heaps(counts: Floats | Ints) -> Bools:
-    """The values that hold more rows than the two beside them together, but for a floor or cap."""
+    """The inner values that hold more rows than the two beside them together."""
     heaps = np.zeros(len(counts), bool)
     heaps[1:-1] = counts[1:-1] > counts[:-2] + counts[2:]
     return heaps
 
 
 def heap_spacing(y: Floats) -> float:
-    """The unit that some of `y` were rounded to, if the fullest heaps lie that far apart; or 0."""
+    """The unit that some of `y` were rounded to, as its fullest heaps show; or 0."""
     values, counts = np.unique(y, return_counts=True)
     heaps = np.flatnonzero(_heaps(counts) & (counts >= PILES.least_rows))
     gaps = np.diff(values[np.sort(heaps[np.argsort(-counts[heaps])[:_FULLEST_HEAPS]])])
@@ -154,7 +154,7 @@ def heap_spacing(y: Floats) -> float:
 
 
 def _is_rounding(value: float, rivals: Floats, heaps: Floats) -> bool:
-    """Whether its rivals are many, or one lies in an evenly spaced row with it and a third heap."""
+    """Whether a heap has many rivals, or is evenly spaced with one and a third."""
     if len(rivals) > PILES.most_rivals:
         return True
     thirds = np.r_[2 * value - rivals, 2 * rivals - value]

@@ -160,7 +160,7 @@ class Intervals(NamedTuple):
 def _moved(
     values: Array, support: SupportArrays, forgive: Array, xp: Namespace
 ) -> tuple[Array, Array]:
-    """The nearest possible values where `forgive`, and their distance; inf for an open end."""
+    """The nearest possible values where `forgive`, and how far each has moved."""
     finite, nearest = xp.isfinite(values), support.snap(values, xp, forgive)
     before = xp.where(finite, values, 0.0)
     after = xp.where(finite, nearest, 0.0)
@@ -169,7 +169,7 @@ def _moved(
 
 
 def log_miss(miss: Array, components: Components, xp: Namespace) -> Array:
-    """What it costs to lie `miss` from the nearest possible value, shape `(..., d)`; 0 for 0."""
+    """What it costs to lie `miss` from a possible value, shape `(..., d)`."""
     unit = _miss_unit(components, xp)
     cost = _LOG_CHANCE_OF_MISS - xp.log1p(unit) - _MISS_POWER * xp.log1p(miss / unit)
     return xp.where(miss > 0, cost, 0.0)
@@ -195,7 +195,7 @@ def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
 
 
 def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Array:
-    """One y to stand for an interval: its middle, its one end, or NaN if it has neither."""
+    """One y for an interval: its middle, its one end, or NaN if it has neither."""
     has_low, has_high = low > family.lower_bound, high < math.inf
     first = xp.where(has_low, low, high)
     last = xp.where(has_high, high, low)

@@ -32,7 +32,8 @@ class Support:
             `log_prob` is -inf.
 
     Example:
-        >>> counts = kd.Mixture([1.0], [0.8], [1.0], support=kd.Support(lower=0, step=1))
+        >>> support = kd.Support(lower=0, step=1)
+        >>> counts = kd.Mixture([1.0], [0.8], [1.0], support=support)
         >>> counts.mass([0, 1, 1.5]).round(3)
         array([0.382, 0.376, 0.   ])
     """
@@ -146,7 +147,7 @@ def shown(supports: Supports | None) -> Support | Supports | None:
 
 
 class SupportArrays(NamedTuple):
-    """Supports in either array namespace, to broadcast against values of shape `(..., d, m)`.
+    """Supports in either array namespace, to broadcast against `(..., d, m)`.
 
     Attributes:
         lower: Shape `(d, 1)`, as are the next three; -inf for none.
@@ -200,7 +201,7 @@ class SupportArrays(NamedTuple):
     def draw(
         self, values: Array, log_shares: Array, uniform: Array, xp: Namespace
     ) -> Array:
-        """Record `values` of shape `(..., d)`, or the atom that a `uniform` number picks.
+        """Record `values`, `(..., d)`, or the atom that a `uniform` number picks.
 
         Args:
             log_shares: Of the own value and then of each atom, shape `(..., d, 1 + a)`.
@@ -214,7 +215,7 @@ class SupportArrays(NamedTuple):
         return values
 
     def snap(self, values: Array, xp: Namespace, forgive: Array = False) -> Array:
-        """Move to the nearest possible value: where `forgive`, or if only rounding parts them."""
+        """The nearest possible value where `forgive`, or if only rounding differs."""
         finite = xp.isfinite(values)
         safe = xp.where(finite, values, 0.0)
         nearest = self.record(safe, xp)
@@ -262,17 +263,17 @@ class SupportArrays(NamedTuple):
         )
 
     def multiples_around(self, values: Floats) -> tuple[Floats, Floats]:
-        """For one target, the multiples of the step at or below, and at or above, each value."""
+        """For one target, the multiples of the step on both sides of each value."""
         below = self._cell_edge(values, 1.0, NUMPY) - self.step / 2
         above = self._cell_edge(values, -1.0, NUMPY) + self.step / 2
         return below[0], above[0]
 
     def each_atom(self) -> list[Array]:
-        """The first atom of each target, then the second, and so on: each of shape `(d, 1)`."""
+        """Each target's first atom, then its second, and so on, each `(d, 1)`."""
         return [self.atoms[:, i] for i in range(self.atoms.shape[1])]
 
     def _cell_edge(self, values: Array, side: float, xp: Namespace) -> Array:
-        """The edge on this side of the last multiple of the step that is not beyond `values`."""
+        """The edge on this side of the last multiple that is not beyond `values`."""
         finite = xp.isfinite(values)
         safe = side * xp.where(finite, values, 0.0)
         cell = xp.round(safe / self._unit(xp))

@@ -66,7 +66,7 @@ class Recording:
         return not (self.censored or self.allow_missing)
 
     def ends(self, y: Array, xp: Namespace) -> tuple[Array, Array]:
-        """The least and the greatest value of each target, without the axis of the two."""
+        """The least and the greatest value of each target, as two arrays."""
         if self.censored and tuple(y.shape[-1:]) != (2,):
             raise ValueError(
                 "With censored=True, y needs a last axis of 2: the least and the "
@@ -87,7 +87,10 @@ class Recording:
         bad = ~((low < np.inf) & (high > -np.inf))
         cure = "Drop those rows, or give them a sample_weight of 0."
         if low.shape[-1] > 1:
-            cure += " If NaN means that one of several targets is missing, pass allow_missing=True."
+            cure += (
+                " If NaN means that one of several targets is missing, pass "
+                "allow_missing=True."
+            )
         if self.censored:
             cure = "Write an open end as -inf on the left, or inf on the right."
         refuse_rows(counted & bad, f"{name} holds NaN or inf", cure, first)
@@ -120,7 +123,7 @@ class Targets:
     rows: int
 
     def refuse_event_flags(self) -> None:
-        """Raise if the two ends are a flag and a time, which could pass for an interval."""
+        """Raise if the two ends are a flag and a time, posing as an interval."""
         for pair in zip(self.values.T, self.high.T, strict=True):
             flags, times = sorted(map(np.unique, pair), key=len)
             is_flag = len(flags) <= 2 and np.isin(flags, (0, 1, 2)).all()
@@ -178,7 +181,7 @@ def _is_stream(y: Any) -> bool:
 
 
 def _holds_arrays(batch: Any) -> bool:
-    """Whether this is `(x, y)` or `(x, y, sample_weight)`, rather than a few numbers."""
+    """Whether this is `(x, y)` or `(x, y, sample_weight)`, and not a few numbers."""
     pair = isinstance(batch, list | tuple) and len(batch) in (2, 3)
     return pair and bool(getattr(batch[1], "shape", ()))
 

@@ -40,7 +40,7 @@ def find_habits(cells: Any) -> tuple[str, ...]:
 
 
 def refuse_clashes(cells: Any, habits: tuple[str, ...]) -> None:
-    """Raise an error for the first cell that cannot stand in a column of these habits."""
+    """Raise for the first cell that cannot stand in a column of these habits."""
     for name in habits:
         _, _, clash, reason = _CLASHES[name]
         for cell in _matching(clash, cells):

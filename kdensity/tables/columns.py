@@ -119,7 +119,7 @@ class Reader:
         return np.array([*texts, MISSING], object)[places]
 
     def values(self, column: pd.Series) -> Floats:
-        """Each cell as a number, seconds, or days since 1970; NaN where missing or a code."""
+        """Each cell as a number, seconds, or days since 1970; else NaN."""
         with _naming(column, f"must hold {self.kind}s"):
             match _type_of(column := column.infer_objects()), self.kind:
                 case "number", "number":
@@ -173,7 +173,7 @@ def _type_of(column: pd.Series) -> str | None:
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's place among the distinct values, or -1 if it is empty, and those values."""
+    """Each cell's place among the distinct values, or -1; and those values."""
     try:
         places, distinct = pd.factorize(column)
     except TypeError as error:

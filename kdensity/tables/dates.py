@@ -45,7 +45,7 @@ _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 
 
 def settle(texts: pd.Series) -> tuple[tuple[str, ...], int] | None:
-    """The `formats` and the `earliest` of distinct tidy texts; None if they are no dates."""
+    """The `formats` and `earliest` of distinct tidy texts; None if not dates."""
     are_versions = (
         texts.str.fullmatch(_VERSION_LIKE).mean() > 0.8 and texts.str[-2:].nunique() > 1
     )
@@ -116,7 +116,7 @@ def clock_seconds(texts: pd.Series) -> Floats:
 
 
 def date_features(days: Floats) -> Floats:
-    """The time in days, then the sines and cosines of its place in the year, week and day."""
+    """The time in days, then sines and cosines of the year, the week and the day."""
     angles = 2 * np.pi * (days[:, None] % _CYCLES) / _CYCLES
     return np.c_[days, np.sin(angles), np.cos(angles)]
 

@@ -1,4 +1,4 @@
-"""Cells as text, and the numbers in it. pandas does the parsing; what is ambiguous is refused."""
+"""Cells as text, and the numbers in it. pandas parses; what is ambiguous is refused."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,10 @@ _POINT_MONEY = (
     r"(?:us|[acs]|au|ca|nz|hk)?\$|[£¥₹₩₪₱₦฿]|rs\.?"
     r"|usd|gbp|jpy|cny|inr|krw|aud|cad|nzd|hkd|sgd|mxn|aed|thb|myr|ngn"
 )
-_OTHER_MONEY = r"r\$|[€₽₺₫₴]|eur(?:os?)?|chf|sek|nok|dkk|pln|czk|huf|rub|zar|brl|ars|idr|rp|kr\.?|zł"
+_OTHER_MONEY = (
+    r"r\$|[€₽₺₫₴]|eur(?:os?)?|chf|sek|nok|dkk|pln|czk|huf|rub|zar|brl|ars|idr|rp"
+    r"|kr\.?|zł"
+)
 _MONEY = f"{_POINT_MONEY}|{_OTHER_MONEY}"
 NAME = rf"(?!(?:{_MONEY}) )[^\W\d]+ \d[\w ]*"  # Store 7, but not pH 7.2
 _AMOUNT = (
@@ -26,7 +29,7 @@ _WITH_POINT = r"(?:\d*|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?(?:e[-+]?\d+)?"
 
 
 def spelled(value: Any) -> str:
-    """One missing cell turns a column of integers into floats; 3.0 is still category 3."""
+    """A missing cell makes floats of integers, but 3.0 is still category 3."""
     return str(
         int(value)
         if isinstance(value, float | np.floating) and value.is_integer()
@@ -78,7 +81,7 @@ def find_amounts(values: Iterable[Any]) -> pd.DataFrame:
 
 
 def decimal_mark(amounts: pd.DataFrame, default: str | None = ".") -> str | None:
-    """The mark that the cells or their currency show, or None if they show none or both.
+    """The mark that the cells or their currency show; None for none or both.
 
     Args:
         default: The mark to take where only the point in a plain `1.234` is in doubt.

@@ -47,7 +47,7 @@ class Crossing(NamedTuple):
 
 
 class Fingerprints:
-    """Two views of a row's parameters: its place among the landmarks, and its features."""
+    """A row's place among the landmarks, and its features."""
 
     _kind: tuple[int, int, str]
     _unit: Floats
@@ -95,7 +95,7 @@ class Traced:
         return _moments(Branching(as_batch(dist)).table, *self._place(dist))
 
     def _place(self, dist: Mixture) -> tuple[Floats, Floats]:
-        """Each branch's shares in the tracks, and the tracks' offsets where they are one branch."""
+        """Each branch's shares in the tracks, and the offsets of tracks that meet."""
         (places, features) = self.prints(dist)
         table = Branching(as_batch(dist)).table
         shares = np.eye(self.count)[self._label(places, table)]
@@ -120,7 +120,7 @@ class Traced:
         return shares, offsets
 
     def _label(self, places: Floats, table: BranchTable) -> Ints:
-        """Each branch's track, from the nearest landmark that has at least as many branches."""
+        """Each branch's track, by the nearest landmark with as many branches."""
         ours = _is_curve(table).sum(axis=1)
         theirs = _is_curve(self.table).sum(axis=1)
         ours = np.minimum(ours, theirs.max())
@@ -140,7 +140,7 @@ class Traced:
 
 
 def _nearest(ours: BranchTable, theirs: BranchTable) -> Ints:
-    """For each branch of each row of `ours`, the one that continues it in that row of `theirs`."""
+    """For each branch of `ours`, the one that continues it in that row of `theirs`."""
     here, there = _is_curve(ours), _is_curve(theirs)
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(

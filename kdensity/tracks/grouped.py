@@ -24,7 +24,7 @@ _SAME = 0.97
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
-    """What a prediction tells of its inputs: every parameter is a smooth function of them.
+    """A prediction's parameters, as features of the inputs that it came from.
 
     Attributes:
         steady: The components that never jump, as the cover for outliers does.
@@ -73,7 +73,7 @@ class Fingerprint:
 
 @dataclasses.dataclass(frozen=True)
 class Grouped:
-    """The curves are groups of a prediction's own components, or of `experts` fitted on it.
+    """Curves are groups of a prediction's components, or of `experts` fitted on it.
 
     Attributes:
         tracks: That of each of those, and then of each of the `points`.
@@ -88,7 +88,7 @@ class Grouped:
 
     @classmethod
     def fit(cls, dist: Mixture, y: Array, count: int | None) -> Grouped:
-        """For a prediction with one batch axis, and targets of shape `(n, d)` or None."""
+        """For a prediction with one batch axis, and targets `(n, d)` or None."""
         heavy = heavy_points(dist)[: count and count - 1]
         curves = count and count - len(heavy)
         own = as_batch(dist).experts
@@ -155,7 +155,7 @@ class Grouped:
         return np.c_[shares, on_points] @ np.eye(self.count)[self.tracks]
 
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
-        """Each track's weight `(n, tracks)`, and its mean and deviation `(n, tracks, d)`."""
+        """Each track's weight `(n, tracks)`, mean and deviation `(n, tracks, d)`."""
         curves, held = self._curves(dist), _masses(dist, self.points)
         weights = np.c_[
             curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held
@@ -225,7 +225,7 @@ def _cover(batch: Batch) -> Bools:
 
 
 def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
-    """Enough rows, and targets drawn from their prediction; NaN past the end of follow-up."""
+    """Enough rows, and targets drawn for them; NaN past the end of follow-up."""
     dist = dist[np.resize(np.arange(len(dist)), max(len(dist), 2 * SEARCH_ROWS))]
     y = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim)
     batch = as_batch(dist)

@@ -26,7 +26,7 @@ class TracksError(ValueError, AttributeError):
 
 
 class Tracks:
-    """Finds the subpopulations behind a prediction, with one label for each across all inputs.
+    """Finds the subpopulations behind a prediction, and gives each one label.
 
     `Mixture.assign_branch` gives a rank at one input, which swaps where curves cross
     and shifts where one begins. A track is a smooth curve with a spread and a weight,
@@ -132,7 +132,9 @@ class Tracks:
         return self.probabilities(dist, y).argmax(axis=-1)
 
     def to_frame(self, dist: Mixture) -> pd.DataFrame:
-        """A line for each track that is present in a row: `row`, `track`, `weight`, `mean`, `std`.
+        """A line for each track that is present in a row.
+
+        Its columns are `row`, `track`, `weight`, `mean` and `std`.
 
         Args:
             dist: A prediction of the model that the tracks were fitted for.
@@ -151,7 +153,7 @@ class Tracks:
         return frames.tidy(columns, dist.target_names)
 
     def drivers(self, model: "Model | BaseEstimator", X: TableLike) -> pd.DataFrame:
-        """What drives the split: how much each feature moves the tracks, found by shuffling it.
+        """What drives the split: how far shuffling each feature moves the tracks.
 
         Args:
             model: The Keras model or the estimator that the tracks were fitted for.
@@ -164,7 +166,8 @@ class Tracks:
 
         Example:
             >>> X, y = kd.datasets.two_branches(500)
-            >>> model = kd.MixtureDensityRegressor(max_steps=300, random_state=0).fit(X, y)
+            >>> model = kd.MixtureDensityRegressor(max_steps=300, random_state=0)
+            >>> model = model.fit(X, y)
             >>> list(model.tracks_.drivers(model, X))
             ['probability', 'location']
         """

@@ -1,4 +1,4 @@
-"""Every query for a recorded target, against brute force on a fine grid of the latent value."""
+"""Every query for a recorded target, against brute force on a fine latent grid."""
 
 import numpy as np
 import pytest

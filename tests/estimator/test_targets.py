@@ -1,4 +1,4 @@
-"""Targets of every kind get sane answers, and no guess about them is taken as certain."""
+"""Targets of every kind get sane answers, and no guess is taken as certain."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""What is unknown at prediction widens it by as much as it matters, and nothing else does."""
+"""What is unknown at prediction widens it as much as it matters; nothing else does."""
 
 import numpy as np
 import pandas as pd

@@ -28,7 +28,7 @@ def hidden(x):
 
 
 def search(x, y):
-    """The experts' mixtures, their tracks, and each row's; from a prediction of one branch."""
+    """From a prediction of one branch: the experts, their tracks, and each row's."""
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
     dist = kd.Mixture(
         np.ones((len(y), 1)), np.zeros((len(y), 1, y.shape[1])), y.std() + 1

@@ -12,7 +12,7 @@ Curves = kd.datasets.Curves
 
 
 def plain_recipe(x, y, epochs=100, k=20, refit=False):
-    """With its epochs joined into one, which is much quicker; and by default the prior alone."""
+    """With its epochs joined into one, which is quicker; by default with no refit."""
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
     model = keras.Sequential(
         [keras.Input(x.shape[1:]), *hidden, kd.MixtureHead(k).adapt(y)]

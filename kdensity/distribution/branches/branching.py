@@ -97,7 +97,7 @@ class Branching:
         return np.stack(sums, axis=-1)
 
     def agreement(self) -> Floats:
-        """The share of an ensemble's weight whose members see each branch, shape `(n, most)`.
+        """The share of an ensemble's weight that sees each branch, `(n, most)`.
 
         A member sees the branch that the heaviest component of one of its own lies in.
         """
@@ -131,7 +131,7 @@ class Branching:
 
 @np.errstate(over="ignore")
 def _smooth_part(batch: Batch) -> Batch:
-    """The mixtures to look for valleys in: without atoms, and no sharper than their rounding."""
+    """The mixtures to seek valleys in: without atoms, and blurred by any rounding."""
     step = np.maximum(batch.kind.step, batch.heaping)
     if step.any():
         slope = np.exp(batch.family.log_jacobian(batch.loc))

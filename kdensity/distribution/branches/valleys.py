@@ -21,7 +21,7 @@ from kdensity.families.components import LEAST_MASS, Components
 
 @dataclasses.dataclass(frozen=True)
 class ValleyRule:
-    """A valley parts two groups if it is deep enough, and each has enough mass above it.
+    """A valley parts two groups if it is deep, and each has enough mass above it.
 
     The depths are the most that its floor may be, as a share of the lower peak.
 
@@ -45,7 +45,7 @@ class ValleyRule:
     ripple: float = 4.0
 
     def parts(self, floor: Floats, peaks: Floats, weights: Floats) -> Bools:
-        """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights` `(2, n)`."""
+        """For log densities `floor` `(n,)` and `peaks` `(2, n)`, and `weights`."""
         balance = weights.min(axis=0) / weights.max(axis=0)
         depth = np.interp(balance, self.balance, (self.uneven, self.even))
         log_widths = np.log(weights) - peaks
@@ -74,7 +74,7 @@ _FURTHEST_FOOT = 0.62
 
 
 def label_branches(components: Components) -> Ints:
-    """Each component's branch, shape `(n, k)`, numbered by rising mean of the first target."""
+    """Each component's branch, shape `(n, k)`, numbered up the first target."""
     n, dim, k = components.loc.shape
     if k == 1:
         return np.zeros((n, 1), np.intp)
@@ -88,13 +88,13 @@ def label_branches(components: Components) -> Ints:
 
 
 def _sums(normals: Components) -> Floats:
-    """The weight times 1, the first target's location and its square: shape `(3, k, n)`."""
+    """The weight times 1, the first location and its square: shape `(3, k, n)`."""
     loc = (normals.loc[:, 0] - normals.loc[:, 0, :1]).T
     return np.exp(normals.log_weights.T) * np.array([np.ones_like(loc), loc, loc**2])
 
 
 def _chain(normals: Components) -> Ints:
-    """The links for one target, shape `(k - 1, 2, n)`: each component to the next one up."""
+    """The links for one target, `(k - 1, 2, n)`: each component to the next one up."""
     order = np.argsort(normals.loc[:, 0], axis=1).T
     return np.stack([order[:-1], order[1:]], axis=1)
 
@@ -132,7 +132,10 @@ def _distances(normals: Components, offset: Floats) -> Floats:
 
 
 def _lowest_point(normals: Components, link: Ints) -> Floats:
-    """The log density at the foot of either end, or where both are equally far, if lower."""
+    """The lowest log density at three places along a link.
+
+    Those are the foot of either end, and where both ends are equally far.
+    """
     rows = np.arange(link.shape[1])
     start, end = normals.loc[rows, :, link]
     far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)

@@ -1,4 +1,4 @@
-"""Branches where some components speak for the rest: fitted experts, or an ensemble's members.
+"""Branches where fitted experts, or an ensemble's members, speak for the rest.
 
 A pooled density has a valley wherever members disagree a little, and none where some of
 them blur two branches. So each member groups its own components, and they vote.
@@ -25,7 +25,7 @@ _WIDENING = 1.1
 
 
 def group(batch: Batch) -> Array:
-    """Each component's branch by the valleys of the density, shape `(n, k)`; -1 where pruned."""
+    """Each component's branch by the valleys, shape `(n, k)`; -1 where pruned."""
     labels = np.full(batch.weights.shape, -1, np.int16)
     cost = int if batch.dim == 1 else lambda k: max(k**2 * batch.dim // 8, k)
     for block in batch.blocks(cost):
@@ -34,7 +34,7 @@ def group(batch: Batch) -> Array:
 
 
 def group_members(batch: Batch) -> Array:
-    """The same, with each member's branches numbered apart; -1 for a component of none."""
+    """The same, for each member by itself; -1 for a component of no member."""
     labels = np.full(batch.weights.shape, -1, np.int16)
     for columns in member_columns(batch):
         labels[:, columns] = group(batch.select(columns))
@@ -50,7 +50,7 @@ def member_columns(batch: Batch) -> list[Ints]:
 
 
 def vote(batch: Batch, own: Callable[[], Array]) -> Array:
-    """Group all components as the experts do; or else as the members, or the valleys, decide.
+    """Each component's branch by the experts, or else the members, or the valleys.
 
     Args:
         own: Gives `group_members`, which is slow, and not needed where the experts
@@ -73,7 +73,7 @@ def vote(batch: Batch, own: Callable[[], Array]) -> Array:
 
 
 def _by_members(batch: Batch, own: Array) -> Array:
-    """The labels of the heaviest member that sees the count which wins; -1 for the others."""
+    """The labels of the heaviest member that sees the winning count; else -1."""
     members = member_columns(batch)
     counts = np.stack([own[:, each].max(axis=1) + 1 for each in members], axis=1)
     shares = np.stack([batch.weights[:, each].sum(axis=1) for each in members], axis=1)
@@ -104,7 +104,7 @@ def _by_tracks(batch: Batch) -> Array:
 
 
 def _nearest_branch(block: Block, given: Array) -> Ints:
-    """Give each component that has no label the branch that best explains its location."""
+    """Give each unlabelled component the branch that best explains its location."""
     loc, variances = block.components.loc, block.components.scale**2
     weights: Floats = np.exp(block.components.log_weights)
     scores = []

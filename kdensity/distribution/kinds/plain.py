@@ -306,7 +306,7 @@ class Plain:
 
 
 def each_value(probability: Callable[..., Floats], values: Floats) -> Floats:
-    """Ask a function of flat arrays and their rows, for `values` of shape `(m, n, j)`."""
+    """Ask a function of flat arrays and their rows, for `values` `(m, n, j)`."""
     m, n, arguments = values.shape
     found = probability(*values.reshape(-1, arguments).T, np.tile(np.arange(n), m))
     return np.minimum(found, 1).reshape(m, n)

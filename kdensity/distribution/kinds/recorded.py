@@ -158,7 +158,7 @@ class Recorded(Plain):
     # Highest-density regions
 
     def height(self, components: Components, y: Floats) -> Floats:
-        """The `log_prob`; but without a step, one target's points rank above all else."""
+        """The `log_prob`; but without a step, one target's points rank first."""
         log_prob = self.log_prob(components, y)
         if components.dim > 1 or self.step.any():
             return log_prob

@@ -88,7 +88,7 @@ def find_modes(components: Components) -> Modes:
 
 
 class _Hills:
-    """The density over the latent values, for points `u` of shape `(rows, points, d)`."""
+    """The density of the latent values, at points `u`, `(rows, points, d)`."""
 
     def __init__(self, components: Components) -> None:
         self.components, self.family = components, components.family
@@ -122,7 +122,7 @@ class _Hills:
         return NUMPY.logsumexp(self._terms(rows, u)[2], axis=1) - log_jacobian
 
     def starts(self) -> tuple[Ints, Floats, Floats]:
-        """The rows, places and masses to climb from, with one axis for all the points."""
+        """The rows, places and masses to climb from, with one axis for all."""
         n, k, dim = self.loc.shape
         a, b = np.triu_indices(k, 1)
         weighted = self.inverse @ self.peaks[..., None]
@@ -138,7 +138,7 @@ class _Hills:
         return np.nonzero(keep)[0], u[keep], mass[keep]
 
     def climb(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
-        """The ends of the climbs from points in sorted `rows`, their metrics and their heights."""
+        """Climb from points in sorted `rows`. Gives each end, metric and height."""
         points, dim = u.shape
         metric = np.empty((points, dim, dim))
         height = np.empty(points)
@@ -152,7 +152,7 @@ class _Hills:
         return u, metric, height
 
     def _step(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
-        """A mean-shift step, which never descends; or near a top Newton's, which is quicker."""
+        """A mean-shift step, which never descends; near a top, Newton's quicker one."""
         used, first, group = np.unique(rows, return_index=True, return_inverse=True)
         at = (group, np.arange(len(rows)) - first[group])
         dim = u.shape[1]

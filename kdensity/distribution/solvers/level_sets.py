@@ -36,7 +36,7 @@ def highest_density(
 
 
 class Flanks:
-    """The stretches from each peak down to the next valley, where the density is monotone.
+    """The stretches from each peak down to the next valley.
 
     Each has one edge: the point where the density falls to the current height,
     or the end nearest to that. Flanks 2i and 2i + 1 belong to peak i.
@@ -67,7 +67,7 @@ class Flanks:
         return self.mixtures.tail(u.clip(*self.within), rows)
 
     def height_for(self, level: Floats) -> Floats:
-        """Move the edges until each row has a mass `level` between them, and give their height."""
+        """Move the edges until each row has a mass `level` inside. Gives the height."""
         goal = special.logit(level)
 
         def evaluate(height: Floats, rows: Ints) -> tuple[Floats, Floats]:
@@ -89,7 +89,10 @@ class Flanks:
         return typical - special.erfinv(level) ** 2
 
     def cut_at(self, heights: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        """Move these rows' edges; give the mass between them, and how fast it falls with height."""
+        """Move these rows' edges to these heights.
+
+        Gives the mass between them, and how fast that falls as the height rises.
+        """
         height = np.full(len(self.mixtures), np.nan)
         height[rows] = heights
         height = height[self.rows]

@@ -1,4 +1,4 @@
-"""Mixtures of one target as it is recorded: rounded, clipped, or replaced by an atom."""
+"""Mixtures of one recorded target: rounded, clipped, or replaced by an atom."""
 
 import functools
 
@@ -91,7 +91,7 @@ class RecordedMixtures:
 
     @functools.cached_property
     def _beyond_bounds(self) -> Floats:
-        """Each component's share below the lower bound and above the upper, `(n, 2, k)`."""
+        """Each component's share beyond either bound, shape `(n, 2, k)`."""
         latent = self.latent
         low, high = ((edge - latent.loc) / latent.scale for edge in self.interior)
         return np.stack([latent.family.cdf(z, NUMPY).T for z in (low, -high)], axis=1)

@@ -30,7 +30,7 @@ def find_recorded_modes(mixtures: RecordedMixtures) -> Modes:
 # A wide lognormal can peak next to zero, at a height beyond floats.
 @np.errstate(over="ignore")
 def _basins(mixtures: RecordedMixtures) -> tuple[Array, ...]:
-    """The fields of `Modes` for each peak of the latent density, and if it is a mode."""
+    """The fields of `Modes` for each latent peak, and whether it is a mode."""
     latent, (start, end) = mixtures.latent, mixtures.interior
     rows, top, log_density, _, left, right = find_peaks(latent)
     rest = mixtures.rest[rows]

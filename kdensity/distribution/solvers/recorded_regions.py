@@ -64,7 +64,7 @@ def _by_cells(
 
 
 def _last_needed(masses: Floats, level: float) -> Floats:
-    """The lightest of each row's masses that it takes to reach `level`; 0 if none does."""
+    """The lightest mass that each row needs to reach `level`; 0 if it cannot."""
     ranked = -np.sort(-masses, axis=1)
     needed = (ranked.cumsum(axis=1) < level).sum(axis=1)
     return np.pad(ranked, [(0, 0), (0, 1)])[np.arange(len(masses)), needed]

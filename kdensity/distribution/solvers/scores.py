@@ -26,7 +26,7 @@ def is_finite(mixtures: Univariate) -> Bools:
 
 
 def _grid(mixtures: Univariate) -> tuple[Floats, Ints, Floats, Floats]:
-    """Latent points between which the density is smooth, their rows, and each row's ends."""
+    """Latent points between which the density is smooth, their rows, and the ends."""
     points, rows = mixtures.grid(mixtures.loc, _OFFSETS)
     first, last = mixtures.bounds(_TAIL)
     return points.clip(first[rows], last[rows]), rows, first, last
@@ -94,7 +94,7 @@ def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
 
 
 def _rule_for_sums(counts: Floats) -> tuple[Floats, Floats]:
-    """Gauss's nodes on [0, 1] and weights for the mean over the middles of `counts` equal parts.
+    """Gauss's nodes and weights for the mean over `counts` equal parts of [0, 1].
 
     They come from the recurrence of the discrete Chebyshev polynomials, by Golub and
     Welsch's method. With endless parts they are Legendre's.

@@ -51,7 +51,7 @@ class Univariate:
         return self.family.peak(self.loc, self.scale**2)
 
     def bounds(self, tail: float = _FAR_TAIL) -> tuple[Floats, Floats]:
-        """For each row, the ends of a range beyond which no component has more than `tail`."""
+        """For each row, the ends beyond which no component has more than `tail`."""
         reach = -self.family.quantile(tail) * self.scale
         return (self.peaks - reach).min(axis=0), (self.loc + reach).max(axis=0)
 
@@ -72,7 +72,7 @@ class Univariate:
     def _chunks(
         self, u: Floats, rows: Ints, amplitude: Floats
     ) -> Iterator[tuple[Array, ...]]:
-        """Runs of points: their slice, then z, the scale, the family and `amplitude` for each."""
+        """For each run of points: its slice, z, scale, family and `amplitude`."""
         size = max(_CACHED_VALUES // len(self.loc), 1)
         for start in range(0, len(u), size):
             some = slice(start, start + size)
@@ -109,7 +109,7 @@ class Univariate:
         return result
 
     def profile(self, u: Floats, rows: Ints, bend: bool = True) -> Floats:
-        """The log density of y, its slope along u and, if asked, its second derivative."""
+        """The log density of y, its slope along u and, if asked, its curvature."""
         result = np.empty((2 + bend, len(u)))
         for some, z, scale, family, terms in self._chunks(u, rows, self._log_amplitude):
             r2 = z * z

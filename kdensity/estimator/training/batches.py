@@ -62,7 +62,7 @@ def log_scores(components: Components, y: Floats) -> Floats:
 def mean_cost(
     components: Components, amounts: Array, weights: Weights, xp: Namespace
 ) -> Array:
-    """The gamma deviance of a lognormal mixture's mean, which is least at the true mean.
+    """The gamma deviance of a lognormal mixture's mean, least at the true mean.
 
     The likelihood hardly sees a light component far above a row, though it can set the
     mean.
@@ -90,7 +90,7 @@ def mean_cost(
 def batches(
     examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
-    """Inputs, targets and weights of shape `(steps, members, size, ...)`, from the rows `seen`."""
+    """Inputs, targets and weights, `(steps, members, size, ...)`, of the rows `seen`."""
     inputs = np.hstack([examples.x, examples.trend, examples.amounts], dtype=np.float32)
     arrays = inputs, examples.y.astype(np.float32), examples.weights.astype(np.float32)
     for orders in zip(*(_orders(rows, size, rng) for rows in seen), strict=True):

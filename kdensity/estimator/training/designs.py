@@ -78,7 +78,7 @@ def head_bias(
     scaling: Scaling,
     spread: Floats,
 ) -> Floats:
-    """Start a member's components over a `spread`, of shape `(d, 1)`, around its trend."""
+    """Start a member's components over a `spread`, `(d, 1)`, around its trend."""
     bias = np.zeros((1, architecture.layers["head"][1]))
     own, trend, _ = split_columns(bias, architecture.layout, NUMPY)
     # Under CEC it merges branches for good.

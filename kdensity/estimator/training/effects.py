@@ -67,7 +67,7 @@ def with_effects(
 
 
 class _Probe:
-    """An ensemble, its encoded rows `x` and standardised targets `y`, and a `sample` of `x`."""
+    """An ensemble, with encoded rows `x`, standard targets `y`, and a `sample`."""
 
     def __init__(
         self, ensemble: Ensemble, trained: EnsembleTraining, rows: int
@@ -91,7 +91,7 @@ class _Probe:
         return _without_strays(self.seeing - self.moments(altered))
 
     def is_key(self, values: Floats, shifts: Floats) -> bool:
-        """Whether a column numbers the rows or the subjects, with small and flat `shifts`."""
+        """Whether a column numbers the rows or subjects: its `shifts` are flat."""
         if (values % 1).any() or len(np.unique(values)) < max(
             self.subjects, _LEAST_KEYS
         ):
@@ -133,7 +133,7 @@ class _Probe:
 
 
 def _without_strays(changes: Floats) -> Floats:
-    """The largest hundredth of the rows, along axis 1, count as no larger than the next."""
+    """The largest hundredth, along axis 1, count as no larger than the next."""
     limit = np.quantile(np.abs(changes), 0.99, axis=1, method="lower", keepdims=True)
     return changes.clip(-limit, limit)
 

@@ -58,7 +58,7 @@ def with_experts(
         return dataclasses.replace(ensemble, expert_share=_TRACE)
 
     def without(repeat: int, held: Ints) -> Components:
-        """For held-out rows: the experts, refitted on a member that has not seen them either."""
+        """The experts' prediction for held-out rows, from a refit without them."""
         member = repeat * first.architecture.members // plan.repeats
         seen = sample.take(~np.isin(rows[sample.rows], held))
         values = first.hidden(seen.inputs, member)

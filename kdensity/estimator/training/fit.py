@@ -134,7 +134,7 @@ def _stated_family(name: Any) -> Family:
 def _extent(
     working: WorkingTargets, family: Family, supports: Supports | None
 ) -> Floats:
-    """Without a ceiling where rows reach a cap: that bounds the mean, and they lie beyond it."""
+    """The extent, with no ceiling where rows reach a cap: that bounds the mean."""
     extent, caps = working.extent(family), SupportArrays.of(supports).upper
     extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
     return extent
@@ -167,7 +167,7 @@ def _warn_of_unused(table: Table, rows: int) -> None:
 
 
 def _informative_order(weights: Floats, folds: Folds, rng: np.random.Generator) -> Ints:
-    """The rows with a known target, shuffled, and one of each group before a second of any."""
+    """The rows with a known target, shuffled, with one of each group first."""
     order = rng.permutation(np.flatnonzero(weights))
     is_repeat = pd.Series(folds.groups[order]).duplicated().to_numpy()
     return order[np.argsort(is_repeat, kind="stable")]
@@ -181,7 +181,7 @@ def _choose_power(
     order: Ints,
     rng: np.random.Generator,
 ) -> float:
-    """The Box-Cox power that suits the targets: 1 unless they are positive and skewed."""
+    """The Box-Cox power for the targets: 1 unless they are positive and skewed."""
     has_negatives = (np.isfinite(targets.values) & (targets.values < 0)).any()
     if _stated_family(plan.family).is_logarithmic or has_negatives:
         return 1.0

@@ -58,7 +58,7 @@ def train(
     run: Run,
     rng: np.random.Generator,
 ) -> Network:
-    """Each member at its best, given the rows that judge it and those that it learns from."""
+    """Each member at its best on its `held_out` rows, from training on those `seen`."""
     calls = math.ceil(run.steps / STEPS_PER_CALL)
     calls_per_round = math.ceil(calls / _ROUNDS)
     rounds = calls // calls_per_round
@@ -102,7 +102,7 @@ def _stacked(examples: Examples, rows: list[Ints]) -> Examples:
 
 
 class _Judge:
-    """Keeps each member's best average of its weights, with the widening that suits it."""
+    """Keeps each member's best average of its weights, and its widening."""
 
     def __init__(self, start: Network, held_out: Examples) -> None:
         weights = {n: np.array(value, np.float32) for n, value in start.weights.items()}

@@ -1,4 +1,4 @@
-"""Sample weights that held-out rows cannot judge as they come: counts, and a few heavy rows."""
+"""Sample weights that need care: counts, and a few very heavy rows."""
 
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ def trim_weights(
 
 
 def _stand_apart(some: Floats, weights: Floats, whole: Floats) -> bool:
-    """Whether the weighted mean of `some` rows is far from that of all, in any column."""
+    """Whether the weighted mean of `some` rows is far from the whole, in any column."""
     difference = np.average(some, axis=0, weights=weights) - whole.mean(axis=0)
     error = whole.std(axis=0) / effective_rows(weights) ** 0.5
     limit = -special.ndtri(_BY_CHANCE / 2 / whole.shape[1])
