@@ -147,18 +147,16 @@ class Curves(Shape):
             array([False,  True])
         """
         weights, loc, scale = self.parameters(x)
-        apart = np.abs(loc[:, :, None] - loc[:, None]) / np.maximum(
-            scale[:, :, None], scale[:, None]
-        )
+        wider = np.maximum(scale[:, :, None], scale[:, None])
+        apart = np.abs(loc[:, :, None] - loc[:, None]) / wider
         pairs = np.triu(weights[:, :, None] * weights[:, None] > 0, 1)
         grid = np.linspace(-1, 1, 2001)
         counts = self.n_branches(grid)
         steady = ndimage.maximum_filter1d(counts, 201) == ndimage.minimum_filter1d(
             counts, 201
         )
-        return ~(pairs & (apart < 6 - 1e-9)).any(axis=(1, 2)) & (
-            np.interp(_flat(x), grid, steady) == 1
-        )
+        overlap = (pairs & (apart < 6 - 1e-9)).any(axis=(1, 2))
+        return ~overlap & (np.interp(_flat(x), grid, steady) == 1)
 
 
 class InverseSine(Shape):
@@ -186,9 +184,8 @@ class InverseSine(Shape):
         x, y = _flat(x), _flat(y)
         levels = np.linspace(0, 1, 100_001)
         heights = np.sort(self._forward(levels))
-        below, above = (
-            np.interp(x + side * self._NOISE, heights, levels) for side in (-1, 1)
-        )
+        below = np.interp(x - self._NOISE, heights, levels)
+        above = np.interp(x + self._NOISE, heights, levels)
         possible = (np.abs(x - self._forward(y)) <= self._NOISE) & (y >= 0) & (y <= 1)
         with np.errstate(divide="ignore"):
             return np.where(possible, -np.log(above - below), -np.inf)
@@ -196,9 +193,8 @@ class InverseSine(Shape):
     def n_branches(self, x: ArrayLike) -> Ints:
         offset = _flat(x) - 0.5
         reach = self._forward(self._TURN) - 0.5
-        return 1 + np.sum(
-            [np.abs(offset + side * self._NOISE) < reach for side in (-1, 1)], axis=0
-        )
+        ends = np.array([offset - self._NOISE, offset + self._NOISE])
+        return 1 + (np.abs(ends) < reach).sum(axis=0)
 
 
 def _flat(values: Any) -> Floats:

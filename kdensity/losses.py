@@ -69,9 +69,8 @@ class MixtureLoss(keras.losses.Loss):
         y = self.reader.typical_targets(y, ops.cast(output, self.dtype))
         y = ops.stop_gradient(ops.cast(y, head.compute_dtype))
         weights = masked_weights(output, weights, y[..., 0])
-        return head.observe(
-            ops.reshape(y, (-1, y.shape[-1])), ops.reshape(weights, (-1,))
-        )
+        rows = ops.reshape(y, (-1, y.shape[-1]))
+        return head.observe(rows, ops.reshape(weights, (-1,)))
 
     def call(self, y_true: Array, y_pred: Array) -> Array:
         return -self.score(self.reader.targets(y_true, y_pred), y_pred)

@@ -248,9 +248,8 @@ class ComponentCount(MixtureMetric):
         log_weights = prune_log_weights(
             self.reader.components(output).log_weights, self.threshold, ops
         )
-        return ops.sum(
-            ops.cast(ops.exp(log_weights) > 2 * LEAST_WEIGHT, y.dtype), axis=-1
-        )
+        is_live = ops.exp(log_weights) > 2 * LEAST_WEIGHT
+        return ops.sum(ops.cast(is_live, y.dtype), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "threshold": self.threshold}

@@ -24,9 +24,8 @@ def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
     refuse_rows(
         bad, "sample_weight is negative, NaN or inf", "Use 0 to leave a row out."
     )
-    return np.broadcast_to(
-        weights.reshape(weights.shape + (1,) * (len(shape) - weights.ndim)), shape
-    )
+    missing_axes = tuple(range(weights.ndim, len(shape)))
+    return np.broadcast_to(np.expand_dims(weights, missing_axes), shape)
 
 
 def are_counts(weights: Floats) -> bool:

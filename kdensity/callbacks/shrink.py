@@ -5,8 +5,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from kdensity.arrays import Ints
+from kdensity.arrays import NUMPY, Ints
+from kdensity.callbacks.batches import to_numpy
 from kdensity.distribution import Mixture
+from kdensity.families.components import is_heaviest
 from kdensity.layers import MixtureHead
 from kdensity.layers.keras_compat import all_layers
 from kdensity.prediction.model_outputs import find_heads, unpruned
@@ -71,9 +73,8 @@ def _copy_variables(layer: keras.layers.Layer, twin: keras.layers.Layer) -> None
         store: dict[str, Any] = {}
         source.save_own_variables(store)
         # NumPy copies, since JAX deletes a buffer that two models share.
-        target.load_own_variables(
-            {k: keras.ops.convert_to_numpy(v).copy() for k, v in store.items()}
-        )
+        copies = {name: to_numpy(value).copy() for name, value in store.items()}
+        target.load_own_variables(copies)
 
 
 def _pruned_head(model: keras.Model) -> MixtureHead:
@@ -100,9 +101,7 @@ def _needed(weights: np.ndarray, threshold: float) -> Ints:
     """
     if not len(weights):
         raise ValueError("x has no rows. Pass the inputs that the model must serve.")
-    alive = (weights > threshold) | (
-        np.arange(weights.shape[1]) == weights.argmax(axis=1)[:, None]
-    )
+    alive = (weights > threshold) | is_heaviest(weights, NUMPY)
     keep = alive.any(axis=0)
     while not keep.all():
         share = weights[:, keep] / weights[:, keep].sum(axis=1, keepdims=True)

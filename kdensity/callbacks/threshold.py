@@ -53,9 +53,8 @@ def _widest(held_out: HeldOut) -> Floats:
     """The greatest scale among each row's live components."""
     dist = held_out.dist
     scale = dist.scale.reshape(*dist.weights.shape, -1)
-    return np.where(dist.weights > 0, np.exp(np.log(scale).mean(axis=-1)), 0).max(
-        axis=-1
-    )
+    geometric_mean = np.exp(np.log(scale).mean(axis=-1))
+    return np.where(dist.weights > 0, geometric_mean, 0).max(axis=-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,15 +90,15 @@ class PruningReport:
             return cls(threshold)
         pruned = [head.prune(threshold) for head in heads]
         nll = sum(head.nll() for head in pruned)
+
+        def mean(count: str, rows: list[HeldOut]) -> float:
+            return float(np.mean([getattr(each.dist, count).mean() for each in rows]))
+
         return cls(
             threshold,
-            components_before=float(
-                np.mean([head.dist.n_components.mean() for head in heads])
-            ),
-            components=float(
-                np.mean([head.dist.n_components.mean() for head in pruned])
-            ),
-            branches=float(np.mean([head.dist.n_branches.mean() for head in pruned])),
+            components_before=mean("n_components", heads),
+            components=mean("n_components", pruned),
+            branches=mean("n_branches", pruned),
             nll=nll,
             cost=nll - sum(head.nll() for head in heads),
         )

@@ -177,13 +177,13 @@ class Batch:
         # axis. Gathered with rows innermost in memory: NumPy is slow over a short last
         # axis.
         places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
-        fields = {
-            name: np.moveaxis(
-                array.reshape(-1, *array.shape[2:]).take(places, 0), 0, -1
-            )
-            for name, array in present_arrays(self).items()
-            if name != "cover"
-        }
+
+        def gather(array: Floats) -> Floats:
+            flat = array.reshape(-1, *array.shape[2:])
+            return np.moveaxis(flat.take(places, axis=0), 0, -1)
+
+        arrays = present_arrays(self)
+        fields = {name: gather(arrays[name]) for name in arrays if name != "cover"}
         fields["log_weights"] = np.log(fields.pop("weights"))
         return Block(rows, live, Components(**as_fields(self.family, fields)))
 

@@ -820,9 +820,8 @@ class Mixture:
             1    0       1     0.3  10.0  2.0
         """
         table, counts = self._branching.table, self._branching.counts
-        rows, branch = at = np.nonzero(
-            np.arange(self._branching.most) < counts[:, None]
-        )
+        exists = np.arange(self._branching.most) < counts[:, None]
+        rows, branch = at = np.nonzero(exists)
         columns = {"row": rows, "branch": branch, "weight": table.weight[at]}
         columns |= {"mean": table.mean[at], "std": table.std[at]}
         if self._batch.members:
@@ -897,9 +896,8 @@ class Mixture:
     def __iter__(self) -> Iterator[Self]:
         size = math.prod(self._shape[1:])
         for i in range(len(self)):
-            yield self._of(
-                self._batch.take(slice(i * size, (i + 1) * size)), self._shape[1:]
-            )
+            rows = slice(i * size, (i + 1) * size)
+            yield self._of(self._batch.take(rows), self._shape[1:])
 
     def __repr__(self) -> str:
         parts = [f"batch_shape={self._shape}", f"k={self.k}", f"family={self.family!r}"]

@@ -90,9 +90,8 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     )
     with np.errstate(divide="ignore"):
         odds = np.maximum(np.log(weights / np.maximum(rest, 1e-30)), NO_ODDS)
-    odds = np.repeat(
-        odds.reshape(len(batch), 1, real.size), batch.weights.shape[1], axis=1
-    )
+    odds = odds.reshape(len(batch), 1, real.size)
+    odds = odds.repeat(batch.weights.shape[1], axis=1)
     return batch.replace(atoms=odds, support=supports)
 
 

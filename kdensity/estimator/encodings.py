@@ -58,13 +58,8 @@ class Scale:
         known = np.sort(values[~np.isnan(values)])
         flag = (0.0, 2.0) if 0 < len(known) < len(values) else None
         if not len(known) or known[0] == known[-1]:
-            return cls(
-                known[0] if len(known) else 0.0,
-                known[:1].sum(),
-                np.inf,
-                np.empty((2, 0)),
-                flag,
-            )
+            value = known[:1].sum()  # 0 if there is none
+            return cls(value, value, np.inf, np.empty((2, 0)), flag)
         tail = int(_CLIP * len(known)) + (len(known) > 20)
         fill = float(np.median(known))
         clipped = known.clip(known[tail], known[-1 - tail])
@@ -93,15 +88,14 @@ class Scale:
         z = squash((values - self.center) / self.spread)
         if self.knots.size:
             z += _RANK_SHARE * (np.interp(values, *self.knots) - z)
-        return (
-            z[:, None] if self.flag is None else np.c_[z, np.take(self.flag, missing)]
-        )
+        if self.flag is None:
+            return z[:, None]
+        return np.c_[z, np.take(self.flag, missing)]
 
     def beyond(self, values: Floats) -> Floats:
         """The distance from the nearest stretch, in spreads; 0 for a missing value."""
-        rows = np.flatnonzero(
-            (np.searchsorted(self.bounds, values) % 2 == 0) & ~np.isnan(values)
-        )
+        is_outside = np.searchsorted(self.bounds, values) % 2 == 0
+        rows = np.flatnonzero(is_outside & ~np.isnan(values))
         apart = np.abs(values[rows, None] - self.bounds)
         units = np.array(self.end_spreads or (self.spread, self.spread))
         distance = np.zeros(len(values))
@@ -177,9 +171,8 @@ class Levels:
         common, known = (
             index.get_indexer(pd.Index(labels, object)) for index in self._indexes
         )
-        one_hot = np.eye(
-            len(self.common) + 1, len(self.common) + self.has_other, dtype=np.float32
-        )
+        count = len(self.common)
+        one_hot = np.eye(count + 1, count + self.has_other, dtype=np.float32)
         return np.concatenate(
             [one_hot[common], self.statistics[known]], axis=1, dtype=np.float32
         )
@@ -207,9 +200,8 @@ class Levels:
 def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float, ...]]:
     """The `bounds` and the `end_spreads` of sorted values."""
     units = np.maximum(np.abs(known - center) / _ENDS, spread)
-    starts = 1 + np.flatnonzero(
-        np.diff(known) > _ENDS * np.minimum(units[:-1], units[1:])
-    )
+    widest_gaps = _ENDS * np.minimum(units[:-1], units[1:])
+    starts = 1 + np.flatnonzero(np.diff(known) > widest_gaps)
     ends = known[np.sort(np.r_[0, starts - 1, starts, len(known) - 1])]
     # A far cluster, such as a code 999, has widened the spread.
     spread = min(spread, max(np.split(known, starts), key=len).std() or spread)

@@ -198,5 +198,6 @@ def _with_atom_shares(pooled: Components, shares: Floats) -> Components:
     rest = 1 - shares.sum(axis=1, keepdims=True)
     own = pooled.log_shares(NUMPY)
     with np.errstate(divide="ignore"):
-        odds = np.logaddexp(own[:, :, 1:], np.log(shares / rest)) - own[:, :, :1]
+        on_atoms = np.logaddexp(own[:, :, 1:], np.log(shares / rest))
+        odds = on_atoms - own[:, :, :1]
     return pooled.replace(atoms=odds.reshape(pooled.atoms.shape))

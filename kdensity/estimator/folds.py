@@ -162,14 +162,13 @@ def _are_subjects(columns: list[_Column], same_x: Ints) -> bool:
     numeric = [
         (codes, numbers[:, 0]) for codes, numbers in columns if numbers is not None
     ]
-    has_id = any(
-        codes.max() + 1 == count for codes, numbers in columns if numbers is None
-    )
+    labels = [column.codes for column in columns if column.numbers is None]
+    has_id = any(codes.max() + 1 == count for codes in labels)
     if count < _LEAST_SUBJECTS * (1 + has_id):
         return False
+    many = max(count / 4, _LEAST_SUBJECTS)
     measured = any(
-        codes.max() >= max(count / 4, _LEAST_SUBJECTS) and (values % 1 > 0).any()
-        for codes, values in numeric
+        codes.max() >= many and (values % 1 > 0).any() for codes, values in numeric
     )
     by_chance = np.prod([_collisions(each.codes) for each in columns])
     rich = sum(codes.max() >= 12 for codes, _ in numeric) >= 2

@@ -82,9 +82,8 @@ class Fitted:
 
     def predict(self, x: np.ndarray, extra_spread: Floats) -> Mixture:
         """For encoded rows."""
-        require_memory(
-            (len(x), len(self.ensemble.members), 1 + 2 * self.dim), "The mixtures"
-        )
+        shape = len(x), len(self.ensemble.members), 1 + 2 * self.dim
+        require_memory(shape, "The mixtures")
         # One member's kernels ripple, and pooling smooths that better than a vote.
         has_kernels = self.ensemble.networks[0].architecture.has_kernels
         batch = Batch.join(

@@ -5,6 +5,7 @@ The forward pass is written once: on `keras.ops` it trains, and on NumPy it pred
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -64,9 +65,8 @@ class Architecture:
         """The inputs and outputs of each dense layer."""
 
         def stack(name: str, sizes: tuple[int, ...]) -> dict[str, tuple[int, int]]:
-            return {
-                f"{name}_{i}": (sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)
-            }
+            pairs = enumerate(itertools.pairwise(sizes))
+            return {f"{name}_{i}": pair for i, pair in pairs}
 
         sizes = (self.ramps, *self.hidden_units)
         if not self.has_kernels:

@@ -47,10 +47,8 @@ class Kernel:
         cls, x: Floats, y: Floats, kernels: int, steps: int, rng: np.random.Generator
     ) -> Kernel:
         """Raise the marginal likelihood by Rprop, which needs no line search."""
-        start = (
-            np.log(0.5 / max(x.var(axis=0).sum(), 1e-3) ** 0.5)
-            + np.arange(kernels)[:, None]
-        )
+        radius = max(x.var(axis=0).sum(), 1e-3) ** 0.5
+        start = np.log(0.5 / radius) + np.arange(kernels)[:, None]
         start = start + 0.5 * (kernels > 1) * rng.standard_normal((kernels, x.shape[1]))
         logs = np.r_[np.log(0.03), -1.5 * np.arange(kernels), start.ravel()]
         size = np.full(len(logs), 0.4)
@@ -65,9 +63,8 @@ class Kernel:
             gradient, robust = kernel()._gradient(x, y - y.mean(axis=0), noises)
             noises = robust if step >= 3 and kernels > 1 else noises
             sign = np.sign(gradient)
-            size = np.minimum(
-                size * np.select([sign * last > 0, sign * last < 0], [1.2, 0.5], 1), 0.7
-            )
+            growth = np.select([sign * last > 0, sign * last < 0], [1.2, 0.5], 1)
+            size = np.minimum(size * growth, 0.7)
             last = np.where(sign * last < 0, 0, sign)
             logs = logs - size * last
         return kernel()
@@ -83,9 +80,8 @@ class Kernel:
         inverse = _inverse(sum(values for values, _ in terms) + np.diag(noise))
         alpha = inverse @ y
         alpha /= np.sqrt((alpha * y).mean(axis=0) + TINY) * y.shape[1] ** 0.5
-        misfit = (
-            noise**2 * ((alpha**2).sum(axis=1) - inverse.diagonal()) + noise
-        ) / self.noise
+        excess = (alpha**2).sum(axis=1) - inverse.diagonal()
+        misfit = (noise**2 * excess + noise) / self.noise
         slope = np.subtract(inverse, alpha @ alpha.T, out=inverse)
         amplitudes = [np.vdot(slope, values) for values, _ in terms]
         rates = []
@@ -102,17 +98,16 @@ class Kernel:
     def __call__(self, a: Floats, b: Floats) -> Floats:
         """Between the rows of `a` and those of `b`."""
         pairs = zip(self.rates, self.amplitudes, strict=True)
-        return np.asarray(
-            sum(_matern(a * rates, b * rates, size)[0] for rates, size in pairs)
-        )
+        terms = (_matern(a * rates, b * rates, size)[0] for rates, size in pairs)
+        return np.asarray(sum(terms))
 
 
 def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
     """The kernel's values, and those without the factor 1 + r."""
-    r = (
-        np.c_[-2 * a, (a * a).sum(axis=1), np.ones(len(a))]
-        @ np.c_[b, np.ones(len(b)), (b * b).sum(axis=1)].T
-    )
+    # One product gives every |a|² - 2 a·b + |b|².
+    left = np.c_[-2 * a, (a * a).sum(axis=1), np.ones(len(a))]
+    right = np.c_[b, np.ones(len(b)), (b * b).sum(axis=1)]
+    r = left @ right.T
     np.sqrt(np.abs(r, out=r), out=r)
     falls = np.log(amplitude) - r
     np.exp(np.maximum(falls, -200.0, out=falls), out=falls)

@@ -53,11 +53,9 @@ class Ramps(NamedTuple):
     def design(cls, x: np.ndarray, y: Floats, rng: np.random.Generator) -> Ramps:
         """For encoded features and standardised targets."""
         rows = rng.permutation(len(x))[:_SAMPLE_ROWS]
-        x, y, ones = (
-            x[rows].astype(np.float64),
-            y[rows].clip(-STRAY, STRAY),
-            np.ones(x.shape[1]),
-        )
+        x = x[rows].astype(np.float64)
+        y = y[rows].clip(-STRAY, STRAY)
+        ones = np.ones(x.shape[1])
         splits = _tree_splits(x, y, rng)
         share = _gain_shares(splits, x.shape[1]) + 1e-4
         relevance = np.sqrt(share / share.mean())
@@ -75,9 +73,8 @@ def shared_size(size: int) -> int:
 
 def pad_features(x: np.ndarray, width: int) -> np.ndarray:
     """`x` with columns of zeros, which no ramp reads, up to `width`."""
-    return np.concatenate(
-        [x, np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)], axis=-1
-    )
+    zeros = np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)
+    return np.concatenate([x, zeros], axis=-1)
 
 
 def ramp_weights(
@@ -119,20 +116,18 @@ def _bins(
     room = np.array([len(np.unique(column)) - 1 for column in x.T]).clip(0, most)
     room[room == 1] = 0  # a two-valued feature is linear already
     columns = np.repeat(np.arange(len(room)), room)
-    claim = share[columns] ** 0.25 / np.concatenate(
-        [np.arange(1, count + 1) for count in room]
-    )
-    counts = np.bincount(
-        columns[np.argsort(-claim, kind="stable")[:budget]], minlength=len(room)
-    )
-    return [
-        Ramp(int(j), low, high, heights[j])
-        for j in np.flatnonzero(counts > 1)
-        for low, high in itertools.pairwise(
-            np.unique(np.quantile(x[:, j], np.linspace(0, 1, counts[j] + 1)))
-        )
-        if high - low > 1e-6
-    ]
+    # Each further ramp of a column has a weaker claim on the budget.
+    ranks = np.concatenate([np.arange(count) + 1 for count in room])
+    claim = share[columns] ** 0.25 / ranks
+    granted = np.argsort(-claim, kind="stable")[:budget]
+    counts = np.bincount(columns[granted], minlength=len(room))
+    ramps = []
+    for j in np.flatnonzero(counts > 1).tolist():
+        edges = np.quantile(x[:, j], np.linspace(0, 1, counts[j] + 1))
+        for low, high in itertools.pairwise(edges):
+            if high - low > 1e-6:
+                ramps.append(Ramp(j, low, high, heights[j]))
+    return ramps
 
 
 def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:

@@ -157,9 +157,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         runs = (
             slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS)
         )
-        means = np.concatenate(
-            [self._model.predict(x[run], extra_spread[run]).mean() for run in runs]
-        )
+        dists = (self._model.predict(x[run], extra_spread[run]) for run in runs)
+        means = np.concatenate([dist.mean() for dist in dists])
         return means.reshape(len(x), -1) if self._model.column_target else means
 
     def predict_distribution(self, X: TableLike) -> Mixture:

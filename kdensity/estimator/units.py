@@ -34,7 +34,7 @@ class Units:
         """Whether the latent value is log y."""
         return get_family(self.family).is_logarithmic
 
-    def _standard(self, latent: Floats) -> Floats:
+    def standardise_latent(self, latent: Floats) -> Floats:
         """For latent values of shape `(..., d, m)`."""
         return (latent - self.offset[:, None]) / self.unit[:, None]
 
@@ -49,7 +49,10 @@ class Units:
 
     def standardise_intervals(self, intervals: Intervals) -> Intervals:
         """The same for intervals of the latent values."""
-        low, high = self._standard(intervals.low), self._standard(intervals.high)
+        low, high = (
+            self.standardise_latent(intervals.low),
+            self.standardise_latent(intervals.high),
+        )
         width = intervals.width / self.unit[:, None]
         return Intervals(low, high, width, np.zeros_like(width), intervals.hits)
 
@@ -57,8 +60,8 @@ class Units:
         """The same for a head's scaling."""
         unit = self.unit[:, None]
         return scaling._replace(
-            start=self._standard(scaling.start),
-            center=self._standard(scaling.center),
+            start=self.standardise_latent(scaling.start),
+            center=self.standardise_latent(scaling.center),
             unit=np.ones_like(unit),
             floor=np.minimum(scaling.floor / unit, 1.0),
         )
@@ -66,17 +69,16 @@ class Units:
     def standardise_follow_up(self, follow_up: FollowUp) -> FollowUp:
         """The same for the end of follow-up."""
         return FollowUp(
-            self._standard(follow_up.end), follow_up.tail / self.unit[:, None]
+            self.standardise_latent(follow_up.end), follow_up.tail / self.unit[:, None]
         )
 
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
         unit = self.unit[:, None]
         rows = lower_indices(len(self.unit))[0]
+        family = get_family(self.family)
         return components.replace(
-            family=get_family(self.family).with_parameters(
-                **components.family.parameters
-            ),
+            family=family.with_parameters(**components.family.parameters),
             loc=components.loc * unit + self.offset[:, None],
             scale=components.scale * unit,
             lower=None if components.lower is None else components.lower * unit[rows],

@@ -121,9 +121,8 @@ class Rows:
         They may at first differ by as much as its noise, but they hardly bend.
         """
         noise = np.exp(2 * np.median(log_noise, axis=-1, keepdims=True))
-        of_loc = noise * np.where(
-            self.features.is_curve & bool(parent), _SLIGHT, [[1], [1]]
-        )
+        is_held_back = self.features.is_curve & bool(parent)
+        of_loc = noise * np.where(is_held_back, _SLIGHT, [[1], [1]])
         of_gate = np.full((2, len(self.slow_features.values)), _AMPLE)
         of_scale = np.tile(of_gate, (len(self.y), 1, 1))
         if parent is None:
@@ -145,9 +144,8 @@ class Rows:
         # used up.
         sizes = counts.sum(-1, keepdims=True)
         used = of_loc.freedom[:, None, None] / len(counts)
-        squares = (self.y - loc) ** 2 * (
-            1 + used / np.maximum(sizes - used, 1)
-        ) + self.blur**2
+        inflation = 1 + used / np.maximum(sizes - used, 1)
+        squares = (self.y - loc) ** 2 * inflation + self.blur**2
         of_scale = self._fit_scales(
             fit.log_scale, squares * precision, counts, variances[1]
         )

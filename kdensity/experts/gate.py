@@ -39,9 +39,8 @@ class Gate:
     @classmethod
     def even(cls, shares: Floats, variances: Floats) -> Gate:
         """The same at every row, for rows that are shared out like this."""
-        flat = Regression(
-            np.zeros((len(shares), variances.shape[1])), variances, 0.0, np.zeros(())
-        )
+        coefficients = np.zeros((len(shares), variances.shape[1]))
+        flat = Regression(coefficients, variances, 0.0, np.zeros(()))
         return cls(
             np.log(shares.mean(axis=1, keepdims=True)),
             SHARED.gate_start + 0 * shares,
@@ -90,9 +89,8 @@ class Gate:
                 features, counts, damping
             )
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
-            gate, damping = (
-                (tried, max(damping / 2, 2)) if gains else (gate, damping * 4)
-            )
+            gate = tried if gains else gate
+            damping = max(damping / 2, 2) if gains else damping * 4
             if damping > 1e3:
                 break
         return gate

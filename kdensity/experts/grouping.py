@@ -73,15 +73,14 @@ class _Grouping:
         moments = zip(self.moments(first), self.moments(second), strict=True)
         weight, mean, variance = map(np.array, moments)
         # A blur of half a step keeps neighbours on a grid near each other.
-        blur = 3 * self.rows.blur[:, 0] ** 2 + _FINEST**2 * self.moments(slice(None))[2]
-        gaps = np.sqrt(
-            ((mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)).sum(axis=0)
-        )
+        _, _, whole_variance = self.moments(slice(None))
+        blur = 3 * self.rows.blur[:, 0] ** 2 + _FINEST**2 * whole_variance
+        squares = (mean[0] - mean[1]) ** 2 / (variance.mean(axis=0) + blur)
+        gaps = np.sqrt(squares.sum(axis=0))
         both = weight.prod(axis=0) / weight.sum(axis=0) * self.rows.weights
         distance = np.average(np.minimum(gaps, _FURTHEST), weights=both)
-        assigned = min(
-            (self.fit.shares[each].sum(axis=0) > 0.5).sum() for each in (first, second)
-        )
+        shares = (self.fit.shares[each].sum(axis=0) for each in (first, second))
+        assigned = min((share > 0.5).sum() for share in shares)
         too_few = assigned < max(_LEAST_ROWS, _LEAST_SHARE * len(gaps))
         if too_few or both.sum() < _SIDE_BY_SIDE * (weight @ self.rows.weights).min():
             return float(1 / (1 / max(distance, 1e-9) + 1 / _APART))
@@ -103,7 +102,8 @@ class _Grouping:
         )
 
         # Each row is moved by its blur, up and down in turn.
-        errors = rows.y[:, 0] - mean + rows.blur[:, 0] * (-1) ** np.arange(len(weight))
+        signs = (-1) ** np.arange(len(weight))
+        errors = rows.y[:, 0] - mean + rows.blur[:, 0] * signs
         z = errors / np.sqrt(variance)
         shares = counts / counts.sum()
         power = _FLATNESS

@@ -31,9 +31,8 @@ def clusters(rows: Rows, count: int) -> Floats:
 def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
     """One expert's rows in two parts."""
     shares, sizes = fit.shares, fit.shares.sum(axis=1)
-    widths = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes + 0.25 * np.log(
-        sizes
-    )
+    log_scales = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes
+    widths = log_scales + 0.25 * np.log(sizes)
     for expert in np.argsort(-widths)[:_SPLIT]:
         for part in _parts(rows, fit, expert):
             yield np.r_[np.delete(shares, expert, 0), shares[expert] * [part, ~part]]
@@ -96,9 +95,8 @@ def _pairs(fit: Fit) -> list[list[int]]:
 
 def _distance(fit: Fit, pair: list[int]) -> Floats:
     """From one expert to the other at each row."""
-    return _main_axis(
-        fit.loc[:, pair[0]] - fit.loc[:, pair[1]], fit.shares[pair].sum(axis=0)
-    )
+    offsets = fit.loc[:, pair[0]] - fit.loc[:, pair[1]]
+    return _main_axis(offsets, fit.shares[pair].sum(axis=0))
 
 
 def _gap(fit: Fit, pair: list[int]) -> Floats:
@@ -141,9 +139,9 @@ def _sides(
         flips = fitted * gap < 0
     errors = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2
     found = [np.zeros(len(gap), bool)]
-    cut = (
-        np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * np.sqrt(gap**2 @ root**2)
-    ) @ root**2
+    typical_gap = np.sqrt(gap**2 @ root**2)
+    is_cut = np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * typical_gap
+    cut = is_cut @ root**2
     for flip in flips[[i for i in np.argsort(errors) if cut[i] <= most_cut]]:
         if all(
             abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found
@@ -170,7 +168,6 @@ def _first_guesses(features: Features, gap: Floats, weights: Floats) -> Iterator
     apart = size > _MEETING * np.average(size, weights=weights)
     if apart.sum() > 1:
         stretch = csgraph.connected_components(features.neighbours[apart][:, apart])[1]
-        signed = np.where(
-            stretch == np.unique(stretch)[:, None], -gap[apart], gap[apart]
-        )
+        in_stretch = stretch == np.unique(stretch)[:, None]
+        signed = np.where(in_stretch, -gap[apart], gap[apart])
         yield from signed @ np.linalg.pinv(x[:, apart], 1e-6) @ x * gap < 0

@@ -62,9 +62,8 @@ def regress(
     own = alone - yields @ shared
 
     # From here on, each array has a line for β, and one for the sum over the δ.
-    own_left = own_covariance.diagonal(0, -2, -1) + (
-        yields @ shared_covariance * yields
-    ).sum(-1)
+    from_shared = (yields @ shared_covariance * yields).sum(-1)
+    own_left = own_covariance.diagonal(0, -2, -1) + from_shared
     variance_left = _stack(shared_covariance.diagonal(0, -2, -1), own_left)
     squares = _stack(shared[..., 0] ** 2, own[..., 0] ** 2)
     counts = np.array([[1], [precisions.shape[-2]]])

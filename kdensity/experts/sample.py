@@ -40,18 +40,16 @@ class Sample(NamedTuple):
         cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array
     ) -> Sample:
         """From the network's prediction for n rows, and their targets `(n, d)`."""
-        usable = (
-            (weights > 0) & np.isfinite(y).all(axis=1) & ~np.isin(y[:, 0], points(dist))
-        )
+        is_known = (weights > 0) & np.isfinite(y).all(axis=1)
+        usable = is_known & ~np.isin(y[:, 0], points(dist))
         rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
         y, family = y[rows], as_batch(dist).family
         guesses = np.c_[dist[rows].assign_branch(y), dist[rows].assign(y)]
         steps = np.stack([_resolution(column) for column in y.T], axis=1)
         # A count of zero has no log.
         y = np.where(y > family.lower_bound, y, steps / 4 + TINY)
-        stretch = np.exp(
-            family.log_jacobian(family.to_latent(np.maximum(y, steps / 2), NUMPY))
-        )
+        latent = family.to_latent(np.maximum(y, steps / 2), NUMPY)
+        stretch = np.exp(family.log_jacobian(latent))
         sample = cls(
             values[rows].astype(float),
             None if inputs is None else inputs[rows].astype(float),

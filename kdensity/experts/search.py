@@ -43,13 +43,11 @@ def search(rows: Rows, starts: list[Floats], least: int, most: int) -> Fit:
     """
     lines = dataclasses.replace(rows, features=rows.features.with_curves(0))
     few = min(most, _STRAIGHT_EXPERTS)
-    straight = _Search(lines, 1, few).path(
-        [moves.clusters(lines, k) for k in range(2, few + 1)]
-    )
+    clusters = [moves.clusters(lines, k) for k in range(2, few + 1)]
+    straight = _Search(lines, 1, few).path(clusters)
     curved = _Search(rows, least, most)
-    return curved.crossed(
-        curved.path([*starts, *(fit.shares for fit in straight[1:])])[-1]
-    )
+    starts = starts + [fit.shares for fit in straight[1:]]
+    return curved.crossed(curved.path(starts)[-1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,9 +108,8 @@ class _Search:
     def _score(self, fit: Fit) -> float:
         sizes = fit.shares @ self.rows.weights
         too_small = (sizes < min(_LEAST_ROWS, sizes.max())).sum()
-        faults = 2 * too_small + max(
-            self.least - len(np.unique(fit.shares.argmax(axis=0))), 0
-        )
+        used = len(np.unique(fit.shares.argmax(axis=0)))
+        faults = 2 * too_small + max(self.least - used, 0)
         price = _PRICE * len(sizes) + _LEAP_PRICE * moves.leaps(fit)
         return float(fit.evidence - price - 1e9 * faults)
 

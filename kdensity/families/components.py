@@ -87,9 +87,8 @@ class Components:
         if self.atoms is None:
             return own
         size, k = self.atoms.shape[-2:]
-        odds = xp.reshape(
-            self.atoms, (*xp.shape(self.atoms)[:-2], self.dim, size // self.dim, k)
-        )
+        batch = xp.shape(self.atoms)[:-2]
+        odds = xp.reshape(self.atoms, (*batch, self.dim, size // self.dim, k))
         odds = xp.concatenate([own, odds], axis=-2)
         return odds - xp.expand_dims(xp.logsumexp(odds, axis=-2), -2)
 
@@ -109,9 +108,8 @@ class Components:
         result = self.scale * z
         for j, column in enumerate(self._columns(xp)):
             done, rest = xp.split(result, [j + 1], axis=-2)
-            result = xp.concatenate(
-                [done, rest + column * z[..., j : j + 1, :]], axis=-2
-            )
+            rest = rest + column * z[..., j : j + 1, :]
+            result = xp.concatenate([done, rest], axis=-2)
         return result
 
     def place(self, z: Array, xp: Namespace) -> Array:
@@ -234,9 +232,8 @@ def is_heaviest(log_weights: Array, xp: Namespace) -> Array:
     # Not `argmax`, whose TensorFlow graph neither ONNX nor LiteRT can take.
     k = log_weights.shape[-1]
     top = xp.max(log_weights, axis=-1, keepdims=True)
-    first = xp.min(
-        xp.where(log_weights >= top, xp.arange(k), k), axis=-1, keepdims=True
-    )
+    places = xp.where(log_weights >= top, xp.arange(k), k)
+    first = xp.min(places, axis=-1, keepdims=True)
     return xp.equal(xp.arange(k), first)
 
 

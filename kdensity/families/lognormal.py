@@ -37,12 +37,12 @@ class LogNormal(Normal):
     def partial_moments(
         self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
     ) -> tuple[Array, Array]:
-        cdf, first, second = (
-            xp.exp(
-                r * loc + 0.5 * xp.square(r * scale) + self.log_cdf(z - r * scale, xp)
-            )
-            for r in range(3)
-        )
+        def below(power: int) -> Array:
+            """E[y to this power; Z ≤ z]."""
+            log_moment = power * loc + 0.5 * xp.square(power * scale)
+            return xp.exp(log_moment + self.log_cdf(z - power * scale, xp))
+
+        cdf, first, second = below(0), below(1), below(2)
         return first - centre * cdf, second - centre * (2 * first - centre * cdf)
 
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:

@@ -90,9 +90,8 @@ class StudentT(Family):
 
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:
         finite = self.df > 2
-        return np.where(
-            finite, matrix * self.df / np.where(finite, self.df - 2, 1), np.inf
-        )
+        spare_df = np.where(finite, self.df - 2, 1)
+        return np.where(finite, matrix * self.df / spare_df, np.inf)
 
     def has_finite_crps(self) -> Array:
         return self.df > 0.5
@@ -101,9 +100,8 @@ class StudentT(Family):
         return xp.sqrt(0.5 * self.df / gamma(0.5 * self.df))
 
     def given(self, r2: Floats, dim: int) -> tuple[Array, Self]:
-        return self.precision(r2, dim)[0] ** -0.5, self.with_parameters(
-            df=self.df + dim
-        )
+        precision, _ = self.precision(r2, dim)
+        return precision**-0.5, self.with_parameters(df=self.df + dim)
 
     def to_tfp(self, tfp: Any, loc: Floats, scale: Floats) -> Any:
         if scale.ndim == loc.ndim:

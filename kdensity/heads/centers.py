@@ -54,9 +54,8 @@ def make_centers(
     cuts = _Classes(_well_conditioned(values), cuts).natural_cuts(k)
     firsts = values[cuts[:-1]]
     counts = np.diff(cuts)
-    return (
-        firsts + np.add.reduceat(values - np.repeat(firsts, counts), cuts[:-1]) / counts
-    )
+    offsets = values - np.repeat(firsts, counts)
+    return firsts + np.add.reduceat(offsets, cuts[:-1]) / counts
 
 
 def _well_conditioned(values: Floats) -> Floats:
@@ -130,9 +129,8 @@ class _Classes:
         """By dynamic programming, the cuts with the greatest Σ sum² / count."""
         sums, size = self.sums[candidates], len(candidates)
         counts = candidates[:, None] - candidates
-        gain = np.where(
-            counts > 0, (sums[:, None] - sums) ** 2 / np.maximum(counts, 1), -np.inf
-        )
+        gain = (sums[:, None] - sums) ** 2 / np.maximum(counts, 1)
+        gain[counts <= 0] = -np.inf
         best, choices = gain[:, 0], []
         for _ in range(k - 1):
             total = gain + best
@@ -147,9 +145,8 @@ class _Classes:
         """Lloyd's steps, which move each cut to midway between its two class means."""
         for _ in range(_LLOYD_STEPS):
             means = np.diff(self.sums[cuts]) / np.diff(cuts)
-            moved = np.r_[
-                0, self.values.searchsorted((means[1:] + means[:-1]) / 2), cuts[-1]
-            ]
+            midpoints = (means[1:] + means[:-1]) / 2
+            moved = np.r_[0, self.values.searchsorted(midpoints), cuts[-1]]
             if np.array_equal(moved, cuts) or (np.diff(moved) <= 0).any():
                 break
             cuts = moved

@@ -5,7 +5,6 @@ alone, training puts sharp modes there. So a component that lies mostly past the
 takes the width of the tail, and goes no further than its median.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -54,9 +53,8 @@ class FollowUp(NamedTuple):
     @classmethod
     def of(cls, ends: Floats, waits: Floats, family: Family) -> FollowUp:
         """From each target's greatest value, and its `remaining_time` or 0."""
-        end, median = (
-            family.to_latent(y[:, None], NUMPY) for y in (ends, ends + 2 * waits)
-        )
+        end = family.to_latent(ends[:, None], NUMPY)
+        median = family.to_latent((ends + 2 * waits)[:, None], NUMPY)
         return cls(end, median - end)
 
     @property
@@ -87,14 +85,11 @@ class FollowUp(NamedTuple):
         tail = xp.where(self.tail > 0, self.tail, 1.0)
         offset = components.loc - self.end
         share = self.tail_shares(components, xp)
-        scale = components.scale * xp.exp(
-            share * xp.log(_WIDTH * tail / components.scale)
-        )
+        log_ratio = xp.log(_WIDTH * tail / components.scale)
+        scale = components.scale * xp.exp(share * log_ratio)
         scale = scale / xp.clip(offset / tail, 1.0, _FURTHEST * _WIDTH)
-        return dataclasses.replace(
-            components,
-            loc=xp.where(
-                share > 0, self.end + xp.minimum(offset, tail), components.loc
-            ),
+        loc = self.end + xp.minimum(offset, tail)
+        return components.replace(
+            loc=xp.where(share > 0, loc, components.loc),
             scale=xp.where(share > 0, scale, components.scale),
         )

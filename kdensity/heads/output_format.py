@@ -87,9 +87,9 @@ class Layout:
     def unpack(self, rows: Array, xp: Namespace) -> Components:
         """Read an output of shape `(..., k, width)`."""
         columns = xp.swapaxes(rows, -1, -2)
-        return self.split(
-            columns if self.used == self.width else columns[..., : self.used, :], xp
-        )
+        if self.used < self.width:
+            columns = columns[..., : self.used, :]
+        return self.split(columns, xp)
 
     def support(self, output: Array, xp: Namespace) -> None:
         """This layout carries none."""
@@ -163,9 +163,8 @@ class SupportLayout:
         """The inverse of `pack`."""
         batch = tuple(xp.shape(output)[:-5])
         k = output.shape[-5]
-        cells = xp.reshape(
-            output, (*batch, k, self.dim, (2 + self.atoms) * self._columns)
-        )
+        size = (2 + self.atoms) * self._columns
+        cells = xp.reshape(output, (*batch, k, self.dim, size))
         names = ("log_weights", "loc", "scale", *self.family.parameter_names)
         fields = {
             name: xp.swapaxes(cells[..., i], -1, -2) for i, name in enumerate(names)

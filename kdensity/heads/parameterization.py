@@ -166,10 +166,10 @@ def split_columns(
     sizes = [size * k for size in layout.sizes.values()] + [layout.dim]
     *own, trend, spread = xp.split(flat, np.cumsum(sizes).tolist(), axis=-1)
     batch = (-1, *xp.shape(flat)[1:-1])
-    fields = {
-        name: part if name in layout.scalars else xp.reshape(part, (*batch, size, k))
-        for (name, size), part in zip(layout.sizes.items(), own, strict=True)
-    }
+    fields = dict(zip(layout.sizes, own, strict=True))
+    for name, size in layout.sizes.items():
+        if name not in layout.scalars:
+            fields[name] = xp.reshape(fields[name], (*batch, size, k))
     own_parts = Components(**as_fields(layout.family, fields))
     return own_parts, xp.expand_dims(trend, -1), xp.expand_dims(spread, -1)
 

@@ -132,9 +132,8 @@ class _Columns:
                 for edge in (limit, limit / _VOID)
             )
             limit = xp.where(far > 3 * (nearer - far), limit, math.inf)
-            found.append(
-                xp.any(xp.maximum(low - values, values - high) > limit, axis=1)
-            )
+            beyond = xp.maximum(low - values, values - high)
+            found.append(xp.any(beyond > limit, axis=1))
         return xp.logical_or(*found)
 
     def spread(self, tail: float) -> Array:
@@ -142,9 +141,8 @@ class _Columns:
         xp = self.xp
         low = self.quantile(tail)
         high = self.quantile(1 - tail)
-        clipped = xp.where(
-            high > low, xp.minimum(xp.maximum(self.values, low), high), self.values
-        )
+        clipped = xp.minimum(xp.maximum(self.values, low), high)
+        clipped = xp.where(high > low, clipped, self.values)
         offsets = xp.where(self.weights > 0, clipped - low, 0.0)
         # So no square overflows.
         size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)
@@ -157,19 +155,16 @@ class _Columns:
         counted = self.weights > 0
         gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
         distinct = xp.sum(xp.cast(gaps > 0, "int32"), axis=0, keepdims=True)
-        ranked = xp.sort(
-            xp.concatenate([xp.where(gaps > 0, gaps, math.inf), unit + math.inf]), 0
-        )
+        real_gaps = xp.where(gaps > 0, gaps, math.inf)
+        ranked = xp.sort(xp.concatenate([real_gaps, unit + math.inf]), 0)
         median_gap = xp.take_along_axis(ranked, distinct // 2, axis=0)
-        whole = xp.cast(
-            xp.equal(xp.round(self.values[:1]), self.values[:1]), unit.dtype
-        )
+        first = self.values[:1]
+        whole = xp.cast(xp.equal(xp.round(first), first), unit.dtype)
         # A lone whole number may be a count.
         gap = xp.where(distinct > 0, median_gap, whole)
         run = max(int(_TIED_SHARE * n), 1)
-        repeats = xp.logical_and(
-            xp.equal(self.values[run:], self.values[:-run]), counted[run:]
-        )
+        repeats = xp.equal(self.values[run:], self.values[:-run])
+        repeats = xp.logical_and(repeats, counted[run:])
         tied = xp.logical_or(xp.any(repeats, axis=0), xp.equal(distinct, 0))
         least = xp.where(
             tied, _TIED_FLOOR_PER_DEVIATION * deviation, _FLOOR_PER_UNIT * unit
@@ -205,9 +200,8 @@ def _main_direction(points: Array, xp: Namespace) -> Array:
     if points.shape[1] == 1:
         return xp.ones_like(points[0])
     deviations = points - xp.mean(points, axis=0)
-    direction = xp.linalg.eigh(xp.matmul(xp.transpose(deviations), deviations))[1][
-        :, -1
-    ]
+    _, axes = xp.linalg.eigh(xp.matmul(xp.transpose(deviations), deviations))
+    direction = axes[:, -1]
     return xp.where(direction[0] < 0, -direction, direction)
 
 

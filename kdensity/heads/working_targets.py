@@ -48,11 +48,8 @@ def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
     step = guess.step and Support.infer(np.r_[low[exact], ends]).step
     # Times are modelled by their log, so a few of exactly zero need a place of their
     # own.
-    zero = (
-        [0]
-        if not step and min(low[exact].min(), ends.min()) == 0 and 0 in low[exact]
-        else []
-    )
+    starts_at_zero = low[exact].min() == 0 and ends.min() >= 0
+    zero = [0] if starts_at_zero and not step else []
     return Support(
         guess.lower if ends.min() >= least else None,
         guess.upper if ends.max() <= most else None,
@@ -93,9 +90,8 @@ class WorkingTargets(NamedTuple):
         arrays = SupportArrays.of(supports, low.shape[1])
         intervals = Intervals.of(low, high, arrays, family, NUMPY)
         on_atom = (intervals.hits[..., 0] > 0) & (low == high)[..., None]
-        impossible = (intervals.width[..., 0] < 0) & ~intervals.hits[..., 0].any(
-            axis=-1
-        )
+        allows_atom = intervals.hits[..., 0].any(axis=-1)
+        impossible = (intervals.width[..., 0] < 0) & ~allows_atom
         if supports:
             outside = impossible & ~arrays.allows(
                 typical_value(low, high, NORMAL, NUMPY)
@@ -119,17 +115,17 @@ class WorkingTargets(NamedTuple):
         for column, own in zip(values.T, known.T, strict=True):
             column[~own] = np.resize(column[own] if own.any() else 1.0, (~own).sum())
         is_open = known & np.isinf(high)
-        waits = np.array([
-            remaining_time(column[own], cut[own], weights[own]) if cut.any() else 0.0
-            for column, cut, own in zip(values.T, is_open.T, known.T, strict=True)
-        ])  # fmt: skip
+        waits = np.zeros(len(steps))
+        for target in np.flatnonzero(is_open.any(axis=0)):
+            own = known[:, target]
+            times, are_open = values[own, target], is_open[own, target]
+            waits[target] = remaining_time(times, are_open, weights[own])
         reached = np.where(known & np.isfinite(high), high, values).max(axis=0)
         follow_up = FollowUp.of(reached, waits, family)
         values = values + is_open * waits
         on_each = np.einsum("n,nda->da", weights, on_atom) / weights.mean()
-        odds = np.log(
-            (on_each + 0.5) / (weights @ known / weights.mean() + 0.5)[:, None]
-        )
+        off_atoms = weights @ known / weights.mean()
+        odds = np.log((on_each + 0.5) / (off_atoms[:, None] + 0.5))
         odds = np.where(np.isinf(arrays.atoms[..., 0]), NO_ODDS, odds).reshape(-1, 1)
         informed = known.any(axis=1) if known.any() else True
         on_atoms = on_atom.reshape(len(values), len(odds))
@@ -159,6 +155,5 @@ class WorkingTargets(NamedTuple):
         )
         step = self.steps * np.exp(-family.log_jacobian(scaling.center[:, 0]))
         lowered = np.minimum(scaling.floor[:, 0], _FLOOR_IN_STEPS * step)
-        return scaling._replace(
-            floor=np.where(self.fills_steps, lowered, scaling.floor[:, 0])[:, None]
-        )
+        floor = np.where(self.fills_steps, lowered, scaling.floor[:, 0])
+        return scaling._replace(floor=floor[:, None])

@@ -33,9 +33,8 @@ def as_dense(
 
     # The bias holds the shares, so each gate's own offset is its start.
     most_open = affine(values, experts.opening).max(axis=1)
-    log_shares = np.full(
-        k, _SPARE_LOGIT + min(most_open.min(), 0) + experts.log_shares.min()
-    )
+    least_logit = min(most_open.min(), 0) + experts.log_shares.min()
+    log_shares = np.full(k, _SPARE_LOGIT + least_logit)
     gate_start = np.full(k, SHARED.gate_start)
     tracks = np.full(k, -1.0)
     log_shares[slots], gate_start[slots] = experts.log_shares, experts.opening[0]
@@ -71,7 +70,6 @@ def _softplus_line(
     shares = np.exp(NUMPY.log_softmax(fitted.log_weights, axis=0))[:, None]
     centre = (shares * log_scale).sum(axis=0)
     offsets = log_scale - centre
-    slope = (shares * offsets * raw).sum(axis=0) / (
-        (shares * offsets**2).sum(axis=0) + 1e-9
-    )
+    variance = (shares * offsets**2).sum(axis=0) + 1e-9
+    slope = (shares * offsets * raw).sum(axis=0) / variance
     return slope, (shares * raw).sum(axis=0) - slope * centre

@@ -103,9 +103,8 @@ class KernelMixtureHead(Head):
     def build(self, input_shape: tuple[Any, ...]) -> None:
         self.state.build()
         if self.prior:
-            self.bumps.build(
-                (*input_shape[:-1], [input_shape[-1], *self.weight_units][-1])
-            )
+            *batch, features = input_shape
+            self.bumps.build((*batch, [features, *self.weight_units][-1]))
         shared = sum(self.weight_units[:1])
         for stack, extra in ((self.weight_layers, 0), (self.variance_layers, shared)):
             shape = (*input_shape[:-1], input_shape[-1] + extra)

@@ -120,14 +120,12 @@ class OutputReader:
         pair = (2,) * self.recording.censored
         # TensorFlow, once it has seen y in two shapes.
         if getattr(y.shape, "rank", 0) is None:
-            y = ops.reshape(
-                y, (*ops.shape(output)[: len(wanted) - 1], wanted[-1], *pair)
-            )
+            batch = ops.shape(output)[: len(wanted) - 1]
+            y = ops.reshape(y, (*batch, wanted[-1], *pair))
         if not pair:
             return self._matched(y, output)
-        return ops.stack(
-            [self._matched(end, output) for end in Recording(True).ends(y, ops)], -1
-        )
+        ends = Recording(censored=True).ends(y, ops)
+        return ops.stack([self._matched(end, output) for end in ends], axis=-1)
 
     def _matched(self, y: Array, output: Array) -> Array:
         shape, given = tuple(output.shape), tuple(y.shape)
@@ -156,7 +154,9 @@ class OutputReader:
                 "intervals, pass censored=True."
             )
         # A last axis of unknown size is pinned here, so that a wrong one fails.
-        return y if y.shape[-1] else ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
+        if y.shape[-1]:
+            return y
+        return ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
 
     def _layout(self, shape: Shape) -> Layout | SupportLayout:
         return read_layout(shape[1:]) or self._refuse_output(shape)
@@ -223,9 +223,8 @@ def masked_weights(output: Array, weights: Array, like: Array) -> Array:
 
 
 def _agree(first: Shape, second: Shape) -> bool:
-    return all(
-        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
-    )
+    pairs = zip(first, second, strict=True)
+    return all(a is None or b is None or a == b for a, b in pairs)
 
 
 def _with_rank(weights: Array, rank: int) -> Array:

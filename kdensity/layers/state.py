@@ -86,8 +86,7 @@ class State(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         for name in self._values.keys() & set(store.keys()):
-            self[name] = np.array(store[name]) + np.zeros(
-                self._values[name].shape, np.float32
-            )
+            zeros = np.zeros(self._values[name].shape, np.float32)
+            self[name] = np.array(store[name]) + zeros
         if self.on_load:
             self.on_load(set(store.keys()))

@@ -185,9 +185,8 @@ def _along(
     order = np.argsort(along, kind="stable")
     _require_curves(dist, order)
     # More rows than pixels show nothing more.
-    order = order[
-        np.unique(np.linspace(0, len(order) - 1, 2 * canvas.CELLS).round().astype(int))
-    ]
+    shown = np.linspace(0, len(order) - 1, 2 * canvas.CELLS)
+    order = order[np.unique(shown.round().astype(int))]
     dist, ax = dist[order], canvas.axes(ax)
     canvas.label(ax, data[0] if data else x, data and data[1], dist)
     if data is not None:
@@ -237,7 +236,7 @@ def draw_bands(ax: "Axes", x: Floats, lines: pd.DataFrame, alpha: float = 0.3) -
         )
         points = np.c_[x, middle]
         segments = list(np.stack([points[:-1], points[1:]], axis=1))
-        width = 0.4 + 2.6 * np.sqrt(np.nan_to_num(weight[1:]))
+        width = canvas.line_widths(np.nan_to_num(weight[1:]))
         ax.add_collection(
             LineCollection(segments, colors=color, linewidths=width, capstyle="round")
         )

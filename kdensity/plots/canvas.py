@@ -83,6 +83,11 @@ def dot_size(count: int) -> float:
     return float(np.clip(250 / np.sqrt(max(count, 1)), 1, 14))
 
 
+def line_widths(weights: Floats) -> Floats:
+    """Thinner for a lighter track."""
+    return 0.4 + 2.6 * np.sqrt(weights)
+
+
 def draw_dots(ax: "Axes", x: Any, y: Floats, marker: str = "o") -> None:
     """Observations."""
     style: dict[str, Any] = {

@@ -31,6 +31,9 @@ _POINTS, _MOST_LEVELS = 200, 20
 _COMPARED, _SHOWN_SHARE, _SHOWN = 5000, 0.15, (60, 600)  # rows
 _WEEKLY_FROM = 60  # days
 _MOST_HELD = 12  # values that are written out
+
+_LONGEST_LABEL = 24  # characters
+_WEEK = 7  # days
 _DAY = pd.Timedelta(days=1)
 
 
@@ -125,33 +128,28 @@ def profile(
         observed = typical_value(least, greatest, NORMAL, NUMPY)
         some = some[np.isfinite(axis.rows[some] + observed[some])]
     if y is not None and len(some):
-        near = some[
-            _nearest(predict(frame.iloc[some]), on_slice(axis.moved.iloc[some]))
-        ]
-        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(near)) * bool(
-            axis.levels
-        )
-        markers = np.select(
-            [np.isinf(greatest[near]), np.isinf(least[near])], ["^", "v"], "o"
-        )
+        moved = on_slice(axis.moved.iloc[some])
+        near = some[_nearest(predict(frame.iloc[some]), moved)]
+        reach = 0.3 if axis.levels else 0
+        jitter = np.random.default_rng(0).uniform(-reach, reach, len(near))
+        is_open = [np.isinf(greatest[near]), np.isinf(least[near])]
+        markers = np.select(is_open, ["^", "v"], "o")
         for marker in np.unique(markers).tolist():
             own = markers == marker
-            canvas.draw_dots(
-                ax, (axis.rows[near] + jitter)[own], observed[near][own], marker
-            )
+            places = (axis.rows[near] + jitter)[own]
+            canvas.draw_dots(ax, places, observed[near][own], marker)
         low, high = canvas.padded(*np.quantile(observed[near], [0.005, 0.995]))
         limits = min(limits[0], low), max(limits[1], high)
     _draw(ax, dist, axis, limits, tracks)
     if isinstance(axis.cells, pd.DatetimeIndex):
         _show_dates(ax)
-    canvas.label(
-        ax,
-        frame[name].rename(name if isinstance(name, str) else f"feature {name}"),
-        y,
-        dist,
-    )
+    canvas.label(ax, frame[name].rename(_title(name)), y, dist)
     _write_held(ax, anchor.drop(columns=[name]), axis.weekday)
     return ax
+
+
+def _title(name: Any) -> str:
+    return name if isinstance(name, str) else f"feature {name}"
 
 
 def _find(frame: pd.DataFrame, feature: Any) -> Any:
@@ -198,9 +196,8 @@ def _anchor(
                 f"at must be one row of {frame.shape[1]} values, or some by name."
             )
         at = dict(zip(frame.columns, np.ravel(np.array(at, object)), strict=True))
-    given = (
-        {} if at is None else {_find(frame, name): value for name, value in at.items()}
-    )
+    values = () if at is None else at.items()
+    given = {_find(frame, name): value for name, value in values}
     for name, value in given.items():
         row[name] = [value]
     return row, list(given)
@@ -237,22 +234,21 @@ def _lay_out(
         return _Axis(pd.to_timedelta(places, unit="s"), places, rows, cells)
     if reader.kind != "date":
         return _Axis(places, places, rows, cells)
-    if high - low <= _WEEKLY_FROM or (is_whole and np.diff(distinct).min() >= 7):
+    if high - low <= _WEEKLY_FROM or (is_whole and np.diff(distinct).min() >= _WEEK):
         return _Axis(_as_dates(places), places, rows, cells)
 
     # One time of the week, or its cycles would alias.
     day = reader.values(held)[0] if predict is None else np.nan
     if np.isnan(day):
-        week = np.nanquantile(values, 0.5, method="nearest") + np.arange(7)
+        week = np.nanquantile(values, 0.5, method="nearest") + np.arange(_WEEK)
         day = (
-            week[np.argsort(predict(_as_dates(week)).median())[3]]
+            week[np.argsort(predict(_as_dates(week)).median())[_WEEK // 2]]
             if predict
             else week[0]
         )
-    places = np.arange(
-        low + (day - low) % 7, high, 7 * np.ceil((high - low) / 7 / _POINTS)
-    )
-    moved = pd.Series(_as_dates(day + 7 * np.round((values - day) / 7)))
+    weeks = np.ceil((high - low) / _WEEK / _POINTS)
+    places = np.arange(low + (day - low) % _WEEK, high, _WEEK * weeks)
+    moved = pd.Series(_as_dates(day + _WEEK * np.round((values - day) / _WEEK)))
     return _Axis(
         _as_dates(places), places, rows, moved, weekday=_as_dates(places).day_name()[0]
     )
@@ -285,7 +281,7 @@ def _draw(
         for i, place in enumerate(axis.places):
             draw_density(ax, dist[[i, i]], place + np.array([-0.2, 0.2]), limits)
         colors = np.array(canvas.COLORS)[lines["track"] % len(canvas.COLORS)]
-        widths = 0.4 + 2.6 * np.sqrt(lines["weight"].to_numpy())
+        widths = canvas.line_widths(lines["weight"].to_numpy())
         ax.hlines(
             lines["mean"],
             lines["row"] - 0.4,
@@ -296,7 +292,10 @@ def _draw(
         crowded = sum(map(len, axis.levels)) > 30
         style: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
         ax.set_xticks(
-            axis.places, [name[:24] for name in axis.levels], parse_math=False, **style
+            axis.places,
+            [name[:_LONGEST_LABEL] for name in axis.levels],
+            parse_math=False,
+            **style,
         )
     ax.set_ylim(limits)
 
@@ -315,9 +314,7 @@ def _write_held(ax: "Axes", row: pd.DataFrame, weekday: str | None) -> None:
         value = cells.iloc[0]
         is_small = isinstance(value, float | np.floating) and abs(float(value)) < 1e4
         shown = f"{value:.4g}" if is_small else str(value).removesuffix(" 00:00:00")
-        held.append(
-            f"{name if isinstance(name, str) else f'feature {name}'} = {shown[:24]}"
-        )
+        held.append(f"{_title(name)} = {shown[:_LONGEST_LABEL]}")
     held += [f"{row.shape[1] - _MOST_HELD} more"] * (row.shape[1] > _MOST_HELD)
     if held:
         ax.annotate(

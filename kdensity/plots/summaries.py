@@ -48,15 +48,13 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
         top = float(mass.max())
     else:
         modes = modes[~modes["value"].isin(points)]
-        top = _draw_curve(
-            ax, dist, np.r_[np.linspace(low, high, 1000), modes["value"]], level, label
-        )
+        grid = np.r_[np.linspace(low, high, 1000), modes["value"]]
+        top = _draw_curve(ax, dist, grid, level, label)
         for point, held in zip(points, dist[0].mass(points), strict=True):
             if held >= LEAST_MASS:
                 ax.vlines(point, 0, 1.08 * top, color=COLORS[1], lw=1 + 3 * held)
-                ax.annotate(
-                    f" {held:.0%} at {point:g}", (point, 1.05 * top), color=COLORS[1]
-                )
+                text = f" {held:.0%} at {point:g}"
+                ax.annotate(text, (point, 1.05 * top), color=COLORS[1])
     ax.plot(modes["value"], modes["density"], "o", color=COLORS[1], label="modes")
     ax.set_xlabel((dist.target_names or "y")[0], parse_math=False)
     ax.set(ylabel="probability" if step else "density", ylim=(0, 1.3 * top))
@@ -123,9 +121,8 @@ def contour(
             linewidths=0,
         )
         return ax
-    sides = [
-        np.linspace(*canvas.target_range(dist.marginal(i)), CELLS) for i in range(2)
-    ]
+    ranges = (canvas.target_range(dist.marginal(i)) for i in range(2))
+    sides = [np.linspace(*ends, CELLS) for ends in ranges]
     height = dist.pdf_grid(np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))
     shares = np.unique(as_levels(levels, "levels"))[::-1]
     for share, alpha in zip(shares, np.linspace(0.2, 0.7, len(shares)), strict=True):

@@ -108,9 +108,8 @@ class Intervals(NamedTuple):
         """log p_i + log P_i(the observation), shape `(..., k)`."""
         factors = self._log_masses(components, xp)
         if components.atoms is not None:
-            atoms = xp.where(
-                self.hits > 0, xp.zeros_like(xp.expand_dims(factors, -2)), _NEVER
-            )
+            certain = xp.zeros_like(xp.expand_dims(factors, -2))
+            atoms = xp.where(self.hits > 0, certain, _NEVER)
             cases = xp.concatenate([xp.expand_dims(factors, -2), atoms], axis=-2)
             factors = xp.logsumexp(cases + components.log_shares(xp), axis=-2)
         total = xp.sum(factors, axis=-2)
@@ -200,9 +199,8 @@ def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Arr
     first = xp.where(has_low, low, high)
     last = xp.where(has_high, high, low)
     both = xp.logical_or(has_low, has_high)
-    return xp.where(
-        both, xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2, math.nan
-    )
+    middle = xp.where(both, first, 0.0) / 2 + xp.where(both, last, 0.0) / 2
+    return xp.where(both, middle, math.nan)
 
 
 def is_censored(low: Floats, high: Floats) -> Array:

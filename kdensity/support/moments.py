@@ -82,9 +82,8 @@ def _summed(
     above = integrals(end + xp.zeros_like(loc))
     sums = [high - low for low, high in zip(below, above, strict=True)]
     if cells:
-        places = np.arange(-cells // 2, cells // 2 + 1.0).reshape(
-            -1, *[1] * len(loc.shape)
-        )
+        places = np.arange(-cells // 2, cells // 2 + 1.0)
+        places = places.reshape(-1, *[1] * len(loc.shape))
         offsets = xp.array(places, dtype=loc.dtype) * step
         edges = xp.minimum(xp.maximum(centre + offsets - step / 2, start), end)
         cdf = family.cdf(standardised(edges), xp)
@@ -128,9 +127,8 @@ def total_moments(
         (support.lower, rest * interior.on_lower),
         (support.upper, rest * interior.on_upper),
     ]
-    points += [
-        (atom, shares[..., i + 1, :]) for i, atom in enumerate(support.each_atom())
-    ]
+    for i, atom in enumerate(support.each_atom()):
+        points.append((atom, shares[..., i + 1, :]))
     first, second = rest * interior.first, rest * interior.second
     for value, mass in points:
         offset = xp.where(xp.isfinite(value), value - interior.centre, 0.0)

@@ -168,9 +168,8 @@ class SupportArrays(NamedTuple):
         fields = np.array(
             [(*each.bounds, each.step or 0, each.inferred) for each in supports]
         )
-        atoms = np.full(
-            (len(supports), max(len(each.atoms) for each in supports), 1), np.inf
-        )
+        most_atoms = max(len(each.atoms) for each in supports)
+        atoms = np.full((len(supports), most_atoms, 1), np.inf)
         for row, each in zip(atoms, supports, strict=True):
             row[: len(each.atoms), 0] = each.atoms
         return cls._make([*fields.T[:, :, None], atoms])
@@ -277,9 +276,8 @@ class SupportArrays(NamedTuple):
         finite = xp.isfinite(values)
         safe = side * xp.where(finite, values, 0.0)
         cell = xp.round(safe / self._unit(xp))
-        reached = xp.logical_or(
-            cell * self.step <= safe, self.is_same(safe, cell * self.step, xp)
-        )
+        multiple = cell * self.step
+        reached = xp.logical_or(multiple <= safe, self.is_same(safe, multiple, xp))
         edge = (
             side
             * (cell + xp.where(reached, 0.5, xp.zeros_like(cell) - 0.5))

@@ -76,9 +76,8 @@ class Recording:
         low, high = (y[..., 0], y[..., 1]) if self.censored else (y, y)
         if not self.allow_missing:
             return low, high
-        return xp.where(xp.isnan(low), -np.inf, low), xp.where(
-            xp.isnan(high), np.inf, high
-        )
+        low = xp.where(xp.isnan(low), -np.inf, low)
+        return low, xp.where(xp.isnan(high), np.inf, high)
 
     def check(
         self, low: Floats, high: Floats, counted: Array, name: str, first: int = 0
@@ -174,9 +173,8 @@ def _is_stream(y: Any) -> bool:
     """
     if isinstance(y, list | tuple):
         return bool(y) and _holds_arrays(y[0])
-    array_like = hasattr(y, "__array__") or isinstance(
-        y, str | bytes | range | Mapping | Set
-    )
+    is_builtin = isinstance(y, str | bytes | range | Mapping | Set)
+    array_like = is_builtin or hasattr(y, "__array__")
     return not array_like and (isinstance(y, Iterable) or hasattr(y, "__getitem__"))
 
 
@@ -260,6 +258,5 @@ def _sample_stream(stream: Any, dim: int, recording: Recording) -> Targets:
         kept[slot[slot < size]] = np.column_stack([values, ends, weights])[slot < size]
         seen += len(values)
         row += len(y) if y.ndim > (dim > 1) + recording.censored else 1
-    return Targets(
-        kept[:seen, :dim], kept[:seen, dim:-1], kept[:seen, -1], (low, high), seen
-    )
+    values, ends, weights = np.split(kept[:seen], [dim, -1], axis=1)
+    return Targets(values, ends, weights[:, 0], (low, high), seen)

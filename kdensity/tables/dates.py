@@ -99,9 +99,8 @@ def to_days(column: pd.Series) -> Floats:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     time = pd.to_datetime(column, utc=True)
-    return (
-        (time.where(time.dt.year.between(*_YEARS)) - _EPOCH) / pd.Timedelta(days=1)
-    ).to_numpy()
+    known = time.where(time.dt.year.between(*_YEARS))
+    return ((known - _EPOCH) / pd.Timedelta(days=1)).to_numpy()
 
 
 def is_date_like(texts: pd.Series) -> pd.Series:
@@ -133,9 +132,8 @@ def _split(texts: pd.Series) -> tuple[pd.Series, Floats]:
         .map({day: _in_numbers(day) for day in parts[0].unique()})
         .astype(object)
     )
-    return days, 3600 * (hour - ahead) + 60 * (
-        minute - np.copysign(part, ahead)
-    ) + second
+    minutes = 60 * (hour - ahead) + minute - np.copysign(part, ahead)
+    return days, 60 * minutes + second
 
 
 def _in_numbers(day: str) -> str:

@@ -24,14 +24,12 @@ def drivers(
     lines = {}
     for name in frame.columns:
         shuffled = frame.copy()
-        shuffled[name] = (
-            frame[name].iloc[rng.permutation(len(frame))].set_axis(frame.index)
-        )
+        order = rng.permutation(len(frame))
+        shuffled[name] = frame[name].iloc[order].set_axis(frame.index)
         new_weight, new_mean = locate(predict_frame(model, shuffled, X))
         kept = np.minimum(weight, new_weight)
-        distance = (kept * np.linalg.norm(new_mean - mean, axis=-1)).sum() / max(
-            kept.sum(), TINY
-        )
+        moves = np.linalg.norm(new_mean - mean, axis=-1)
+        distance = (kept * moves).sum() / max(kept.sum(), TINY)
         lines[name] = max(round(1 - kept.sum() / len(frame), 9), 0.0), distance
     table = pd.DataFrame(
         lines.values(), pd.Index(lines, name="feature"), ["probability", "location"]

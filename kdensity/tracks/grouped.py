@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, TINY, Array, Bools, Floats, Ints
+from kdensity.arrays import NUMPY, Array, Bools, Floats, Ints, normalised
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.distribution.mixture import as_batch, as_mixture
@@ -42,9 +42,8 @@ class Fingerprint:
         """An estimator's own experts tell all that is needed."""
         jumps = _cover(batch).any(axis=0)
         steady = np.flatnonzero(~jumps | jumps.all())
-        loc, scale = (
-            each.reshape(-1, batch.dim).T for each in (batch.loc, batch.scale)
-        )
+        loc = batch.loc.reshape(-1, batch.dim).T
+        scale = batch.scale.reshape(-1, batch.dim).T
         weights = batch.weights.ravel() / len(batch)
         unit = np.sqrt(mixture_moments(weights, loc, scale**2, NUMPY)[1])
         scale_factor = _MINOR
@@ -121,9 +120,7 @@ class Grouped:
         """With a track for each point too, and all numbered by their mean height."""
         tracks = np.r_[self.tracks, self.count + np.arange(len(self.points))]
         weight, mean, _ = dataclasses.replace(self, tracks=tracks).moments(dist)
-        heights = (weight * mean[..., 0]).sum(axis=0) / np.maximum(
-            weight.sum(axis=0), TINY
-        )
+        heights = (normalised(weight, axis=0) * mean[..., 0]).sum(axis=0)
         return dataclasses.replace(self, tracks=heights.argsort().argsort()[tracks])
 
     def _as_own_components(self, dist: Mixture, y: Floats) -> Grouped:
@@ -133,9 +130,8 @@ class Grouped:
         """
         fitted = self.probabilities(dist, y)
         curves = len(self.tracks) - len(self.points)
-        tracks = np.r_[
-            (dist.responsibilities(y).T @ fitted).argmax(axis=1), self.tracks[curves:]
-        ]
+        overlap = dist.responsibilities(y).T @ fitted
+        tracks = np.r_[overlap.argmax(axis=1), self.tracks[curves:]]
         own = Grouped(tracks, self.points, np.arange(dist.k))
         # A bound cuts a component short.
         if len(set(tracks)) < self.count or len(points(dist)):
@@ -157,9 +153,8 @@ class Grouped:
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
         """Each track's weight `(n, tracks)`, mean and deviation `(n, tracks, d)`."""
         curves, held = self._curves(dist), _masses(dist, self.points)
-        weights = np.c_[
-            curves.weights * (1 - held.sum(axis=1, keepdims=True)).clip(0), held
-        ]
+        off_points = (1 - held.sum(axis=1, keepdims=True)).clip(0)
+        weights = np.c_[curves.weights * off_points, held]
         means, variances = np.zeros((2, len(dist), dist.dim, len(self.tracks)))
         means[..., curves.k :] = self.points
         batch = as_batch(curves)

@@ -58,9 +58,8 @@ class ValleyRule:
     def is_ripple(self, sums: Floats) -> Bools:
         """For two groups' `_sums`, shape `(3, 2, n)`."""
         mean, square = sums[1:] / sums[0]
-        return (mean[1] - mean[0]) ** 2 < self.ripple**2 * (square - mean**2).min(
-            axis=0
-        )
+        variance = (square - mean**2).min(axis=0)
+        return (mean[1] - mean[0]) ** 2 < self.ripple**2 * variance
 
 
 _ONE_TARGET = ValleyRule()
@@ -106,9 +105,8 @@ def _spanning_tree(normals: Components) -> Ints:
     component would be everyone's neighbour, and all links would run through it.
     """
     n, _, k = normals.loc.shape
-    distance = np.array(
-        [_distances(normals, normals.loc[..., [i]] - normals.loc) for i in range(k)]
-    )
+    offsets = (normals.loc[..., [i]] - normals.loc for i in range(k))
+    distance = np.array([_distances(normals, offset) for offset in offsets])
     distance = np.maximum(distance, distance.swapaxes(0, 2))
     rows = np.arange(n)
     nearest = np.full((n, k), np.inf)
@@ -141,9 +139,8 @@ def _lowest_point(normals: Components, link: Ints) -> Floats:
     far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
     feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
     shares = np.array([feet[0], far[1] / far.sum(axis=0), 1 - feet[1]])
-    return normals.log_prob(start + shares[..., None] * (end - start), NUMPY).min(
-        axis=0
-    )
+    places = start + shares[..., None] * (end - start)
+    return normals.log_prob(places, NUMPY).min(axis=0)
 
 
 def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:

@@ -114,9 +114,8 @@ def _nearest_branch(block: Block, given: Array) -> Ints:
             normalised(own)[:, None], loc, variances, NUMPY
         )
         variance = variance[..., None] + 1e-100
-        misfit = ((loc - mean[..., None]) ** 2 / variance + np.log(variance)).sum(
-            axis=1
-        )
+        squares = (loc - mean[..., None]) ** 2
+        misfit = (squares / variance + np.log(variance)).sum(axis=1)
         total = own.sum(axis=1, keepdims=True)
         scores.append(np.where(total > 0, np.log(total + TINY) - misfit / 2, -np.inf))
     labels = np.where(given >= 0, given, np.argmax(scores, axis=0))

@@ -245,10 +245,10 @@ class Plain:
         weights = np.exp(temper_log_weights(components.log_weights, temperature, NUMPY))
         passed = weights.cumsum(axis=-1)
         rows = np.arange(len(weights))
-        picks = (passed[:, :-1] <= uniform[..., None] * passed[:, -1:]).sum(axis=-1)
-        chosen = components.map(
-            lambda values: values[rows, ..., picks].reshape(*picks.shape, -1, 1)
-        )
+        levels = uniform[..., None] * passed[:, -1:]
+        picks = (passed[:, :-1] <= levels).sum(axis=-1)
+        shape = (*picks.shape, -1, 1)
+        chosen = components.map(lambda values: values[rows, ..., picks].reshape(shape))
         z = normal[..., None] * chosen.family.stretch(gamma, NUMPY)
         return self.draw(chosen, z, more_uniform, temperature, NUMPY)
 

@@ -163,9 +163,8 @@ class _Hills:
         share = np.exp(np.maximum(terms - log_total[:, None], -50.0))
         precision, change = self._family(used).precision(r2, dim)
         inverse = self.inverse[used].reshape(len(used), -1, dim * dim)
-        metric = ((share * precision).swapaxes(1, 2) @ inverse)[at].reshape(
-            -1, dim, dim
-        )
+        metric = (share * precision).mT @ inverse
+        metric = metric[at].reshape(-1, dim, dim)
         scores = -(self.whiteners[used].mT @ z)
         slope = np.einsum("nkp,nkdp->npd", share * precision, scores)[at]
         gradient = (slope - self.family.is_logarithmic)[..., None]

@@ -39,9 +39,8 @@ def find_roots(
         low = np.where(value < 0, x, low)
         high = np.where(value < 0, high, x)
         # Bisect where Newton leaves the bracket, or its steps stop shrinking.
-        trusted = (
-            (newton >= low) & (newton <= high) & (np.abs(newton - x) < 0.5 * before)
-        )
+        in_bracket = (newton >= low) & (newton <= high)
+        trusted = in_bracket & (np.abs(newton - x) < 0.5 * before)
         following = np.where(trusted, newton, (low + high) / 2)
         roots[active] = x
         going = (np.abs(value) > tolerance) & (following != x)

@@ -36,7 +36,8 @@ def _cells(points: Floats, rows: Ints) -> tuple[Floats, Floats, Ints]:
     """The start, length and row of each stretch between a row's neighbouring points."""
     order = np.lexsort((points, rows))
     points, rows = points[order], rows[order]
-    cells = np.flatnonzero((rows[1:] == rows[:-1]) & (points[1:] > points[:-1]))
+    same_row = rows[1:] == rows[:-1]
+    cells = np.flatnonzero(same_row & (points[1:] > points[:-1]))
     return points[cells], np.diff(points)[cells], rows[cells]
 
 
@@ -70,20 +71,18 @@ def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
     points, first, last = (
         recorded.record(recorded.family.from_latent(u, NUMPY)) for u in (points, *ends)
     )
-    near = y.clip(
-        np.minimum(first, recorded.atoms.min(initial=np.inf)),
-        np.maximum(last, recorded.atoms.max(initial=-np.inf)),
-    )
+    least = np.minimum(first, recorded.atoms.min(initial=np.inf))
+    greatest = np.maximum(last, recorded.atoms.max(initial=-np.inf))
+    near = y.clip(least, greatest)
     jumps = np.c_[near, np.tile(recorded.points, (n, 1))]
     if step:  # so that a cell is whole steps, or lies inside one
-        jumps = np.c_[
-            jumps, np.floor(jumps / step) * step, np.ceil(jumps / step) * step
-        ]
+        steps = jumps / step
+        jumps = np.c_[jumps, np.floor(steps) * step, np.ceil(steps) * step]
     own = np.repeat(np.arange(n), jumps.shape[1])
     start, length, rows = _cells(np.r_[points, jumps.ravel()], np.r_[rows, own])
-    count = (
-        np.maximum(np.round(length / step), 1) if step else np.full(len(rows), np.inf)
-    )
+    count = np.full(len(rows), np.inf)
+    if step:
+        count = np.maximum(np.round(length / step), 1)
     nodes, weights = _rule_for_sums(count)
     cells, _ = used = np.nonzero(weights > 1e-12)
     start, length, rows = start[cells], length[cells], rows[cells]

@@ -134,9 +134,8 @@ class Univariate:
 
     @functools.cached_property
     def _log_amplitude(self) -> Floats:
-        return (
-            np.log(self.weights) - np.log(self.scale) + self.family.log_peak(1, NUMPY)
-        )
+        log_peak = self.family.log_peak(1, NUMPY)
+        return np.log(self.weights) - np.log(self.scale) + log_peak
 
 
 def _dot(first: Floats, second: Floats) -> Floats:

@@ -90,7 +90,7 @@ def mean_cost(
 def batches(
     examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
 ) -> Iterator[list[np.ndarray]]:
-    """Inputs, targets and weights, `(steps, members, size, ...)`, of the rows `seen`."""
+    """Inputs, targets and weights, `(steps, members, size, ...)`, from `seen`."""
     inputs = np.hstack([examples.x, examples.trend, examples.amounts], dtype=np.float32)
     arrays = inputs, examples.y.astype(np.float32), examples.weights.astype(np.float32)
     for orders in zip(*(_orders(rows, size, rng) for rows in seen), strict=True):

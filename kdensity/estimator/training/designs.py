@@ -49,9 +49,8 @@ _UNUSED = -100.0  # the share of a component that a member does without
 
 def used_components(design_k: int, k: int) -> list[int]:
     """A member's components among the network's k, spread over the target's range."""
-    return np.unique(
-        np.linspace(0, k - 1, min(design_k, k)).round().astype(int)
-    ).tolist()
+    places = np.linspace(0, k - 1, min(design_k, k))
+    return np.unique(places.round().astype(int)).tolist()
 
 
 def dense_weights(

@@ -124,9 +124,7 @@ class _Probe:
         units = self.ensemble.units
         pooled = concatenate(list(self.ensemble.predict(x, np.zeros(len(x)))), axis=0)
         points = np.array([pooled.loc - pooled.scale, pooled.loc + pooled.scale])
-        points = ((points - units.offset[:, None]) / units.unit[:, None]).clip(
-            *self.extent
-        )
+        points = units.standardise_latent(points).clip(*self.extent)
         centre = pooled.average(points.mean(axis=0), NUMPY)
         distances = np.sqrt(np.mean((points - centre[..., None]) ** 2, axis=0))
         return np.array([centre, pooled.average(distances, NUMPY) ** 2])

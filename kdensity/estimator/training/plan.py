@@ -51,17 +51,20 @@ class Plan:
                 ((NOISY,), NETWORKS[1][1]),
             ]
         hidden = _given(options["hidden_units"], (64, 64) if rows < 6000 else (96, 96))
+        if k is not None:
+            k = as_count(k, "k", 1, LIMITS.components)
+        steps = _given(options["max_steps"], default_steps(rows))
         return cls(
-            method,
-            None if k is None else as_count(k, "k", 1, LIMITS.components),
-            options["family"],
-            as_choice(options["covariance"], "covariance", ("diag", "full")),
-            networks,
-            members // sum(len(designs) for designs, _ in networks),
-            tuple(as_widths(np.ravel(hidden), "hidden_units")),
-            as_count(_given(options["max_steps"], default_steps(rows)), "max_steps"),
-            64 if rows < 6000 else 128 if rows < 20_000 else 256,
-            as_track_count(options["n_tracks"]),
+            method=method,
+            k=k,
+            family=options["family"],
+            covariance=as_choice(options["covariance"], "covariance", ("diag", "full")),
+            networks=networks,
+            repeats=members // sum(len(designs) for designs, _ in networks),
+            hidden_units=tuple(as_widths(np.ravel(hidden), "hidden_units")),
+            steps=as_count(steps, "max_steps"),
+            batch_size=64 if rows < 6000 else 128 if rows < 20_000 else 256,
+            n_tracks=as_track_count(options["n_tracks"]),
         )
 
 

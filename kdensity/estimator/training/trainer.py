@@ -6,6 +6,7 @@ building a model for every fit would be both slow and a leak.
 
 import contextlib
 import functools
+import itertools
 import math
 import random
 import threading
@@ -95,9 +96,8 @@ class Trainer(keras.Model):
     def _named(self, flat: list[Array], xp: Namespace) -> dict[str, Array]:
         named: dict[str, Array] = {}
         for values, shapes in zip(flat, self._shapes().values(), strict=False):
-            cuts = np.cumsum([math.prod(shape) for shape in shapes.values()])[
-                :-1
-            ].tolist()
+            sizes = [math.prod(shape) for shape in shapes.values()]
+            cuts = list(itertools.accumulate(sizes[:-1]))
             parts = xp.split(values, cuts) if cuts else [values]
             for (name, shape), part in zip(shapes.items(), parts, strict=True):
                 named[name] = xp.reshape(part, shape)

@@ -77,9 +77,8 @@ def trim_weights(
     """
     if effective_rows(weights) > min(_FEW_EFFECTIVE, _UNEVEN * len(weights)):
         return weights, np.zeros(on_atoms.shape[1])
-    excess = np.maximum(
-        weights - max(np.median(weights), _LEAST_CAP * weights.mean()), 0
-    )
+    cap = max(np.median(weights), _LEAST_CAP * weights.mean())
+    excess = np.maximum(weights - cap, 0)
     on_any, cut = on_atoms.any(axis=1), np.zeros(len(weights))
     ranks = y.argsort(axis=0).argsort(axis=0) / len(y) - 0.5
     x = x - x.mean(axis=0)
