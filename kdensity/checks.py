@@ -92,7 +92,8 @@ def column_names(values: Any) -> tuple[str, ...] | None:
 
 def as_named_floats(values: Any, name: str, targets: tuple[str, ...] | None) -> Floats:
     """Like `as_floats`, with a table's columns in the order of the `targets`."""
-    given, array = column_names(values), as_floats(values, name)
+    given = column_names(values)
+    array = as_floats(values, name)
     if not given or not targets or given == targets or 1 in (len(targets), array.ndim):
         return array
     if sorted(given) != sorted(targets) or len(set(given)) < len(given):
@@ -173,7 +174,8 @@ def require_same_order(
 
 def _free_memory() -> float:
     """Bytes, within the limits of the host, the process and its container."""
-    process, free = psutil.Process(), [psutil.virtual_memory().available]
+    process = psutil.Process()
+    free = [psutil.virtual_memory().available]
     if hasattr(process, "rlimit"):
         used = process.memory_info()
         for kind, taken in (

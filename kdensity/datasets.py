@@ -181,7 +181,8 @@ class InverseSine(Shape):
         return x[:, None], y, np.digitize(y, [self._TURN, 1 - self._TURN])
 
     def log_prob(self, x: ArrayLike, y: ArrayLike) -> Floats:
-        x, y = _flat(x), _flat(y)
+        x = _flat(x)
+        y = _flat(y)
         levels = np.linspace(0, 1, 100_001)
         heights = np.sort(self._forward(levels))
         below = np.interp(x - self._NOISE, heights, levels)

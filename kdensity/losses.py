@@ -132,7 +132,8 @@ class cec_nll(MixtureLoss):
     """
 
     def score(self, y: Array, output: Array) -> Array:
-        components, source = self.reader.components(output), get_source(output)
+        components = self.reader.components(output)
+        source = get_source(output)
         if source and source.learning and records_gradient(output):
             noisy = source.head.add_noise(components.log_weights)
             components = components.replace(log_weights=noisy)

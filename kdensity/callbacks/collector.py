@@ -83,7 +83,8 @@ class Collector:
 
     def held_out(self) -> list[HeldOut]:
         """Those of the heads that have any rows."""
-        flat, rest = keras.tree.flatten(self.first), {}
+        flat = keras.tree.flatten(self.first)
+        rest = {}
         for i, parts in self.parts.items():
             flat[i], *rest[i] = map(np.concatenate, zip(*parts, strict=True))
         dists = read_outputs(self.model, keras.tree.pack_sequence_as(self.first, flat))

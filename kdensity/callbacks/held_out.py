@@ -69,13 +69,15 @@ def read_held_out_targets(
     recording: Recording = EXACT,
 ) -> tuple[Floats, Floats]:
     """`y` with shape `(*shape, dim, 2)`, and a weight for each row."""
-    y, weights = as_floats(y, "The validation y"), read_weights(sample_weight, shape)
+    y = as_floats(y, "The validation y")
+    weights = read_weights(sample_weight, shape)
     (low, high) = recording.ends(y, NUMPY)
     wanted = (*shape, dim)
     if low.shape not in (wanted, shape if dim == 1 else wanted):
         raise ValueError(
             f"The validation y has shape {y.shape}, but the head needs {wanted}."
         )
-    low, high = low.reshape(wanted), high.reshape(wanted)
+    low = low.reshape(wanted)
+    high = high.reshape(wanted)
     recording.check(low, high, weights[..., None] > 0, "The validation y")
     return np.stack([low, high], axis=-1), weights

@@ -132,7 +132,8 @@ class KeepBest(HeadCallback):
                 "KeepBest needs validation rows. Give fit validation_split=0.15 or "
                 "validation_data, or use KeepBest(validation_data=(x, y))."
             )
-        self._backup, self._progress = _backup_file(), _Progress()
+        self._backup = _backup_file()
+        self._progress = _Progress()
         if self._backup and self._backup.exists():
             self._progress = _Progress.load(self._backup)
         self._widenings: dict[Head | None, float] = {}
@@ -186,10 +187,13 @@ class KeepBest(HeadCallback):
         for rows in heads:
             last = self._widenings.get(rows.head, 1.0)
             self._widenings[rows.head], own = _best_widening(rows, last)
-            nll, loss = nll + own, loss + rows.loss_weight * own
+            nll = nll + own
+            loss = loss + rows.loss_weight * own
         progress.patience.note(loss, progress.epochs)
         if loss < progress.loss:
-            progress.loss, progress.nll, progress.best_epoch = loss, nll, epoch
+            progress.loss = loss
+            progress.nll = nll
+            progress.best_epoch = epoch
             progress.best = self._widened_weights()
             self._publish()
 
@@ -204,7 +208,8 @@ class KeepBest(HeadCallback):
         return weights
 
     def _has_waited_enough(self, steps_an_epoch: int) -> bool:
-        patience, now = self._progress.patience, self._progress.epochs
+        patience = self._progress.patience
+        now = self._progress.epochs
         if self.patience != "auto":
             return patience.has_run_out(now, max(self.patience, 1), share=0)
         epochs = np.clip(_PATIENT_STEPS / steps_an_epoch, *_PATIENT_EPOCHS)
@@ -214,7 +219,8 @@ class KeepBest(HeadCallback):
         return int(self.model.optimizer.iterations.numpy())
 
     def _publish(self) -> None:
-        self.best_epoch_, self.nll_ = self._progress.best_epoch, self._progress.nll
+        self.best_epoch_ = self._progress.best_epoch
+        self.nll_ = self._progress.nll
 
 
 def _best_widening(rows: HeldOut, last: float) -> tuple[float, float]:

@@ -34,7 +34,8 @@ def refit_heads(model: keras.Model, validation: Validation) -> bool:
         for rows in (Validation.training_rows(model, MOST_ROWS), validation)
     )
     held_out = {rows.head: rows for rows in validated}
-    uses, kept = Counter(rows.head for rows in trained), False
+    uses = Counter(rows.head for rows in trained)
+    kept = False
     for rows in trained:
         if (head := rows.head) is None or uses[head] > 1 or not _can_refit(head, rows):
             continue

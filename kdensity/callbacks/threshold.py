@@ -32,7 +32,8 @@ def choose_threshold(held_out: HeldOut) -> float:
     shown it: so the margin grows from 3 as its weight falls. With few rows, a
     rare branch may not have been seen at all, so the threshold is capped.
     """
-    nll, is_refitted = held_out.nll(), bool(as_batch(held_out.dist).tracks)
+    nll = held_out.nll()
+    is_refitted = bool(as_batch(held_out.dist).tracks)
     trials = np.geomspace(SAFE_THRESHOLD, _HIGHEST, _TRIALS)
     widest = _widest(held_out.prune(SAFE_THRESHOLD))
 

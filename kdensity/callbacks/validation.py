@@ -80,7 +80,8 @@ class Validation:
 
         Of arrays it takes at most `most`. A stateful model needs them in their order.
         """
-        fit, is_stateful = running_fit(), bool(recurrent_states(model))
+        fit = running_fit()
+        is_stateful = bool(recurrent_states(model))
         if fit is None or isinstance(fit.x, Iterator):
             return cls()
         if fit.y is None:  # a dataset, or arrays for a model that makes its own targets
@@ -116,7 +117,9 @@ class Validation:
         Calling the model is quicker here than `predict`, which compiles first, and it
         also works inside a multi-worker strategy.
         """
-        collector, rows_due, rows_a_batch = None, 0.0, rows / (self.epoch or 1)
+        collector = None
+        rows_due = 0.0
+        rows_a_batch = rows / (self.epoch or 1)
         with unpruned(model), _keeping_states(model):
             for batch in self._batches(model):
                 rows_due += rows_a_batch
@@ -128,7 +131,8 @@ class Validation:
                 outputs = model(x, training=False)
                 collector = collector or Collector(model, outputs, with_inputs)
                 taken = collector.add(x, outputs, y, weights)
-                rows, rows_due = rows - taken, rows_due - taken
+                rows = rows - taken
+                rows_due = rows_due - taken
                 if rows <= 0:
                     break
         if collector is None and isinstance(self.data, Iterator):
@@ -138,7 +142,8 @@ class Validation:
     def _batches(self, model: keras.Model) -> Iterator[Data]:
         if isinstance(self.data, tuple | list):
             data = as_arrays(self.data)
-            size, end = fitting_batch_size(model, data[0]), count_rows(data)
+            size = fitting_batch_size(model, data[0])
+            end = count_rows(data)
             if recurrent_states(model):  # which take only whole batches
                 end -= end % size
             for start in range(0, end, size):

@@ -25,7 +25,8 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
 
 
 def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
-    dim, (n, k) = len(targets), batch.weights.shape
+    dim = len(targets)
+    (n, k) = batch.weights.shape
     support = batch.support and as_supports([batch.support[i] for i in targets], dim)
     atoms = None
     if most := max((len(each.atoms) for each in support or ()), default=0):
@@ -48,7 +49,8 @@ def condition(batch: Batch, known: list[int], values: Floats, weights: Floats) -
     if batch.lower is None and batch.family.independent:
         return rest
     ordered = marginal(batch, known + others)
-    factors, latent = ordered.factor(), batch.family.to_latent(values, NUMPY)
+    factors = ordered.factor()
+    latent = batch.family.to_latent(values, NUMPY)
     residual = latent[:, None] - ordered.loc[..., :count]
     z = np.linalg.solve(factors[..., :count, :count], residual[..., None])
     loc = rest.loc + (factors[..., count:, :count] @ z)[..., 0]

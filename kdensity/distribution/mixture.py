@@ -286,7 +286,8 @@ class Mixture:
             >>> dist.prune(0.3).weights
             array([[1., 0.]])
         """
-        threshold, weights = as_threshold(threshold), self._batch.weights.copy()
+        threshold = as_threshold(threshold)
+        weights = self._batch.weights.copy()
         for some in np.array_split(weights, weights.size // BLOCK_VALUES + 1):
             with np.errstate(divide="ignore"):
                 np.exp(prune_log_weights(np.log(some), threshold, NUMPY), out=some)
@@ -694,7 +695,8 @@ class Mixture:
             >>> dist.sample(100, seed=0).shape
             (100, 1)
         """
-        m, rng = as_count(m, "m", 0), np.random.default_rng(seed)
+        m = as_count(m, "m", 0)
+        rng = np.random.default_rng(seed)
         temperature = as_temperature(temperature, "temperature")
         factor = as_temperature(scale_temperature, "scale_temperature")
 
@@ -819,7 +821,8 @@ class Mixture:
             0    0       0     0.7   0.0  1.0
             1    0       1     0.3  10.0  2.0
         """
-        table, counts = self._branching.table, self._branching.counts
+        table = self._branching.table
+        counts = self._branching.counts
         exists = np.arange(self._branching.most) < counts[:, None]
         rows, branch = at = np.nonzero(exists)
         columns = {"row": rows, "branch": branch, "weight": table.weight[at]}
@@ -865,7 +868,8 @@ class Mixture:
                 "all, by "
                 "index: dist.condition({0: values})."
             )
-        targets, columns = target_indices(self, list(known)), []
+        targets = target_indices(self, list(known))
+        columns = []
         for target, values in known.items():
             column, shape = self._read_y(values, f"Target {target}", dim=1)
             if shape != self._shape:

@@ -33,7 +33,8 @@ def read_parameters(
     family: Family, weights: Any, loc: Any, scale: Any, scale_tril: Any, **extra: Any
 ) -> Shaped:
     """Check and copy the arguments of `Mixture`."""
-    weights, loc = _read_weights(weights), _read("loc", loc)
+    weights = _read_weights(weights)
+    loc = _read("loc", loc)
     if (
         weights.shape not in (loc.shape, loc.shape[:-1])
         or 0 in loc.shape[weights.ndim :]
@@ -242,7 +243,8 @@ def read_y(
     refuse_rows(
         np.isnan(values), f"{name} holds NaN", "Leave those rows out: dist[mask]."
     )
-    given, wanted = values.shape, (*shape, dim)
+    given = values.shape
+    wanted = (*shape, dim)
     if dim == 1 and not (shape and given == wanted):
         values = values[..., None]
     if values.shape == (dim,):

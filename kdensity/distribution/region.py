@@ -34,9 +34,12 @@ class Region:
     """
 
     def __init__(self, dist: "Mixture", level: float, margin: float) -> None:
-        self.level, self._dist, self._pieces = level, dist, None
+        self.level = level
+        self._dist = dist
+        self._pieces = None
         batch = dist._batch
-        kind, edge = batch.kind, np.empty(len(batch))
+        kind = batch.kind
+        edge = np.empty(len(batch))
 
         def solve(block: Block) -> frames.Columns:
             edge[block.rows], pieces = kind.region(block.components, level, margin)
@@ -66,13 +69,15 @@ class Region:
             >>> dist.hdr(0.9).contains([9.0])
             array([ True])
         """
-        inside, kind = self.shortfall(y) <= 0, self._dist._batch.kind
+        inside = self.shortfall(y) <= 0
+        kind = self._dist._batch.kind
         if self._pieces is None or not self._dist.support:
             return inside
         # A wide piece is rounded outwards to the step, and so holds a little more.
         values = self._dist._read_y(y)[0][..., 0]
         rows = self._pieces["row"]
-        lower, upper = self._pieces["lower"], self._pieces["upper"]
+        lower = self._pieces["lower"]
+        upper = self._pieces["upper"]
         in_piece = (lower <= values[:, rows]) & (values[:, rows] <= upper)
         found = np.zeros(values.shape, bool)
         np.logical_or.at(found.T, rows, in_piece.T)

@@ -64,7 +64,8 @@ class Calibration:
         ends = np.array([lower - margin, upper + margin])
         # Inwards to possible values, which leaves out no target. A guessed bound that a
         # calibration row has passed is none.
-        support, (below, above) = _support(dist), _passed_bounds(dist, self.y)
+        support = _support(dist)
+        (below, above) = _passed_bounds(dist, self.y)
         support = support._replace(
             lower=np.where(below.any(), -np.inf, support.lower),
             upper=np.where(above.any(), np.inf, support.upper),
@@ -111,7 +112,8 @@ def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
 
 
 def _interval_scores(dist: Mixture, level: float, y: Floats) -> Floats:
-    (lower, upper, width), support = _interval(dist, level), _support(dist)
+    (lower, upper, width) = _interval(dist, level)
+    support = _support(dist)
     # An interval ends on multiples of the step, so it must reach those on both sides of
     # y.
     least, greatest = support.multiples_around(y[:, 0])

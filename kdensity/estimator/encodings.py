@@ -134,7 +134,8 @@ class Levels:
         and new ones.
         """
         codes, distinct = pd.factorize(labels, sort=True)
-        counts, shared = np.bincount(codes), folds.span_groups(codes)
+        counts = np.bincount(codes)
+        shared = folds.span_groups(codes)
         many = shared.sum() > _MOST_LEVELS
         is_id = shared.sum() < (counts > 1).sum() / 2
         order = np.argsort(-counts, kind="stable")[

@@ -124,7 +124,8 @@ class Ensemble:
             yield self._finished(self._pooled(x[run]), added[run])
 
     def _pooled(self, x: np.ndarray) -> Components:
-        first, trend = self.networks[0], self._trend(x)[None]
+        first = self.networks[0]
+        trend = self._trend(x)[None]
         members = [m for each in self.networks for m in each.predict(x[None], trend)]
         pooled = pool(centered(members, self.shares, self.centering), self.shares)
         pooled = self.units.restore(first.widen(pooled, self.narrowing))

@@ -55,7 +55,8 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
 def _table(old: dict[str, Any], names: Any) -> tuple[Table, list[int]]:
     """Also the old index of each feature: labels came first, then numbers and flags."""
     levels = _levels(vars(old["labels"]))
-    label_start, number_start = 0, sum(each.width for each in levels)
+    label_start = 0
+    number_start = sum(each.width for each in levels)
     scales = _scales(*(vars(step) for _, step in vars(old["numbers"])["steps"]))
     columns: list[Column] = []
     order: list[int] = []
@@ -95,7 +96,9 @@ def _scales(
         return []
     fills = imputer["statistics_"]
     flagged = vars(imputer["indicator_"])["features_"].tolist()
-    mean, spread, found = scaler["mean_"], scaler["scale_"], []
+    mean = scaler["mean_"]
+    spread = scaler["scale_"]
+    found = []
     for i, fill in enumerate(np.nan_to_num(fills)):
         places, flag = [i], None
         if i in flagged:
@@ -108,7 +111,8 @@ def _scales(
 
 def _ensemble(old: dict[str, Any], units: Any, order: list[int]) -> Ensemble:
     fields = dict(vars(old["architecture"]))
-    centers, architecture = fields.pop("centers"), Architecture(**fields)
+    centers = fields.pop("centers")
+    architecture = Architecture(**fields)
     kernel, bias, centre, height, *rest = (
         np.asarray(each, float) for each in old["weights"]
     )

@@ -35,7 +35,8 @@ def migrate(fitted: Fitted) -> Fitted:
     sit on zeros or on censored rows, where they are heavy. A cap only moves the mass
     above it.
     """
-    ensemble, units = fitted.ensemble, fitted.ensemble.units
+    ensemble = fitted.ensemble
+    units = fitted.ensemble.units
     if units.family != "lognormal":
         return fitted
     # Whose spread was saved without its limit of 1 in log y.

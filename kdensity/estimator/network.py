@@ -73,7 +73,8 @@ class Architecture:
             outputs = self.layout.used * self.k + 2 * self.dim
             return stack("hidden", sizes) | {"head": (sizes[-1], outputs)}
         # A kernel head has hidden layers of its own, after the first.
-        body, own = sizes[:2], sizes[2:]
+        body = sizes[:2]
+        own = sizes[2:]
         return (
             stack("hidden", body)
             | stack("weight", (body[-1], *own, self.k))
@@ -168,7 +169,8 @@ class Architecture:
 
 def _ramps(weights: Weights, x: Array, xp: Namespace) -> Array:
     """The encodings of `ramps.ramp_weights`, shape `(members, rows, ramps)`."""
-    columns, slope = weights["ramp_column"], weights["ramp_slope"]
+    columns = weights["ramp_column"]
+    slope = weights["ramp_slope"]
     if x.shape[-1] <= _DENSE_RAMPS:
         features = xp.array(np.arange(x.shape[-1])[:, None], dtype=columns.dtype)
         picks = xp.equal(columns, features)

@@ -173,7 +173,8 @@ class Process:
                 first.
         """
         features = np.sort(np.argsort(-relevance, kind="stable")[:MOST_FEATURES])
-        some, used = order[:_SEARCH_ROWS], order[:_SOLVE_ROWS]
+        some = order[:_SEARCH_ROWS]
+        used = order[:_SOLVE_ROWS]
         some = some[: max(round((1 / folds.copies[order]).sum()), 1)]
         x = x[:, features]
         mean = np.average(u[used], 0, weights[used])
@@ -245,7 +246,8 @@ def _ridge_by_fold(
     y = y * np.sqrt(precision)[:, None]
     gram = weighted.T @ weighted + np.eye(design.shape[1])
     moment = weighted.T @ y
-    solutions, own = [], np.empty(y.shape)
+    solutions = []
+    own = np.empty(y.shape)
     for fold in range(count + 1):
         rows = folds == fold
         part = weighted[rows]

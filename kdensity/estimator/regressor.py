@@ -259,7 +259,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> (lower < -1) & (upper > 1)
             array([ True])
         """
-        dist, level = self.predict_distribution(X), as_level(level)
+        dist = self.predict_distribution(X)
+        level = as_level(level)
         targets = range(dist.dim) if target is None else target_indices(dist, target)
         ends = np.stack(
             [self._model.interval(dist, level, each) for each in targets], axis=-1
@@ -278,7 +279,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> model.predict_region([[0.0]]).contains(0.0)
             array([False])
         """
-        dist, calibration = self.predict_distribution(X), self._model.calibration
+        dist = self.predict_distribution(X)
+        calibration = self._model.calibration
         if calibration is None:
             return dist.hdr(level)
         return calibration.region(dist, as_level(level), self._model.predict)
@@ -409,7 +411,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         self, X: TableLike, y: ArrayLike, sample_weight: Any = None
     ) -> Rows:
         """Those of new rows. A censored estimator also takes them as exact values."""
-        shape, dim = np.shape(y), self._model.dim
+        shape = np.shape(y)
+        dim = self._model.dim
         is_exact = shape[1:] == (dim,) or len(shape) == 1
         recording = Recording(self.censored and not is_exact, self.allow_missing)
         rows = read_rows(
@@ -423,7 +426,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     def _adopt(self, fitted: Fitted) -> Self:
         names = [column.name for column in fitted.table.columns]
-        self._fitted, self.n_features_in_ = fitted, len(names)
+        self._fitted = fitted
+        self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)

@@ -34,7 +34,8 @@ def log_likelihood_scorer(
         require_same_order(X, values, name)  # before a pipeline drops the index
     estimator, X = final_estimator(estimator, X)
     rows = estimator._read_targets(X, y, sample_weight)
-    dist, targets = estimator.predict_distribution(X)[rows.counted], rows.targets
+    dist = estimator.predict_distribution(X)[rows.counted]
+    targets = rows.targets
     scores = dist.log_prob(targets.ends, censored=True)
     return float(scores @ targets.weights / targets.weights.sum())
 

@@ -122,7 +122,8 @@ class Column:
             )
         if reader.codes:
             notes.append(f"codes {', '.join(reader.codes[:5])}")
-        kind, notes_text = reader.kind, "; ".join(notes)
+        kind = reader.kind
+        notes_text = "; ".join(notes)
         return {
             "kind": kind,
             "missing": self.missing,
@@ -187,7 +188,8 @@ class Table:
         beyond = {}
         unknown = np.empty((len(frame), len(self.columns)), bool)
         for i, (_, given) in enumerate(self._matched(frame, named).items()):
-            column, start = self.columns[i], int(self.starts[i])
+            column = self.columns[i]
+            start = int(self.starts[i])
             # It was empty, so it teaches nothing.
             if column.missing == 1 and not column.levels:
                 given = pd.Series(np.nan, given.index)
@@ -208,7 +210,8 @@ class Table:
 
     def hide(self, x: np.ndarray, index: int) -> np.ndarray:
         """Encoded rows, were this column unknown in all of them."""
-        column, x = self.columns[index], x.copy()
+        column = self.columns[index]
+        x = x.copy()
         blank = Cells(np.full((1, len(column.scales)), np.nan), np.array([None]))
         x[:, self.starts[index] : self.starts[index + 1]] = column.encode(blank)
         return x

@@ -49,10 +49,8 @@ class Units:
 
     def standardise_intervals(self, intervals: Intervals) -> Intervals:
         """The same for intervals of the latent values."""
-        low, high = (
-            self.standardise_latent(intervals.low),
-            self.standardise_latent(intervals.high),
-        )
+        low = self.standardise_latent(intervals.low)
+        high = self.standardise_latent(intervals.high)
         width = intervals.width / self.unit[:, None]
         return Intervals(low, high, width, np.zeros_like(width), intervals.hits)
 

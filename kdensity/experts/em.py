@@ -98,7 +98,8 @@ class Rows:
     def run(self, fit: Fit, steps: int) -> Fit:
         """Go on for at most this many steps."""
         for _ in range(steps):
-            before, fit = fit.evidence, self._step(fit, fit.variances)
+            before = fit.evidence
+            fit = self._step(fit, fit.variances)
             if abs(fit.evidence - before) < _CONVERGED:
                 break
         return fit
@@ -133,7 +134,8 @@ class Rows:
         )
 
     def _step(self, fit: Fit, variances: list[Floats]) -> Fit:
-        df, counts = _DF, fit.shares * self.weights
+        df = _DF
+        counts = fit.shares * self.weights
         precision = np.exp(-2 * fit.log_scale)
         # Less for an outlier.
         precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)

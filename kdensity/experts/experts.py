@@ -91,7 +91,8 @@ class _Standardised:
 
     def __init__(self, sample: Sample) -> None:
         scaling = Scaling.fit(sample.y, sample.weights, 3, NUMPY)
-        self.centre, self.unit = scaling.center, scaling.unit
+        self.centre = scaling.center
+        self.unit = scaling.unit
         self.basis = Basis.fit(sample.values, sample.inputs)
         y = (sample.y.T - self.centre) / self.unit
         blur = sample.blur.T / self.unit + 1e-6
@@ -113,7 +114,8 @@ class _Standardised:
 
     def settle(self, shares: Floats, tracks: int | None) -> Experts:
         """Fit for good, from rows that are shared out like this."""
-        rows, fit = self.rows, self.rows.fit(shares, _SETTLING_STEPS)
+        rows = self.rows
+        fit = self.rows.fit(shares, _SETTLING_STEPS)
         if tracks and len(np.unique(fit.shares.argmax(axis=0))) < tracks:
             # Before they fused.
             fit = rows.fit(np.eye(len(shares))[shares.argmax(axis=0)].T, 0)

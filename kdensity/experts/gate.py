@@ -60,7 +60,8 @@ class Gate:
         """
         if len(counts) == 1:
             return self
-        rows, sizes = counts.sum(axis=0), counts.sum(axis=1) + 1e-9
+        rows = counts.sum(axis=0)
+        sizes = counts.sum(axis=1) + 1e-9
         expected = np.exp(self.log_weights)
         slope = np.exp(-self.opening.clip(0, 20))
         curvature = damping * rows * (expected * (1 - expected) + 1e-9)

@@ -36,7 +36,8 @@ def group(rows: Rows, fit: Fit, count: int | None = None) -> Ints:
     """Each expert's track, numbered from 0: as many as are apart, or else `count`."""
     groups = [[expert] for expert in range(len(fit.shares))]
     tracks = np.arange(len(fit.shares))
-    grouping, all_near = _Grouping(rows, fit), True
+    grouping = _Grouping(rows, fit)
+    all_near = True
     while len(groups) > (count or 1):
         pairs = itertools.combinations(groups, 2)
         distance, first, second = min(

@@ -30,7 +30,8 @@ def clusters(rows: Rows, count: int) -> Floats:
 
 def splits(rows: Rows, fit: Fit) -> Iterator[Floats]:
     """One expert's rows in two parts."""
-    shares, sizes = fit.shares, fit.shares.sum(axis=1)
+    shares = fit.shares
+    sizes = fit.shares.sum(axis=1)
     log_scales = (shares * fit.log_scale.mean(axis=0)).sum(axis=1) / sizes
     widths = log_scales + 0.25 * np.log(sizes)
     for expert in np.argsort(-widths)[:_SPLIT]:
@@ -131,7 +132,8 @@ def _sides(
         most_cut: The share of the rows on which the fit may be under half the gap. A
             false change of sign has to pass through zero where the two are apart.
     """
-    x, root = features.values, np.sqrt(weights / weights.sum())
+    x = features.values
+    root = np.sqrt(weights / weights.sum())
     solver = np.linalg.pinv(x * root, 1e-6) * root[:, None]
     flips = np.array([*_first_guesses(features, gap, weights)])
     for _ in range(10):

@@ -43,7 +43,8 @@ def regress(
         precisions: The weight of each row for each expert, shape `(..., experts, n)`.
         variances: As in `Regression`.
     """
-    x, identity = features.values, np.eye(len(features.values))
+    x = features.values
+    identity = np.eye(len(features.values))
     shared_prior = 1 / variances[..., :1, :, None]
     own_prior = 1 / variances[..., 1:, :, None]
     # In turn, to save memory.

@@ -43,7 +43,8 @@ class Sample(NamedTuple):
         is_known = (weights > 0) & np.isfinite(y).all(axis=1)
         usable = is_known & ~np.isin(y[:, 0], points(dist))
         rows = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:MOST_ROWS]
-        y, family = y[rows], as_batch(dist).family
+        y = y[rows]
+        family = as_batch(dist).family
         guesses = np.c_[dist[rows].assign_branch(y), dist[rows].assign(y)]
         steps = np.stack([_resolution(column) for column in y.T], axis=1)
         # A count of zero has no log.

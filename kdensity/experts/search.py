@@ -72,7 +72,8 @@ class _Search:
         return path
 
     def _only_slices(self, fit: Fit) -> bool:
-        count, spare = len(fit.shares), _SPARE_EXPERTS
+        count = len(fit.shares)
+        spare = _SPARE_EXPERTS
         return (
             count > max(self.least, spare)
             and count - len(set(group(self.rows, fit))) >= spare

@@ -96,7 +96,8 @@ class Components:
         """Solve L z = `residual` for the Cholesky factor L, by forward substitution."""
         if self.lower is None:
             return residual / self.scale
-        scales, solved = xp.split(self.scale, self.dim, axis=-2), []
+        scales = xp.split(self.scale, self.dim, axis=-2)
+        solved = []
         for scale, column in zip(scales, self._columns(xp), strict=False):
             first, rest = xp.split(residual, [1], axis=-2)
             solved.append(first / scale)

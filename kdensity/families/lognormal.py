@@ -42,7 +42,9 @@ class LogNormal(Normal):
             log_moment = power * loc + 0.5 * xp.square(power * scale)
             return xp.exp(log_moment + self.log_cdf(z - power * scale, xp))
 
-        cdf, first, second = below(0), below(1), below(2)
+        cdf = below(0)
+        first = below(1)
+        second = below(2)
         return first - centre * cdf, second - centre * (2 * first - centre * cdf)
 
     def covariance(self, matrix: Floats, mean_product: Floats) -> Floats:

@@ -57,8 +57,10 @@ class StudentT(Family):
             return np.log(np.maximum(self.cdf(z, xp), TINY))
         # keras.ops has no incomplete beta function. Its continued fraction converges
         # quickly for the tail beyond |z| or, near the middle, for the mass inside it.
-        df, r2 = self.df, xp.square(z)
-        far, x = r2 > 3.0, df / (df + r2)
+        df = self.df
+        r2 = xp.square(z)
+        far = r2 > 3.0
+        x = df / (df + r2)
         a = xp.where(far, df / 2, 0.5)
         b = xp.where(far, 0.5, df / 2)
         fraction = _beta_fraction(a, b, xp.where(far, x, r2 / (df + r2)))
@@ -69,10 +71,12 @@ class StudentT(Family):
         return xp.where(xp.logical_and(far, z < 0), log_tail, xp.log(rest))
 
     def standard_moments(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
-        df, finite = self.df, xp.abs(z) < FAR
+        df = self.df
+        finite = xp.abs(z) < FAR
         # 0 / 0.
         df = xp.where(xp.logical_or(xp.equal(df, 1), xp.equal(df, 2)), df - 1e-6, df)
-        nudged, r2 = self.with_parameters(df=df), xp.square(z)
+        nudged = self.with_parameters(df=df)
+        r2 = xp.square(z)
         part = xp.where(finite, (df + r2) * xp.exp(nudged.log_density(r2, 1, xp)), 0.0)
         first = part / (1 - df)
         second = (df * nudged.cdf(z, xp) - z * part) / (df - 2)

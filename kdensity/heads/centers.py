@@ -63,7 +63,8 @@ def _well_conditioned(values: Floats) -> Floats:
 
     They are centred, and a gap so wide that no class would span it is narrowed.
     """
-    distinct, middle = np.unique(values), len(values) // 2
+    distinct = np.unique(values)
+    middle = len(values) // 2
     width = np.ptp(np.quantile(distinct, [0.1, 0.9], method="nearest"))
     gaps = np.diff(values, prepend=values[0])
     excess = np.maximum(gaps / (_WIDE_GAP * width or np.inf), 1)
@@ -127,11 +128,13 @@ class _Classes:
 
     def _best_cuts(self, candidates: Ints, k: int) -> Ints:
         """By dynamic programming, the cuts with the greatest Σ sum² / count."""
-        sums, size = self.sums[candidates], len(candidates)
+        sums = self.sums[candidates]
+        size = len(candidates)
         counts = candidates[:, None] - candidates
         gain = (sums[:, None] - sums) ** 2 / np.maximum(counts, 1)
         gain[counts <= 0] = -np.inf
-        best, choices = gain[:, 0], []
+        best = gain[:, 0]
+        choices = []
         for _ in range(k - 1):
             total = gain + best
             choices.append(total.argmax(axis=1))

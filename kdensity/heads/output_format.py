@@ -215,7 +215,8 @@ def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
 def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:
     """Every layout of one kind with its width, by rising number of targets."""
     family, full = _KINDS[kind]
-    unit, odd = 2**kind, -1
+    unit = 2**kind
+    odd = -1
     for dim in itertools.count(2 if full else 1):
         layout = Layout(family, dim, full)
         odd = max(odd + 2, -(-layout.used // unit) | 1)

@@ -113,7 +113,8 @@ class Shared:
             The components, and the shared spread in the target's units, shaped like
             `loc`.
         """
-        k, unit = scaling.start.shape[1], scaling.unit * scaling.reach
+        k = scaling.start.shape[1]
+        unit = scaling.unit * scaling.reach
         # A stray's component sits at an anchor, which the spread does not move.
         near = (scaling.start - scaling.center) / scaling.reach
         anchor = scaling.start - scaling.center - near

@@ -110,7 +110,8 @@ class _Columns:
     def __init__(self, values: Array, weights: Array, xp: Namespace) -> None:
         # Rows of weight 0 sort last.
         order = xp.argsort(xp.where(weights[:, None] > 0, values, math.inf), axis=0)
-        self.values, self.xp = xp.take_along_axis(values, order, axis=0), xp
+        self.values = xp.take_along_axis(values, order, axis=0)
+        self.xp = xp
         self.weights = xp.take(weights, order, axis=0) / xp.sum(weights)
         self.below = xp.cumsum(self.weights, axis=0)
 
@@ -124,7 +125,8 @@ class _Columns:
         """Whether each row lies far out in any column, shape `(n,)`."""
         xp, found = self.xp, []
         for tail, distance in _STRAY_RULES:
-            low, high = self.quantile(tail), self.quantile(1 - tail)
+            low = self.quantile(tail)
+            high = self.quantile(1 - tail)
             limit = xp.where(high > low, distance * (high - low), math.inf)
             beyond = xp.maximum(low - self.values, self.values - high)
             far, nearer = (
@@ -151,7 +153,8 @@ class _Columns:
 
     def floor(self, unit: Array, deviation: Array) -> Array:
         """The least scale, which keeps a component from spiking on tied values."""
-        xp, n = self.xp, self.values.shape[0]
+        xp = self.xp
+        n = self.values.shape[0]
         counted = self.weights > 0
         gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
         distinct = xp.sum(xp.cast(gaps > 0, "int32"), axis=0, keepdims=True)

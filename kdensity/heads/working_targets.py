@@ -42,7 +42,8 @@ def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
         return None
     guess = Support.infer(low[exact], weights[exact])
     ends = np.r_[low[~exact], high[~exact]]
-    ends, (least, most) = ends[np.isfinite(ends)], guess.bounds
+    ends = ends[np.isfinite(ends)]
+    (least, most) = guess.bounds
     if not len(ends):
         return guess
     step = guess.step and Support.infer(np.r_[low[exact], ends]).step
@@ -86,7 +87,9 @@ class WorkingTargets(NamedTuple):
         cls, targets: Targets, supports: Supports | None, family: Family
     ) -> WorkingTargets:
         """Refuses the rows that the support or the family rules out."""
-        low, high, weights = targets.values, targets.high, targets.weights
+        low = targets.values
+        high = targets.high
+        weights = targets.weights
         arrays = SupportArrays.of(supports, low.shape[1])
         intervals = Intervals.of(low, high, arrays, family, NUMPY)
         on_atom = (intervals.hits[..., 0] > 0) & (low == high)[..., None]
@@ -118,7 +121,8 @@ class WorkingTargets(NamedTuple):
         waits = np.zeros(len(steps))
         for target in np.flatnonzero(is_open.any(axis=0)):
             own = known[:, target]
-            times, are_open = values[own, target], is_open[own, target]
+            times = values[own, target]
+            are_open = is_open[own, target]
             waits[target] = remaining_time(times, are_open, weights[own])
         reached = np.where(known & np.isfinite(high), high, values).max(axis=0)
         follow_up = FollowUp.of(reached, waits, family)

@@ -52,7 +52,8 @@ class Adaptation:
         """
         rows = ops.concatenate([self._family.to_latent(y, ops), weights[:, None]], -1)
         rows = ops.where(ops.all(ops.isfinite(rows), axis=1, keepdims=True), rows, 0.0)
-        scaling, stage = self.read(), self._state["adapted"]
+        scaling = self.read()
+        stage = self._state["adapted"]
         sample = ops.convert_to_tensor(scratch.sample)
 
         far_share = _running_far_share(scratch.far_share, rows, scaling)
@@ -78,7 +79,8 @@ class Adaptation:
         """Raise as `adapt` would have, had it been given the targets."""
         if self.stage == STATED:
             return
-        scaling, sample = self.numpy(), scratch.sample.numpy()
+        scaling = self.numpy()
+        sample = scratch.sample.numpy()
         centers = scaling.center[:, 0].astype(float)
         typical = self._family.from_latent(centers, NUMPY)
         spreads = scaling.unit[:, 0] * np.exp(self._family.log_jacobian(centers))

@@ -24,7 +24,8 @@ def as_dense(
         values: The layer's inputs, shape `(n, m)`.
         dense: Its bias and then its kernel, shape `(1 + m, columns)`.
     """
-    dense, k = dense.astype(float), scaling.start.shape[1]
+    dense = dense.astype(float)
+    k = scaling.start.shape[1]
     own, trend, log_spread = split_columns(dense, layout, NUMPY)
     slots = np.argsort(scaling.reach.max(axis=0), kind="stable")[: len(experts.tracks)]
     for field in own.arrays().values():
@@ -37,7 +38,8 @@ def as_dense(
     log_shares = np.full(k, _SPARE_LOGIT + least_logit)
     gate_start = np.full(k, SHARED.gate_start)
     tracks = np.full(k, -1.0)
-    log_shares[slots], gate_start[slots] = experts.log_shares, experts.opening[0]
+    log_shares[slots] = experts.log_shares
+    gate_start[slots] = experts.opening[0]
     tracks[slots] = experts.tracks
     own.log_weights[0] = log_shares / SHARED.share_rate
     own.log_weights[1:, slots] = experts.opening[1:] / SHARED.gate_rate
@@ -64,7 +66,8 @@ def _softplus_line(
     experts: Experts, values: Floats, floor: Floats, unit: Floats
 ) -> tuple[Floats, Floats]:
     """The slope and the start of a line from each log scale to the raw scale."""
-    fitted, log_scale = experts.predict(values), affine(values, experts.log_scale)
+    fitted = experts.predict(values)
+    log_scale = affine(values, experts.log_scale)
     wanted = np.maximum(fitted.scale - floor, 0.2 * fitted.scale) / unit
     raw = wanted + np.log(-np.expm1(-wanted))
     shares = np.exp(NUMPY.log_softmax(fitted.log_weights, axis=0))[:, None]

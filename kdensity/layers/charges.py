@@ -41,7 +41,9 @@ class Charges:
     def __init__(
         self, components: Components, spread: Array, mask: Array, rows: Array
     ) -> None:
-        self.components, self.spread, self.rows = components, spread, rows
+        self.components = components
+        self.spread = spread
+        self.rows = rows
         self.weights = ops.exp(components.log_weights)
         self.negentropy = self.weights * components.log_weights
         counted = ops.ones_like(self.weights[..., 0])

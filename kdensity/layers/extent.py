@@ -21,7 +21,9 @@ class Extent:
     """
 
     def __init__(self, state: State, dim: int, family: Family) -> None:
-        self._state, self._family, self.censored = state, family, False
+        self._state = state
+        self._family = family
+        self.censored = False
         state.add(**dict.fromkeys(FollowUp._fields, np.zeros((dim, 1))))
         if family.is_logarithmic:
             state.add(extent=empty_extent(dim))

@@ -82,7 +82,8 @@ def _guessed_greatest(extent: Array) -> Array:
 
 def _mixed(chosen: Array, new: dict[str, Array], components: Components) -> Components:
     """With the `new` parameters for the `chosen` components, of shape `(..., k)`."""
-    chosen, old = ops.expand_dims(chosen, -2), components.arrays()
+    chosen = ops.expand_dims(chosen, -2)
+    old = components.arrays()
     names = old.keys() & {"loc", "scale", "lower"}
     return dataclasses.replace(
         components, **{n: ops.where(chosen, new[n], old[n]) for n in names}
@@ -98,7 +99,9 @@ def as_saved(
     extent = state["extent"]
     applies = ops.logical_and(rows > 0, ops.any(_guessed_greatest(extent) < ENDLESS))
     light = ops.logical_and(applies, components.log_weights < math.log(_LIGHT))
-    center, unit, reach = scaling.center, scaling.unit, _LIGHT_UNITS * scaling.unit
+    center = scaling.center
+    unit = scaling.unit
+    reach = _LIGHT_UNITS * scaling.unit
     new = {
         "loc": ops.minimum(ops.maximum(components.loc, center - reach), center + reach),
         "scale": ops.minimum(components.scale, unit),
@@ -111,7 +114,8 @@ def as_saved(
 
 def without_absurd_means(components: Components, extent: Array) -> Components:
     """Put a ceiling on light components that add over a high target to the mean."""
-    greatest, weights = _guessed_greatest(extent), ops.exp(components.log_weights)
+    greatest = _guessed_greatest(extent)
+    weights = ops.exp(components.log_weights)
     log_means = components.loc + components.latent_variances(ops) / 2
     excess = ops.max(log_means - greatest, axis=-2) + math.log(_GREATEST)
     absurd = ops.logical_and(

@@ -32,7 +32,9 @@ class PaperForm:
     can_refit = False
 
     def __init__(self, state: State, layout: Layout, k: int, activation: str) -> None:
-        self.state, self.layout, self.k = state, layout, k
+        self.state = state
+        self.layout = layout
+        self.k = k
         self.activation = getattr(ops, activation)
         self.shared_columns = 0
         self.per_component: dict[str, Floats] = {}
@@ -97,7 +99,8 @@ class PriorForm(PaperForm):
     def components(
         self, head: Any, inputs: Array, scaling: Scaling, mask: Array, learning: bool
     ) -> Components:
-        dense, gate_start = head.projection, self.state["gate_start"]
+        dense = head.projection
+        gate_start = self.state["gate_start"]
         components, spread = SHARED.components(
             inputs,
             dense.kernel,

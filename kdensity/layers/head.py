@@ -141,7 +141,8 @@ class Head(keras.layers.Layer):
         # Such a model calls us alike to train and to predict, so the loss gets both.
         untold = training is None and keras_compat.model_takes_no_training_flag()
         if untold and keras_compat.records_gradient(output):
-            for_training, training = self.emit(inputs, mask, True), True
+            for_training = self.emit(inputs, mask, True)
+            training = True
             keras_compat.set_mask(for_training, mask)
         learning = bool(training) and self.trainable
         source = Source(self, learning, None if training else inputs, for_training)

@@ -135,7 +135,8 @@ class KernelMixtureHead(Head):
 
     def _log_cell_masses(self, bumps: Components) -> Array:
         """The log of the bumps' mass in each centre's cell, but for a constant."""
-        order, widths = np.argsort(self.centers), np.ones(self.k)
+        order = np.argsort(self.centers)
+        widths = np.ones(self.k)
         if self.k > 1:
             widths[order] = np.gradient(self.centers[order])
         z = (self._constant(self.centers[:, None]) - bumps.loc) / bumps.scale
@@ -156,7 +157,8 @@ class KernelMixtureHead(Head):
     def adopt(self, experts: Experts, values: Floats) -> None:
         """The experts become the bumps, under kernels that only just overlap."""
         self.bumps.adopt(experts.widen(_BUMP_WIDTH), values)
-        free, variance = self.weight_layers[-1], self.variance_layers[-1]
+        free = self.weight_layers[-1]
+        variance = self.variance_layers[-1]
         free.set_weights([0 * each for each in free.get_weights()])
         faint = np.random.default_rng(0).normal(0, _FAINT, variance.kernel.shape)
         variance.set_weights([faint, np.full(self.k, _OVERLAP)])

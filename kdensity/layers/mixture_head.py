@@ -126,7 +126,8 @@ class MixtureHead(Head):
             require_independent(self.layout.family, self.dim, self.layout.full)
         # Keras would track a tuple as state, so the head holds a function that gives
         # it.
-        self.supports, self.atoms = lambda: supports, None
+        self.supports = lambda: supports
+        self.atoms = None
         self._format = output_layout(self.layout, supports)
         atoms = SupportArrays.of(supports, self.dim).atoms
         if atoms.size:
@@ -180,9 +181,11 @@ class MixtureHead(Head):
             >>> kd.Mixture.from_output(head(np.zeros((1, 4)))).loc.round()
             array([[1000., 2000., 3000.]])
         """
-        family, recording = self.layout.family, Recording(censored, allow_missing)
+        family = self.layout.family
+        recording = Recording(censored, allow_missing)
         targets = read_targets(y, self.dim, sample_weight, recording)
-        infers, supports = self._infers and not self.built, self.supports()
+        infers = self._infers and not self.built
+        supports = self.supports()
         if infers:
             supports = resolve_support("auto", targets, family, self.layout.full)
         working = WorkingTargets.of(targets, supports, family)
@@ -252,7 +255,8 @@ class MixtureHead(Head):
 
     def adopt(self, experts: Experts, values: Floats) -> None:
         kernel, bias = self.projection.get_weights()
-        dense, scaling = np.vstack([bias, kernel]), self.adaptation.numpy()
+        dense = np.vstack([bias, kernel])
+        scaling = self.adaptation.numpy()
         dense, state = as_dense(experts, values, dense, self.layout, scaling)
         self.projection.set_weights([dense[1:], dense[0]])
         self.state.update(log_widening=0.0, **state)
@@ -329,7 +333,8 @@ class MixtureHead(Head):
         format_1.load_scaling(self, own)
 
     def get_config(self) -> dict[str, Any]:
-        scaling, stage = self.adaptation.numpy()._asdict(), self.adaptation.stage
+        scaling = self.adaptation.numpy()._asdict()
+        stage = self.adaptation.stage
         support = [dataclasses.asdict(each) for each in self.supports() or ()] or None
         return {
             **super().get_config(),
@@ -349,13 +354,16 @@ class MixtureHead(Head):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = format_1.with_whole_scaling(config)
-        scaling, stage = config.pop("scaling"), config.pop("adapted")
-        rows, censored = config.pop("rows", None), config.pop("censored", False)
+        scaling = config.pop("scaling")
+        stage = config.pop("adapted")
+        rows = config.pop("rows", None)
+        censored = config.pop("censored", False)
         if isinstance(config.get("support"), list):
             config["support"] = [Support(**fields) for fields in config["support"]]
         head = super().from_config(config)
         if stage != LEARNING:
             head.adaptation.set(Scaling(**scaling), stage)
-        head.stated_rows, head.extent.censored = rows, censored
+        head.stated_rows = rows
+        head.extent.censored = censored
         head.form.restart(rows or 0)
         return head

@@ -95,7 +95,8 @@ class OutputReader:
         self, y: Array, output: Array, components: Components
     ) -> Exact | Intervals:
         """What `y`, as from `targets`, says of the output's `components`."""
-        family, full = components.family, components.lower is not None
+        family = components.family
+        full = components.lower is not None
         if not self.recording.is_exact:
             require_independent(family, components.dim, full)
         return self.kind(output).observe(*self.recording.ends(y, ops), family, ops)
@@ -128,7 +129,8 @@ class OutputReader:
         return ops.stack([self._matched(end, output) for end in ends], axis=-1)
 
     def _matched(self, y: Array, output: Array) -> Array:
-        shape, given = tuple(output.shape), tuple(y.shape)
+        shape = tuple(output.shape)
+        given = tuple(y.shape)
         wanted = self.target_shape(shape)
         if wanted[-1] == 1 and len(given) == len(wanted) - 1:
             y = ops.expand_dims(y, -1)
@@ -194,7 +196,8 @@ class OutputReader:
         Returns:
             The targets, and `sample_weight` with as many axes as there are batch axes.
         """
-        y, keep = self.targets(y, output), get_mask(output)
+        y = self.targets(y, output)
+        keep = get_mask(output)
         if sample_weight is not None:
             rank = len(y.shape) - 1 - self.recording.censored
             sample_weight = _with_rank(ops.cast(sample_weight, y.dtype), rank)

@@ -80,7 +80,8 @@ class Prior:
         merged_for = steps - self._merging_starts()
 
         def total() -> Array:
-            loc, scale = components.loc / unit, components.scale / unit
+            loc = components.loc / unit
+            scale = components.scale / unit
             unit_free = components.replace(loc=loc, scale=scale)
             charges = Charges(unit_free, spread / unit, mask, rows)
             growth = ops.minimum(steps / GROWING, 1.0)

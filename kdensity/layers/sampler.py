@@ -69,7 +69,8 @@ class MixtureSampler(keras.layers.Layer):
             kept = ops.where(ops.expand_dims(chosen, -2), values, 0.0)
             return ops.sum(kept, axis=-1, keepdims=True)
 
-        one, seed = components.map(pick), self.seed_generator
+        one = components.map(pick)
+        seed = self.seed_generator
         shape = ops.shape(one.loc)
         z = keras.random.normal(shape, dtype=self.dtype, seed=seed)
         z *= one.family.stretch(self._gamma, ops) * self.scale_temperature

@@ -123,7 +123,8 @@ def assignments(
     else:
         labels = (tracks or Tracks().fit(dist, y)).assign(dist, y)
     canvas.require_one_target(dist)
-    along, ax = _inputs(dist, x), canvas.axes(ax)
+    along = _inputs(dist, x)
+    ax = canvas.axes(ax)
     order = np.argsort(along, kind="stable")
     colors = np.array(COLORS)[labels[order] % len(COLORS)]
     size = canvas.dot_size(len(along)) * 2
@@ -187,7 +188,8 @@ def _along(
     # More rows than pixels show nothing more.
     shown = np.linspace(0, len(order) - 1, 2 * canvas.CELLS)
     order = order[np.unique(shown.round().astype(int))]
-    dist, ax = dist[order], canvas.axes(ax)
+    dist = dist[order]
+    ax = canvas.axes(ax)
     canvas.label(ax, data[0] if data else x, data and data[1], dist)
     if data is not None:
         canvas.draw_dots(ax, column(data[0], "data's x"), column(data[1], "data's y"))

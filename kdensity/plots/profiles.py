@@ -114,8 +114,10 @@ def profile(
         return predict(rows)
 
     axis = _lay_out(frame[name], anchor[name], None if name in given else on_slice)
-    dist, ax = on_slice(axis.cells), canvas.axes(ax)
-    limits, tracks = canvas.target_range(dist), None
+    dist = on_slice(axis.cells)
+    ax = canvas.axes(ax)
+    limits = canvas.target_range(dist)
+    tracks = None
     if (whole := predict_frame(model, anchor, X)).dim == 1:
         tracks = getattr(model, "tracks_", None)
     elif y is not None and np.ndim(y) > 1:

@@ -33,9 +33,12 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     Example:
         >>> ax = kd.plots.row(kd.Mixture([0.7, 0.3], [0, 10], [1, 2]))
     """
-    dist, ax = _one_row(dist, 1), canvas.axes(ax)
-    kind, (low, high) = as_batch(dist).kind, canvas.target_range(dist)
-    step, points = kind.step.item(), kind.points
+    dist = _one_row(dist, 1)
+    ax = canvas.axes(ax)
+    kind = as_batch(dist).kind
+    (low, high) = canvas.target_range(dist)
+    step = kind.step.item()
+    points = kind.points
     modes = dist.modes()
     label = f"{100 * level:g}% region"
     if step and high - low <= _MOST_BARS * step:
@@ -104,7 +107,8 @@ def contour(
     Example:
         >>> ax = kd.plots.contour(kd.Mixture([0.5, 0.5], [[-5, 0], [5, 2]], 1))
     """
-    dist, ax = _one_row(dist, 2), canvas.axes(ax)
+    dist = _one_row(dist, 2)
+    ax = canvas.axes(ax)
     first, second = dist.target_names or ("target 0", "target 1")
     ax.set_xlabel(first, parse_math=False)
     ax.set_ylabel(second, parse_math=False)

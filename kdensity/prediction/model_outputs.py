@@ -64,7 +64,8 @@ def by_output(model: keras.Model, values: Any, outputs: Any) -> list[Any]:
 
 def read_outputs(model: keras.Model, outputs: Any, centers: Any = None) -> list[Any]:
     """The flattened outputs, with a `Mixture` in place of each that is one."""
-    flat, heads = keras.tree.flatten(outputs), find_heads(model)
+    flat = keras.tree.flatten(outputs)
+    heads = find_heads(model)
     for head in heads:
         head.check()
     losses = by_output(model, getattr(model, "loss", None), outputs)

@@ -52,7 +52,8 @@ def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
         rows = float(weights.sum())
         counts = variances = np.bincount(places, weights)
     else:
-        rows, weights = len(y), weights / np.median(weights)
+        rows = len(y)
+        weights = weights / np.median(weights)
         counts = np.bincount(places, weights)
         variances = np.bincount(places, weights**2)
     spread = float(np.sqrt(np.cov(values, aweights=counts, ddof=0)))

@@ -84,8 +84,10 @@ class Intervals(NamedTuple):
             support.atoms <= xp.expand_dims(high, -2),
         )
 
-        start, end = support.edge_below(low, xp), support.edge_above(high, xp)
-        first, last = to_latent(start, family, xp), to_latent(end, family, xp)
+        start = support.edge_below(low, xp)
+        end = support.edge_above(high, xp)
+        first = to_latent(start, family, xp)
+        last = to_latent(end, family, xp)
         closed = xp.logical_and(xp.isfinite(first), xp.isfinite(last))
         safe_ends = xp.where(closed, start, 1.0), xp.where(closed, end, 1.0)
         width = xp.where(closed, family.latent_width(*safe_ends, xp), math.inf)
@@ -131,14 +133,16 @@ class Intervals(NamedTuple):
     def _log_masses(self, components: Components, xp: Namespace) -> Array:
         """Of each target's interval under each component, shape `(..., d, k)`."""
         family = components.family.per_target(xp)
-        no_low, no_high = xp.isinf(self.low), xp.isinf(self.high)
+        no_low = xp.isinf(self.low)
+        no_high = xp.isinf(self.high)
 
         def standardised(end: Array, is_open: Array) -> Array:
             """An open end is made finite first, or its gradient would be NaN."""
             offset = xp.where(is_open, 0.0, end) - components.loc
             return xp.where(is_open, 0.0, offset) / components.scale
 
-        low, high = standardised(self.low, no_low), standardised(self.high, no_high)
+        low = standardised(self.low, no_low)
+        high = standardised(self.high, no_high)
         # By symmetry, work in the lower tail, where probabilities are exact.
         one_sided = xp.logical_or(no_low, no_high)
         mirrored = xp.where(one_sided, no_high, low + high > 0)
@@ -160,7 +164,8 @@ def _moved(
     values: Array, support: SupportArrays, forgive: Array, xp: Namespace
 ) -> tuple[Array, Array]:
     """The nearest possible values where `forgive`, and how far each has moved."""
-    finite, nearest = xp.isfinite(values), support.snap(values, xp, forgive)
+    finite = xp.isfinite(values)
+    nearest = support.snap(values, xp, forgive)
     before = xp.where(finite, values, 0.0)
     after = xp.where(finite, nearest, 0.0)
     distance = xp.where(support.is_same(before, after, xp), 0.0, xp.abs(after - before))
@@ -195,7 +200,8 @@ def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
 
 def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Array:
     """One y for an interval: its middle, its one end, or NaN if it has neither."""
-    has_low, has_high = low > family.lower_bound, high < math.inf
+    has_low = low > family.lower_bound
+    has_high = high < math.inf
     first = xp.where(has_low, low, high)
     last = xp.where(has_high, high, low)
     both = xp.logical_or(has_low, has_high)

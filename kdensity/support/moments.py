@@ -43,7 +43,8 @@ def interior(components: Components, support: SupportArrays, xp: Namespace) -> I
     """That of each component, shape `(..., d, k)`."""
     if xp is NUMPY:
         return _with_few_cells(components, support)
-    family, loc = components.family.per_target(xp), components.loc
+    family = components.family.per_target(xp)
+    loc = components.loc
     return _summed(family, loc, components.scale, support, MOST_CELLS, xp)
 
 
@@ -56,7 +57,8 @@ def _summed(
     xp: Namespace,
 ) -> Interior:
     """For components of any shape, summing an even number of `cells` for each."""
-    step, (start, end) = support.step, support.interior(xp)
+    step = support.step
+    (start, end) = support.interior(xp)
     centre = support.record(
         family.from_latent(family.peak(loc, xp.square(scale)), xp), xp
     )
@@ -129,7 +131,8 @@ def total_moments(
     ]
     for i, atom in enumerate(support.each_atom()):
         points.append((atom, shares[..., i + 1, :]))
-    first, second = rest * interior.first, rest * interior.second
+    first = rest * interior.first
+    second = rest * interior.second
     for value, mass in points:
         offset = xp.where(xp.isfinite(value), value - interior.centre, 0.0)
         first = first + mass * offset

@@ -34,7 +34,8 @@ def right_censored(time: ArrayLike, event: ArrayLike) -> Floats:
                [ 5., inf]])
     """
     require_same_order(time, event, "event", "time")
-    times, events = as_floats(time, "time"), as_floats(event, "event")
+    times = as_floats(time, "time")
+    events = as_floats(event, "event")
     if times.shape != events.shape:
         raise ValueError(
             f"time and event need one value a row, but have {times.shape} and "
@@ -249,10 +250,14 @@ def _sample_stream(stream: Any, dim: int, recording: Recording) -> Targets:
     rng = np.random.default_rng(0)
     size = max(STREAM_SAMPLE // dim, 1)
     kept = np.empty((size, 2 * dim + 1))
-    seen, row, low, high = 0, 0, np.inf, -np.inf
+    seen = 0
+    row = 0
+    low = np.inf
+    high = -np.inf
     for y, sample_weight in _batches(stream):
         values, ends, weights = _read_batch(y, sample_weight, dim, recording, row)
-        low, high = values.min(initial=low), values.max(initial=high)
+        low = values.min(initial=low)
+        high = values.max(initial=high)
         turn = seen + np.arange(len(values))
         slot = np.where(turn < size, turn, rng.integers(turn + 1))
         kept[slot[slot < size]] = np.column_stack([values, ends, weights])[slot < size]

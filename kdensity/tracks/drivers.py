@@ -18,7 +18,8 @@ def drivers(
     locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any
 ) -> pd.DataFrame:
     """`Tracks.drivers`, where `locate` gives the tracks' weights and means."""
-    rng, frame = np.random.default_rng(0), as_frame(X)
+    rng = np.random.default_rng(0)
+    frame = as_frame(X)
     frame = frame.iloc[rng.permutation(len(frame))[:_ROWS]].reset_index(drop=True)
     weight, mean = locate(predict_frame(model, frame, X))
     lines = {}

@@ -59,7 +59,8 @@ class Fingerprints:
 
     def __call__(self, dist: Mixture) -> tuple[Floats, Floats]:
         """The places, and the features with a first column of ones."""
-        batch, loc = as_batch(dist), as_batch(dist).loc / self._unit
+        batch = as_batch(dist)
+        loc = as_batch(dist).loc / self._unit
         places = np.c_[np.sqrt(batch.weights), by_row(loc * self._usage[:, None])]
         fields = np.concatenate([loc, np.log(batch.scale)], axis=-1)[:, self._smooth]
         features = (by_row(fields) - self._means[1]) @ self._to_features
@@ -101,7 +102,8 @@ class Traced:
         shares = np.eye(self.count)[self._label(places, table)]
         offsets = np.zeros((len(dist), self.count, dist.dim))
         for first, second, direction, coefficients, reach in self.crossings:
-            pair, gap = [first, second], features @ coefficients
+            pair = [first, second]
+            gap = features @ coefficients
             weight, mean, _ = _moments(table, shares, offsets)
             seen = weight[:, pair] > 0
             swapped = seen.all(axis=1) & (
@@ -126,7 +128,8 @@ class Traced:
         ours = np.minimum(ours, theirs.max())
         landmark = np.zeros(len(places), np.intp)
         for count in np.unique(ours):
-            rich, rows = np.flatnonzero(theirs >= count), ours == count
+            rich = np.flatnonzero(theirs >= count)
+            rows = ours == count
             landmark[rows] = rich[
                 spatial.KDTree(self.places[rich]).query(places[rows])[1]
             ]
@@ -141,7 +144,8 @@ class Traced:
 
 def _nearest(ours: BranchTable, theirs: BranchTable) -> Ints:
     """For each branch of `ours`, the one that continues it in that row of `theirs`."""
-    here, there = _is_curve(ours), _is_curve(theirs)
+    here = _is_curve(ours)
+    there = _is_curve(theirs)
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(
         ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300

@@ -152,7 +152,8 @@ class Grouped:
 
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
         """Each track's weight `(n, tracks)`, mean and deviation `(n, tracks, d)`."""
-        curves, held = self._curves(dist), _masses(dist, self.points)
+        curves = self._curves(dist)
+        held = _masses(dist, self.points)
         off_points = (1 - held.sum(axis=1, keepdims=True)).clip(0)
         weights = np.c_[curves.weights * off_points, held]
         means, variances = np.zeros((2, len(dist), dist.dim, len(self.tracks)))
@@ -193,7 +194,8 @@ def by_row(values: Floats) -> Floats:
 
 def heavy_points(dist: Mixture) -> Floats:
     """The atoms and bounds that are tracks, from the heaviest."""
-    batch, candidates = as_batch(dist), points(dist)
+    batch = as_batch(dist)
+    candidates = points(dist)
     masses = _masses(dist, candidates).mean(axis=0)
     is_track = (
         np.isin(candidates, batch.track_points)

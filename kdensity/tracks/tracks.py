@@ -85,7 +85,8 @@ class Tracks:
                 f"These rows are too few or too alike for n_tracks={self._wanted}; "
                 f"they hold {model.count}. Ask for fewer, or leave n_tracks out."
             )
-        self._model, self.n_tracks = model, model.count
+        self._model = model
+        self.n_tracks = model.count
         self._kind = dist.k, dist.dim, dist.family
         return self
 
@@ -106,7 +107,8 @@ class Tracks:
             >>> kd.Tracks().fit(dist, y).probabilities(dist[[x.argmax()]]).round(2)
             array([[0.25, 0.25, 0.25, 0.25]])
         """
-        flat, model = self._checked(dist), self._model
+        flat = self._checked(dist)
+        model = self._model
         if y is None:
             found = model.moments(flat)[0]
         else:

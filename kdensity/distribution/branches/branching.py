@@ -50,8 +50,10 @@ class Branching:
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, self.k = batch, batch.weights.shape[1]
-        self.points, smooth = batch.kind.points, _smooth_part(batch)
+        self.batch = batch
+        self.k = batch.weights.shape[1]
+        self.points = batch.kind.points
+        smooth = _smooth_part(batch)
         labels = votes.vote(smooth, lambda: self._member_labels)
         if batch.follow_up is not None:
             labels = _without_unseen_valleys(smooth, labels, batch.follow_up)
@@ -73,11 +75,14 @@ class Branching:
     @functools.cached_property
     def table(self) -> BranchTable:
         """The weight, mean and deviation of each branch."""
-        shape, dim = (len(self.batch), self.most), self.batch.dim
-        weight, point = np.zeros(shape), np.full(shape, -1)
+        shape = (len(self.batch), self.most)
+        dim = self.batch.dim
+        weight = np.zeros(shape)
+        point = np.full(shape, -1)
         mean, std = np.zeros((2, *shape, dim))
         for block in self.batch.blocks(lambda k: k * dim):
-            rows, labels = block.rows, self.labels[self._places(block)]
+            rows = block.rows
+            labels = self.labels[self._places(block)]
             parts = self.batch.kind.parts(block.components)
             weight[rows], mean[rows], std[rows] = grouped_moments(
                 labels, self.most, *parts
@@ -101,14 +106,16 @@ class Branching:
 
         A member sees the branch that the heaviest component of one of its own lies in.
         """
-        batch, rows = self.batch, np.arange(len(self.batch))
+        batch = self.batch
+        rows = np.arange(len(self.batch))
         agreeing = np.zeros((len(batch), self.most))
         total = np.zeros((len(batch), 1))
         on_points = self._on_points()
         for columns in votes.member_columns(batch):
             own = self._member_labels[:, columns]
             weights = batch.weights[:, columns]
-            share, sees = weights.sum(axis=1), np.zeros(agreeing.shape, bool)
+            share = weights.sum(axis=1)
+            sees = np.zeros(agreeing.shape, bool)
             for branch in range(own.max(initial=0) + 1):
                 heaviest = columns[(weights * (own == branch)).argmax(axis=1)]
                 sees[rows, self.labels[rows, heaviest]] |= (own == branch).any(axis=1)

@@ -50,7 +50,8 @@ def _are_branches(
     batch: Batch, mixtures: RecordedMixtures, weight: Floats, distance: Floats
 ) -> Bools:
     """For each group of components and then each point, shape `(n, groups)`."""
-    support, rows = mixtures.support, np.arange(len(weight))
+    support = mixtures.support
+    rows = np.arange(len(weight))
     is_branch = weight >= LEAST_MASS
     first_point = weight.shape[1] - len(mixtures.points)
     for i, point in enumerate(mixtures.points, first_point):

@@ -105,7 +105,8 @@ def _by_tracks(batch: Batch) -> Array:
 
 def _nearest_branch(block: Block, given: Array) -> Ints:
     """Give each unlabelled component the branch that best explains its location."""
-    loc, variances = block.components.loc, block.components.scale**2
+    loc = block.components.loc
+    variances = block.components.scale**2
     weights: Floats = np.exp(block.components.log_weights)
     scores = []
     for branch in range(given.max() + 1):

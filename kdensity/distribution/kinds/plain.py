@@ -180,12 +180,14 @@ class Plain:
 
     def component_moments(self, components: Components) -> tuple[Floats, Floats]:
         """Each component's mean and variance, shape `(n, d, k)`."""
-        means, family = components.means(NUMPY), components.family.per_target(NUMPY)
+        means = components.means(NUMPY)
+        family = components.family.per_target(NUMPY)
         return means, family.covariance(components.latent_variances(NUMPY), means**2)
 
     def component_covariances(self, components: Components) -> tuple[Floats, Floats]:
         """Each component's mean `(n, k, d)`, and covariance `(n, k, d, d)`."""
-        means, factors = components.means(NUMPY).mT, components.factors()
+        means = components.means(NUMPY).mT
+        factors = components.factors()
         matrices = factors**2 if components.lower is None else factors @ factors.mT
         family = components.family.map(lambda values: values[..., None, None])
         return means, family.covariance(matrices, _outer(means))
@@ -292,7 +294,8 @@ class Plain:
         self, components: Components, edge: Floats, pieces: Pieces
     ) -> None:
         """Stretch the outer pieces over what a guess excludes, down to `edge`."""
-        least, most = self.support.lower.item(), self.support.upper.item()
+        least = self.support.lower.item()
+        most = self.support.upper.item()
         least = max(least, 0.0) if self.zero_substitute else least
         for bound, side, ends in (least, -1, pieces.lower), (most, 1, pieces.upper):
             if np.isinf(bound):

@@ -169,7 +169,8 @@ class Recorded(Plain):
     def region(
         self, components: Components, level: float, margin: float
     ) -> tuple[Floats, Pieces]:
-        mixtures, log_sliver = self.univariate(components), _log_sliver(components)
+        mixtures = self.univariate(components)
+        log_sliver = _log_sliver(components)
         edge, pieces = highest_mass(mixtures, log_sliver, level, margin)
         if margin > 0 and (self.zero_substitute or mixtures.support.inferred):
             self._stretch_past_bounds(components, edge, pieces)

@@ -49,7 +49,9 @@ def sobol_points(dim: int, with_atoms: bool = False) -> SobolPoints:
 
 def region_edge(components: Components, level: float) -> Floats:
     """The log density that a share `level` of the mass lies above."""
-    points, hills, heights = sobol_points(components.dim), _Hills(components), []
+    points = sobol_points(components.dim)
+    hills = _Hills(components)
+    heights = []
     for row, passed in enumerate(np.exp(components.log_weights).cumsum(axis=1)):
         chosen = passed[:-1].searchsorted(points.uniform * passed[-1], "right")
         take = operator.itemgetter((row, chosen, None, None, None))
@@ -91,8 +93,10 @@ class _Hills:
     """The density of the latent values, at points `u`, `(rows, points, d)`."""
 
     def __init__(self, components: Components) -> None:
-        self.components, self.family = components, components.family
-        self.loc, self.factors = components.loc.mT, components.factors()
+        self.components = components
+        self.family = components.family
+        self.loc = components.loc.mT
+        self.factors = components.factors()
         self.whiteners = np.linalg.inv(self.factors)
         self.inverse = self.whiteners.mT @ self.whiteners
         variances = self.factors @ self.factors.sum(axis=-2)[..., None]
@@ -106,7 +110,8 @@ class _Hills:
 
     def _terms(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """z of shape `(rows, k, d, points)`, its squared length, and the log terms."""
-        (n, points, dim), whiteners = u.shape, self.whiteners[rows]
+        (n, points, dim) = u.shape
+        whiteners = self.whiteners[rows]
         origin = self.loc[rows, :1]  # near the points, so that no large offset cancels
         offsets = whiteners @ (origin - self.loc[rows])[..., None]
         affine = np.c_[whiteners, offsets].reshape(n, -1, dim + 1)

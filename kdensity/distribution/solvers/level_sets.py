@@ -57,7 +57,8 @@ class Flanks:
         self.top_cdf = np.repeat(self._cdf(peaks.top, peaks.rows), 2)
         self.foot_cdf = self._cdf(self.foot, self.rows)
         self.starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
-        self.edge, self.edge_cdf = self.top.copy(), self.top_cdf.copy()
+        self.edge = self.top.copy()
+        self.edge_cdf = self.top_cdf.copy()
         # Each flank is taken for a parabola of this width, to guess where its edge
         # lies.
         curvature = np.maximum(-peaks.bend.repeat(2), (self.foot - self.top) ** -2.0)

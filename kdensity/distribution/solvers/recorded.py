@@ -26,7 +26,8 @@ class RecordedMixtures:
     """
 
     def __init__(self, components: Components, support: Support) -> None:
-        self.support, self.arrays = support, SupportArrays.of((support,))
+        self.support = support
+        self.arrays = SupportArrays.of((support,))
         self.family = components.family
         self.atoms = np.array(self.support.atoms)
         self.step = self.support.step or 0.0

@@ -22,7 +22,8 @@ def find_recorded_modes(mixtures: RecordedMixtures) -> Modes:
     places = rows + 1j * values  # which sort by row, and then by value
     modes, first = np.unique(places[is_mode], return_index=True)
     mass: Array = np.bincount(_nearest(modes, places), masses, len(modes))
-    rows, values = modes.real.astype(np.intp), modes.imag
+    rows = modes.real.astype(np.intp)
+    values = modes.imag
     density = mixtures.mass(values, rows) if mixtures.step else density[is_mode][first]
     return Modes(rows, values[:, None], density, mass)
 
@@ -31,7 +32,8 @@ def find_recorded_modes(mixtures: RecordedMixtures) -> Modes:
 @np.errstate(over="ignore")
 def _basins(mixtures: RecordedMixtures) -> tuple[Array, ...]:
     """The fields of `Modes` for each latent peak, and whether it is a mode."""
-    latent, (start, end) = mixtures.latent, mixtures.interior
+    latent = mixtures.latent
+    (start, end) = mixtures.interior
     rows, top, log_density, _, left, right = find_peaks(latent)
     rest = mixtures.rest[rows]
     mass = rest * latent.between(left.clip(start, end), right.clip(start, end), rows)
@@ -48,7 +50,8 @@ def _basins(mixtures: RecordedMixtures) -> tuple[Array, ...]:
 def _points(mixtures: RecordedMixtures) -> tuple[Array, ...]:
     """The same for each bound and atom that holds any mass."""
     rows, points = held = np.nonzero(mixtures.point_masses)
-    values, mass = mixtures.points[points], mixtures.point_masses[held]
+    values = mixtures.points[points]
+    mass = mixtures.point_masses[held]
     is_mode = (mass >= LEAST_MASS) & mixtures.is_peak(values, rows)
     return rows, values, np.full(len(rows), np.inf), mass, is_mode
 

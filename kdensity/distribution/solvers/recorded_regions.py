@@ -25,7 +25,8 @@ def highest_mass(
     found = []
     if recorded.step:
         tail = 1e-2 * (1 - level) * np.exp(-np.clip(margin, 0, 20))
-        first, last = recorded.quantile(tail), recorded.quantile(1 - tail)
+        first = recorded.quantile(tail)
+        last = recorded.quantile(1 - tail)
         has_few_cells = last - first < _MOST_CELLS * recorded.step
     if len(rows := np.flatnonzero(has_few_cells)):
         ends = first[rows], last[rows]
@@ -83,7 +84,8 @@ def _by_density(
     masses[masses < _LEAST_POINT] = 0
     log_unit = np.log(recorded.step) if recorded.step else 0.0
     log_width = np.zeros(len(rows)) if recorded.step else log_sliver
-    lightest, rest = _last_needed(masses, level), recorded.rest[rows]
+    lightest = _last_needed(masses, level)
+    rest = recorded.rest[rows]
     flanks = Flanks(recorded.latent.take(rows), recorded.interior)
     left = np.clip((level - masses.sum(axis=1)) / rest, 1e-9, 1 - 1e-9)
     smooth = flanks.height_for(left) + np.log(rest) + log_unit
@@ -109,5 +111,7 @@ def _joined(
     depth = turns[order].cumsum()
     first = order[(depth == 1) & (turns[order] == 1)]
     last = order[depth == 0] - len(rows)
-    rows, lower, upper = rows[first], lower[first], upper[last]
+    rows = rows[first]
+    lower = lower[first]
+    upper = upper[last]
     return Pieces(rows, lower, upper, recorded.between(lower, upper, rows, closed=True))

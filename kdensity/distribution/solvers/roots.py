@@ -28,7 +28,9 @@ def find_roots(
     """
     roots = np.where((start >= low) & (start <= high), start, (low + high) / 2)
     active = np.flatnonzero(low < high)
-    x, low, high = roots[active], low[active], high[active]
+    x = roots[active]
+    low = low[active]
+    high = high[active]
     last = before = np.full(len(active), np.inf)
     for _ in range(_MOST_STEPS):
         if not len(active):

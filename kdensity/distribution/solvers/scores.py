@@ -35,7 +35,8 @@ def _grid(mixtures: Univariate) -> tuple[Floats, Ints, Floats, Floats]:
 def _cells(points: Floats, rows: Ints) -> tuple[Floats, Floats, Ints]:
     """The start, length and row of each stretch between a row's neighbouring points."""
     order = np.lexsort((points, rows))
-    points, rows = points[order], rows[order]
+    points = points[order]
+    rows = rows[order]
     same_row = rows[1:] == rows[:-1]
     cells = np.flatnonzero(same_row & (points[1:] > points[:-1]))
     return points[cells], np.diff(points)[cells], rows[cells]
@@ -46,7 +47,8 @@ def continuous_crps(mixtures: Univariate, y: Floats) -> Floats:
 
     The cdf is the running integral of the density, which is much quicker to evaluate.
     """
-    family, n = mixtures.family, len(y)
+    family = mixtures.family
+    n = len(y)
     points, rows, first, last = _grid(mixtures)
     near = y.clip(family.from_latent(first, NUMPY), family.from_latent(last, NUMPY))
     cut = family.to_latent(near, NUMPY)
@@ -66,7 +68,8 @@ def continuous_crps(mixtures: Univariate, y: Floats) -> Floats:
 
 def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
     """The same for a target with a support."""
-    n, step = len(y), recorded.step
+    n = len(y)
+    step = recorded.step
     points, rows, *ends = _grid(recorded.latent)
     points, first, last = (
         recorded.record(recorded.family.from_latent(u, NUMPY)) for u in (points, *ends)
@@ -85,7 +88,9 @@ def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
         count = np.maximum(np.round(length / step), 1)
     nodes, weights = _rule_for_sums(count)
     cells, _ = used = np.nonzero(weights > 1e-12)
-    start, length, rows = start[cells], length[cells], rows[cells]
+    start = start[cells]
+    length = length[cells]
+    rows = rows[cells]
     cdf = recorded.smooth_cdf(start + length * nodes[used], rows, count[cells] > 1)
     is_above = start + length / 2 > near[rows]
     area = (cdf - is_above) ** 2 * weights[used] * length

@@ -73,7 +73,8 @@ def mean_cost(
             which is added to both sides so that a zero has a log. Each has shape
             `(d, 1)`.
     """
-    unit, least = weights["log_unit"], weights["least_amount"][:, 0]
+    unit = weights["log_unit"]
+    least = weights["least_amount"][:, 0]
     off_atoms = components.log_shares(xp)[..., 0, :]
     log_weights = xp.expand_dims(components.log_weights, -2) + off_atoms
     variances = components.latent_variances(xp)
@@ -99,7 +100,8 @@ def batches(
 
 def _orders(rows: Ints, size: int, rng: np.random.Generator) -> Iterator[Ints]:
     """Row numbers of shape `(steps, size)`, reshuffled after each pass."""
-    order, needed = rows[:0], STEPS_PER_CALL * size
+    order = rows[:0]
+    needed = STEPS_PER_CALL * size
     while True:
         while len(order) < needed:
             order = np.r_[order, rng.permutation(rows)]

@@ -57,7 +57,8 @@ def dense_weights(
     architecture: Architecture, rng: np.random.Generator
 ) -> dict[str, Floats]:
     """Small in each stack's last layer, so that the head starts as it is adapted."""
-    weights, names = {}, list(architecture.layers)
+    weights = {}
+    names = list(architecture.layers)
     for name, (inputs, outputs) in architecture.layers.items():
         stack = name.split("_")[0]
         own = [each for each in names if each.startswith(stack)]

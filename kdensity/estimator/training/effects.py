@@ -42,7 +42,9 @@ def with_effects(
     errors = []
     columns = list(table.columns)
     for i, (column, own) in enumerate(zip(table.columns, cells, strict=True)):
-        rows, examples, margin = probe.sample, column.is_unknown(own), 1.0
+        rows = probe.sample
+        examples = column.is_unknown(own)
+        margin = 1.0
         if is_label := column.reader.kind == "label":
             codes = pd.factorize(own.labels)[0]
             examples |= ~trained.folds.span_groups(codes)[codes]
@@ -72,7 +74,8 @@ class _Probe:
     def __init__(
         self, ensemble: Ensemble, trained: EnsembleTraining, rows: int
     ) -> None:
-        self.ensemble, self.x = ensemble, trained.examples.x
+        self.ensemble = ensemble
+        self.x = trained.examples.x
         self.y = ensemble.units.standardise(trained.problem.working.values)
         self.extent = np.quantile(self.y, [0, 1], axis=0)[..., None]
         self.rows = trained.order[:rows]

@@ -45,10 +45,14 @@ class EnsembleTraining:
     def __init__(
         self, problem: Problem, folds: Folds, order: Ints, root: bool, verbose: bool
     ) -> None:
-        self.problem, self.folds, self.order, self.root = problem, folds, order, root
+        self.problem = problem
+        self.folds = folds
+        self.order = order
+        self.root = root
         self.examples = problem.examples
         self.process: process.Process | None = None
-        self.stopped, self.verbose = threading.Event(), verbose
+        self.stopped = threading.Event()
+        self.verbose = verbose
         self.device = current_device()  # whose scope holds for this thread alone
         turns = np.arange(problem.plan.repeats) % folds.count
         self.held_out = [self._held_out(fold) for fold in turns.tolist()]
@@ -90,7 +94,8 @@ class EnsembleTraining:
         bar: tqdm,
         rng: np.random.Generator,
     ) -> Network:
-        problem, plan = self.problem, self.problem.plan
+        problem = self.problem
+        plan = self.problem.plan
         if plan.method != "kmn" and any(design.follows_trend for design in designs):
             self.process, self.examples = self._fit_process(rng)
             problem = dataclasses.replace(problem, examples=self.examples)
@@ -143,7 +148,8 @@ class EnsembleTraining:
 
     def _pool(self, networks: list[Network], rng: np.random.Generator) -> Ensemble:
         designs = [each for net in networks for each in self._held_out_mixtures(net)]
-        held, widen = np.concatenate(self.held_out), networks[0].widen
+        held = np.concatenate(self.held_out)
+        widen = networks[0].widen
         weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
         shares, centering, narrowing = calibrate(
             designs, self.examples.y[held], weights, widen, rng
@@ -152,7 +158,8 @@ class EnsembleTraining:
             pool(centered(designs, shares, centering), shares), narrowing
         )
 
-        repeats, units = len(self.held_out), self.problem.units
+        repeats = len(self.held_out)
+        units = self.problem.units
         by_network = shares.reshape(len(networks), -1)
         return Ensemble(
             units,

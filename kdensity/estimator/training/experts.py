@@ -40,7 +40,8 @@ def with_experts(
     def mixture(parts: Components) -> Mixture:
         return as_mixture(Batch.join([parts], len(parts.loc), support=supports))
 
-    rows, weights = trained.order[:MOST_ROWS], trained.examples.weights
+    rows = trained.order[:MOST_ROWS]
+    weights = trained.examples.weights
     member = first.predict(x[None, rows], np.zeros((1, 1, y.shape[1])))[0]
     member = ensemble.units.restore(member)
     dist = mixture(member)

@@ -44,7 +44,8 @@ _LEAST_ROWS_FOR_POWER = 30
 def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     """Train by the estimator's parameters."""
     require_own_threads()
-    targets, rng = rows.targets, np.random.default_rng(options["random_state"])
+    targets = rows.targets
+    rng = np.random.default_rng(options["random_state"])
     if targets.rows < 2:
         raise ValueError(
             "fit needs at least 2 rows of non-zero weight, but got 1 sample."
@@ -54,7 +55,8 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     given = {as_name(name): column for name, column in rows.frame.items()}
     readers = {name: Reader.settle(column) for name, column in given.items()}
     cells = [Cells.read(readers[name], column) for name, column in given.items()]
-    family, full = _stated_family(options["family"]), options["covariance"] == "full"
+    family = _stated_family(options["family"])
+    full = options["covariance"] == "full"
     supports = resolve_support(options["support"], targets, family, full)
     # Names bad rows while they have their numbers.
     WorkingTargets.of(targets, supports, family)
@@ -120,7 +122,8 @@ def _pose(
     units = Units.fit(family.name, working.values, working.weights)
     values = units.standardise(working.values)
     observed = _training_targets(targets, supports, working, units, plan)
-    amounts, no_trend = _amounts(targets, working, units), np.zeros_like(values)
+    amounts = _amounts(targets, working, units)
+    no_trend = np.zeros_like(values)
     examples = Examples(x, no_trend, observed, targets.weights, amounts)
     ramps = Ramps.design(x[order], values[order], rng)
     return Problem(plan, examples, working, units, ramps)
@@ -135,7 +138,8 @@ def _extent(
     working: WorkingTargets, family: Family, supports: Supports | None
 ) -> Floats:
     """The extent, with no ceiling where rows reach a cap: that bounds the mean."""
-    extent, caps = working.extent(family), SupportArrays.of(supports).upper
+    extent = working.extent(family)
+    caps = SupportArrays.of(supports).upper
     extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
     return extent
 
@@ -206,8 +210,11 @@ def _training_targets(
     plan: Plan,
 ) -> Floats:
     """The `y` of `Examples`."""
-    low, high, family = targets.values, targets.high, get_family(units.family)
-    is_exact, dim = np.array_equal(low, high), low.shape[1]
+    low = targets.values
+    high = targets.high
+    family = get_family(units.family)
+    is_exact = np.array_equal(low, high)
+    dim = low.shape[1]
     if supports is None and is_exact:
         return units.standardise(low)
     require_independent(family, dim, plan.covariance == "full")

@@ -66,7 +66,8 @@ def train(
     x = pad_features(examples.x, start.architecture.features)
     examples = dataclasses.replace(examples, x=x)
     stream = batches(examples, seen, run.batch_size, rng)
-    judge, patience = _Judge(start, _stacked(examples, held_out)), Patience()
+    judge = _Judge(start, _stacked(examples, held_out))
+    patience = Patience()
     average: dict[str, np.ndarray] = {}
     next_trial = 0
     with borrow(start.architecture, start.weights) as trainer:
@@ -109,14 +110,16 @@ class _Judge:
         self.best = dataclasses.replace(
             start, weights=weights, widening=start.widening.copy()
         )
-        self.held_out, self.widening = held_out, start.widening
+        self.held_out = held_out
+        self.widening = start.widening
         self.least_loss = np.full(len(start.widening), np.inf)
 
     # A member that has diverged scores NaN, and is not kept.
     @np.errstate(all="ignore")
     def consider(self, average: dict[str, np.ndarray]) -> Floats:
         """Give each member's loss with these weights, and keep them where it is low."""
-        rows, weights = self.held_out, self.best.weights | average
+        rows = self.held_out
+        weights = self.best.weights | average
         components = self.best.architecture.forward(weights, rows.x, rows.trend, NUMPY)
         self.widening, loss = better_widening(
             functools.partial(self._loss, components),

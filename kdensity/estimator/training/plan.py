@@ -35,7 +35,8 @@ class Plan:
     @classmethod
     def make(cls, folds: Folds, options: dict[str, Any]) -> Plan:
         """From the estimator's parameters."""
-        rows, k = len(folds.labels), options["k"]
+        rows = len(folds.labels)
+        k = options["k"]
         method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))
         # Where rows are few, members differ most, so averaging gains most.
         members = _given(

@@ -42,7 +42,9 @@ def fresh_network(
     problem: Problem, designs: list[Design], rng: np.random.Generator
 ) -> Network:
     """A member of each of `designs`, adapted to the targets."""
-    plan, working, units = problem.plan, problem.working, problem.units
+    plan = problem.plan
+    working = problem.working
+    units = problem.units
     y = units.standardise(working.values)
     encodings = [getattr(problem.ramps, design.ramps) for design in designs]
     weights = ramp_weights(
@@ -82,8 +84,11 @@ def fresh_network(
 
 
 def _architecture(problem: Problem, members: int, ramps: int, k: int) -> Architecture:
-    plan, working, y = problem.plan, problem.working, problem.examples.y
-    dim, has_intervals = y.shape[1], y.ndim > 2
+    plan = problem.plan
+    working = problem.working
+    y = problem.examples.y
+    dim = y.shape[1]
+    has_intervals = y.ndim > 2
     has_open_top = has_intervals and np.isposinf(y[..., 1])[working.known].any()
     return Architecture(
         members=members,

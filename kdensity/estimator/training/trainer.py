@@ -105,7 +105,8 @@ class Trainer(keras.Model):
 
     def call(self, inputs: Array) -> dict[str, Array]:
         weights = self._named(list(map(ops.convert_to_tensor, self.flat)), ops)
-        features, dim = self.architecture.features, self.architecture.dim
+        features = self.architecture.features
+        dim = self.architecture.dim
         x, trend, amounts = ops.split(inputs, [features, features + dim], axis=-1)
         # Members share the random numbers, which would otherwise cost as much as the
         # layer.

@@ -39,7 +39,8 @@ def fold_rows(
 
     def repeated(times: Ints) -> Folded:
         rows = np.arange(targets.rows).repeat(times)
-        low, high = targets.values[rows], targets.high[rows]
+        low = targets.values[rows]
+        high = targets.high[rows]
         weights = (targets.weights / times)[rows]
         taken = [each.take(rows) for each in cells]
         numbers = [each.numbers for each in taken if each.numbers.size]
@@ -79,7 +80,8 @@ def trim_weights(
         return weights, np.zeros(on_atoms.shape[1])
     cap = max(np.median(weights), _LEAST_CAP * weights.mean())
     excess = np.maximum(weights - cap, 0)
-    on_any, cut = on_atoms.any(axis=1), np.zeros(len(weights))
+    on_any = on_atoms.any(axis=1)
+    cut = np.zeros(len(weights))
     ranks = y.argsort(axis=0).argsort(axis=0) / len(y) - 0.5
     x = x - x.mean(axis=0)
     inputs = np.c_[x, np.abs(x)]
