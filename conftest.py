@@ -18,6 +18,12 @@ from matplotlib import pyplot
 
 import kdensity as kd
 
+if keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+
+    # Most tests run a graph a few times, so optimising it would take longest.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and keras.backend.backend() == "torch":

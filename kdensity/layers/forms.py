@@ -17,7 +17,7 @@ from kdensity.heads.parameterization import SEPARATE, SHARED, split_columns
 from kdensity.heads.scaling import Scaling
 from kdensity.layers import format_2
 from kdensity.layers.keras_compat import ops
-from kdensity.layers.prior import Prior
+from kdensity.layers.prior import FREE_FROM_ROWS, Prior
 from kdensity.layers.state import State
 
 
@@ -113,8 +113,9 @@ class PriorForm(PaperForm):
         )
         if not learning:
             return components.replace(scale=self._reflected(components.scale))
-        kernel = split_columns(dense.kernel, self.layout, ops)
-        head.add_loss(self.prior.charge(components, spread, inputs, mask, kernel))
+        if (head.stated_rows or 0) < FREE_FROM_ROWS:  # or else it would only cost time
+            kernel = split_columns(dense.kernel, self.layout, ops)
+            head.add_loss(self.prior.charge(components, spread, inputs, mask, kernel))
         self.prior.count_step(components.log_weights)
         return components
 

@@ -102,14 +102,20 @@ def when_differentiated(tensor: Array, action: Callable[[], None]) -> None:
         action()
 
 
+def calling_model() -> keras.Model | None:
+    """From inside a layer's `call`, the outermost model that is being called."""
+    context = global_state.get_global_attribute("current_call_ctx")
+    model = context and context.entry_layer
+    return model if isinstance(model, keras.Model) else None
+
+
 def model_takes_no_training_flag() -> bool:
-    """Whether the model that is being called has a `call` without `training`.
+    """Whether the `calling_model` has a `call` without `training`.
 
     Keras does not tell the layers of such a model that they are in training.
     """
-    context = global_state.get_global_attribute("current_call_ctx")
-    model = context and context.entry_layer
-    return isinstance(model, keras.Model) and not model._call_has_training_arg
+    model = calling_model()
+    return model is not None and not model._call_has_training_arg
 
 
 def current_device() -> Any:

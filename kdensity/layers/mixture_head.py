@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -17,7 +18,7 @@ from kdensity.families.components import NO_ODDS, Components
 from kdensity.heads.output_format import Layout, output_layout
 from kdensity.heads.scaling import Scaling, require_resolution
 from kdensity.heads.working_targets import WorkingTargets, resolve_support
-from kdensity.layers import format_1, format_2
+from kdensity.layers import format_1, format_2, keras_compat
 from kdensity.layers.adaptation import LEARNING, SAMPLE_ROWS, STATED, Adaptation
 from kdensity.layers.adoption import as_dense
 from kdensity.layers.atoms import Atoms
@@ -117,6 +118,7 @@ class MixtureHead(Head):
         )
         self.stated_rows: int | None = None
         self.scratch: Scratch | None = None
+        self._trained_in: weakref.WeakSet[keras.Model] = weakref.WeakSet()
         self.state.on_load = functools.partial(format_2.complete_state, self)
         self._infers = isinstance(support, str) and support == "auto"
         self._set_supports(None if self._infers else as_supports(support, self.dim))
@@ -199,6 +201,9 @@ class MixtureHead(Head):
         self.extent.adapt(working)
         self.stated_rows = targets.rows
         self.form.restart(targets.rows)
+        # A compiled step leaves out what the last targets did not need.
+        for model in self._trained_in:
+            model.train_function = None
         return self
 
     def count_rows_in_training(self) -> None:
@@ -280,6 +285,8 @@ class MixtureHead(Head):
         self.form.build(self)
 
     def emit(self, inputs: Array, mask: Array, training: bool) -> Array:
+        if training and (model := keras_compat.calling_model()) is not None:
+            self._trained_in.add(model)
         components = self.components(inputs, mask, training and self.trainable)
         components = self.extent.with_wide_tail(components, training)
         support = SupportArrays.of(self.supports(), self.dim)

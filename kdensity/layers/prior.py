@@ -27,7 +27,7 @@ EXPLORING_PER_ROW, _LEAST_EXPLORING, _MOST_EXPLORING = 1.5, 1000, 2500
 GROWING, _MERGING = 1000, 1000
 NOISE = 1.0
 
-_FREE_FROM_ROWS = 20_000  # from here on, charges would change nothing but the time
+FREE_FROM_ROWS = 20_000  # from here on, charges would change nothing but the time
 _ASSUMED_ROWS = 10_000  # where neither `adapt` nor an epoch has told the number
 _NOISE_ROWS, _NOISE_STRIDE = 4093, 257  # primes, so that each row of the table is used
 
@@ -74,28 +74,24 @@ class Prior:
         kernel: tuple[Components, Array, Array],
     ) -> Array:
         """What to add to the loss. The arguments are as for `Charges`, but in units."""
-        rows = self.rows
         steps = self._state["steps"]
         unit = self._state["unit"]
+        loc, scale = components.loc / unit, components.scale / unit
+        unit_free = components.replace(loc=loc, scale=scale)
+        charges = Charges(unit_free, spread / unit, mask, self.rows)
+
+        growth = ops.minimum(steps / GROWING, 1.0)
         merged_for = steps - self._merging_starts()
-
-        def total() -> Array:
-            loc = components.loc / unit
-            scale = components.scale / unit
-            unit_free = components.replace(loc=loc, scale=scale)
-            charges = Charges(unit_free, spread / unit, mask, rows)
-            growth = ops.minimum(steps / GROWING, 1.0)
-            merging = ops.cast(merged_for < _MERGING, steps.dtype)
-            return (
-                growth * (charges.kernel(inputs, kernel) + charges.narrowness())
-                + ops.square(growth) * charges.gating()
-                + ops.minimum(steps / _FIRST_NOISE, 1.0) * charges.imagined_rows()
-                + ops.where(merged_for > 0, charges.entropy(merging), 0.0)
-            )
-
-        charge = ops.cond(rows < _FREE_FROM_ROWS, total, lambda: ops.zeros_like(rows))
+        merging = ops.cast(merged_for < _MERGING, steps.dtype)
+        total = (
+            growth * (charges.kernel(inputs, kernel) + charges.narrowness())
+            + ops.square(growth) * charges.gating()
+            + ops.minimum(steps / _FIRST_NOISE, 1.0) * charges.imagined_rows()
+            + ops.where(merged_for > 0, charges.entropy(merging), 0.0)
+        )
+        weight = ops.where(self.rows < FREE_FROM_ROWS, self._state["row_weight"], 0.0)
         # Keras adds it to the loss in this type, and TensorFlow will not mix two.
-        return ops.cast(charge * self._state["row_weight"], keras.backend.floatx())
+        return ops.cast(weight * total, keras.backend.floatx())
 
     def _merging_starts(self) -> Array:
         steps = EXPLORING_PER_ROW * self.rows

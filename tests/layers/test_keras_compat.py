@@ -78,18 +78,31 @@ def test_a_mask_and_a_source_travel_with_one_tensor():
 def test_a_layer_can_tell_a_training_step_and_assign_in_it():
     class Model(keras.Model):
         def build(self, input_shape):
-            self.weight = self.add_weight(shape=(), initializer="zeros")
+            self.weight = self.add_weight(shape=(), initializer="ones")
+            self.steps = self.add_weight(shape=(), initializer="zeros", trainable=False)
 
         def call(self, inputs):
-            return 0 * self.weight + inputs * (
-                keras_compat.in_train_step() and keras_compat.can_assign()
-            )
+            output = inputs * self.weight
+            if keras_compat.calling_model() is self:
+                assert keras_compat.model_takes_no_training_flag()
+                keras_compat.when_differentiated(output, self.count)
+            return output
+
+        def count(self):
+            self.steps.assign(7.0)
 
     model = Model()
     model.compile("sgd", "mse")
-    assert model.train_on_batch(X, X) == 0
-    assert model.evaluate(X, X, verbose=0) == 1
+    model(X)
+    model.evaluate(X, X, verbose=0)
+    assert model.steps.numpy() == 0
+    model.train_on_batch(X, X)
+    assert model.steps.numpy() == 7
     assert keras_compat.can_assign() == (keras.backend.backend() != "jax")
+
+
+def test_the_loss_weights_are_as_given():
+    assert keras_compat.compiled_loss_weights(plain_model(loss_weights=[2.0])) == [2.0]
 
 
 def test_a_callback_can_see_the_rows_of_fit():
