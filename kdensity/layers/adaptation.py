@@ -12,6 +12,10 @@ from kdensity.layers.state import State
 SAMPLE_ROWS = 1024  # enough to meet a branch, or a stray value, that one row in 200 has
 # The units are learned anew once this share of about this many rows lies far out.
 _FAR_SHARE, _RECENT_ROWS = 0.25, 64
+
+# Some old rows stay, so that sorted data ends with units for all of it; but so few that
+# the new ones cannot pass for strays.
+_ONE_STAYS_IN = 4
 # Equal targets, where the float type's steps are this coarse, have lost their detail.
 _COARSE_STEP = 0.01
 
@@ -62,9 +66,8 @@ class Adaptation:
         learning = ops.logical_or(ops.equal(stage, LEARNING), outgrown)
 
         def learn() -> tuple[Scaling, Array, Array]:
-            # Half the old rows stay, so that sorted data ends with units for all of it.
-            odd = ops.arange(SAMPLE_ROWS)[:, None] % 2 > 0
-            kept = ops.where(ops.logical_and(outgrown, odd), 0.0, sample)
+            goes = ops.arange(SAMPLE_ROWS)[:, None] % _ONE_STAYS_IN > 0
+            kept = ops.where(ops.logical_and(outgrown, goes), 0.0, sample)
             return _refit(scaling, _extend(kept, rows))
 
         fitted, extended, new_stage = ops.cond(

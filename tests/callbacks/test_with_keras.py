@@ -29,7 +29,8 @@ def held_out_nll(model):
 @pytest.mark.parametrize(("weight", "best_epoch"), [(1.0, 5), (1e-6, 0)])
 def test_keep_best_judges_every_output_by_its_loss_weight(weight, best_epoch):
     inputs, label = keras.Input((6,)), (X[:, 1] > 0).astype(int)
-    head = kd.MixtureHead(1, name="y", trainable=False).adapt(Y)
+    head = kd.MixtureHead(1, name="y").adapt(Y)
+    head.trainable = False
     other = keras.layers.Dense(2, "softmax", name="label")
     model = keras.Model(inputs, {"y": head(inputs), "label": other(inputs)})
     losses = {"y": kd.mdn_nll(), "label": "sparse_categorical_crossentropy"}

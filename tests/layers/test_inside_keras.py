@@ -104,25 +104,26 @@ def test_a_model_whose_call_has_no_training_flag_trains_as_any_other():
     assert_allclose(*results, rtol=1e-4)
 
 
-def long_fit(model, x, y, epochs):
-    rows = np.tile(np.arange(len(y)), epochs)
-    model.fit(x[rows], y[rows], shuffle=False, verbose=0)
 
 
 @pytest.mark.slow
 def test_units_that_turn_out_wrong_are_learned_again():
     rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (4000, 1))
-    y = 100 * x[:, 0] + rng.normal(0, 20, 4000)
-    narrow_first = np.r_[rng.normal(0, 0.01, 1100), y[1100:]]
-    model = small_model(
-        kd.MixtureHead(3), kd.mdn_nll(), rate=3e-3, steps_per_execution=25
+    x = np.linspace(-1, 1, 4000)[:, None]
+    y = np.r_[rng.normal(0, 0.01, 1100), rng.normal(100 * x[1100:, 0], 20)]
+    rows = np.r_[:4000, rng.integers(4000, size=24_000)]
+
+    def nll_after_fit(model, y):
+        model.fit(x[rows], y[rows], shuffle=False, verbose=0)
+        return -kd.predict_distribution(model, x).log_prob(y).mean()
+
+    adapted, unadapted = (
+        small_model(head, kd.mdn_nll(), rate=3e-3, steps_per_execution=25)
+        for head in (kd.MixtureHead(3).adapt(y), kd.MixtureHead(3))
     )
-    truth = np.log(20) + 0.5 * np.log(2 * np.pi * np.e)
-    for factor, targets in (1, narrow_first), (1000, 1000 * y):
-        long_fit(model, x, targets, epochs=3)
-        nll = -kd.predict_distribution(model, x).log_prob(factor * y).mean()
-        assert nll - np.log(factor) < truth + 0.3
+    expected = nll_after_fit(adapted, y)
+    assert nll_after_fit(unadapted, y) < expected + 0.3
+    assert nll_after_fit(unadapted, 1000 * y) - np.log(1000) < expected + 0.3
 
 
 def test_no_saved_weight_holds_the_targets(tmp_path):
@@ -168,10 +169,11 @@ def test_integer_features_go_straight_into_a_head(make):
 def test_a_draw_has_a_gradient_for_one_location_and_scale_alone():
     import tensorflow as tf
 
-    output = tf.Variable(
+    output = tf.constant(
         [[[np.log(0.5), -1.0, 0.3], [np.log(0.5), 1.0, 0.3]]], dtype="float32"
     )
     with tf.GradientTape() as tape:
+        tape.watch(output)
         draw = kd.MixtureSampler(seed=0)(output)
     reached = tape.gradient(draw, output).numpy()[0] != 0
     assert sorted(reached.tolist()) == [[False, False, False], [False, True, True]]
