@@ -152,7 +152,8 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
         return
     bad = np.atleast_1d(bad)
     rows = np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1)) + first_row
-    others = f" (then {', '.join(map(str, rows[1:6]))})" if len(rows) > 1 else ""
+    later = ", ".join(map(str, rows[1:6]))
+    others = f" (then {later})" if later else ""
     count = f"{bad.sum()} value{'s' if bad.sum() > 1 else ''}"
     raise ValueError(f"{problem}: {count}, the first in row {rows[0]}{others}. {cure}")
 

@@ -187,7 +187,8 @@ class InverseSine(Shape):
         heights = np.sort(self._forward(levels))
         below = np.interp(x - self._NOISE, heights, levels)
         above = np.interp(x + self._NOISE, heights, levels)
-        possible = (np.abs(x - self._forward(y)) <= self._NOISE) & (y >= 0) & (y <= 1)
+        is_near = np.abs(x - self._forward(y)) <= self._NOISE
+        possible = is_near & (y >= 0) & (y <= 1)
         with np.errstate(divide="ignore"):
             return np.where(possible, -np.log(above - below), -np.inf)
 

@@ -44,7 +44,8 @@ def better_widening(
         loss: From a factor for each model to a loss for each, both of shape `(m,)`.
         step: Factors are tried up to twice this far from the `last`, in their log.
     """
-    trials = last * np.exp(step * np.arange(-2, 2 + 1))[:, None]
+    moves = np.exp(step * np.array([-2, -1, 0, 1, 2]))
+    trials = last * moves[:, None]
     trials = trials.clip(least, MOST_WIDENING)
     losses = np.array([loss(factors) for factors in trials])
     best = losses.argmin(axis=0), np.arange(len(last))

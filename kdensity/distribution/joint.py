@@ -20,7 +20,8 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
         return _independent_marginal(batch, targets)
     # QR refactors the chosen rows of L without squaring their condition number.
     upper: Any = np.linalg.qr(batch.factor()[..., targets, :].mT, mode="r")
-    factors = upper.mT * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
+    signs = np.sign(upper.diagonal(0, -2, -1))
+    factors = upper.mT * signs[..., None, :]
     return batch.with_factors(batch.loc[..., targets], factors)
 
 

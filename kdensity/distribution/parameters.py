@@ -151,7 +151,8 @@ def _read_factor(values: Any, shape: tuple[int, ...]) -> Floats:
     factor = _read("scale_tril", values)
     if factor.shape != shape:
         raise ValueError(f"scale_tril must have shape {shape}, but has {factor.shape}.")
-    bad = (np.triu(factor, 1) != 0).any(axis=-1) | (factor.diagonal(0, -2, -1) <= 0)
+    has_upper = (np.triu(factor, 1) != 0).any(axis=-1)
+    bad = has_upper | (factor.diagonal(0, -2, -1) <= 0)
     problem = "scale_tril is not lower triangular with a positive diagonal"
     refuse_rows(bad, problem, "Pass numpy.linalg.cholesky(covariance).")
     return factor

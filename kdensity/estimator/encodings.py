@@ -203,7 +203,8 @@ def _stretches(known: Floats, center: float, spread: float) -> list[tuple[float,
     units = np.maximum(np.abs(known - center) / _ENDS, spread)
     widest_gaps = _ENDS * np.minimum(units[:-1], units[1:])
     starts = 1 + np.flatnonzero(np.diff(known) > widest_gaps)
-    ends = known[np.sort(np.r_[0, starts - 1, starts, len(known) - 1])]
+    firsts_and_lasts = np.r_[0, starts - 1, starts, len(known) - 1]
+    ends = known[np.sort(firsts_and_lasts)]
     # A far cluster, such as a code 999, has widened the spread.
     spread = min(spread, max(np.split(known, starts), key=len).std() or spread)
     return [tuple(ends), tuple(np.maximum(np.abs(ends - center) / _ENDS, spread))]
@@ -224,4 +225,5 @@ def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
     within = weights @ (y - means[codes]) ** 2 / max(rows - seen, 1.0) + 1e-12
     between = np.maximum(weights @ y**2 / rows - within, 1e-3 * within)
     trust = totals[:, None] / (totals[:, None] + within / between)
-    return np.c_[squash(trust * means), 2 * np.sqrt(1 - trust.mean(axis=1))]
+    uncertainty = 2 * np.sqrt(1 - trust.mean(axis=1))
+    return np.c_[squash(trust * means), uncertainty]

@@ -131,8 +131,10 @@ def best_power(x: np.ndarray, y: Floats, rng: np.random.Generator) -> float:
         u = special.boxcox(y, power)
         kernel = Kernel.search(x, u, 1, 10, rng)
         inverse = _inverse(kernel(x, x) + kernel.noise * np.eye(len(x)))
-        errors = np.abs(inverse @ (u - u.mean(axis=0))) / inverse.diagonal()[:, None]
-        cost = np.log(errors.mean(axis=0) + TINY) + (1 - power) * np.log(y).mean(axis=0)
+        alpha = inverse @ (u - u.mean(axis=0))
+        errors = np.abs(alpha) / inverse.diagonal()[:, None]  # of each row, left out
+        log_jacobian = (1 - power) * np.log(y).mean(axis=0)
+        cost = np.log(errors.mean(axis=0) + TINY) + log_jacobian
         costs.append(cost.mean() - _LEAST_GAIN * (power == 1))
     return 1 - 0.5 * int(np.argmin(costs))
 

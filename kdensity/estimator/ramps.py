@@ -73,7 +73,8 @@ def shared_size(size: int) -> int:
 
 def pad_features(x: np.ndarray, width: int) -> np.ndarray:
     """`x` with columns of zeros, which no ramp reads, up to `width`."""
-    zeros = np.zeros((*x.shape[:-1], width - x.shape[-1]), x.dtype)
+    shape = (*x.shape[:-1], width - x.shape[-1])
+    zeros = np.zeros(shape, x.dtype)
     return np.concatenate([x, zeros], axis=-1)
 
 
@@ -113,7 +114,8 @@ def _bins(
     x: Floats, most: int, budget: int, share: Floats, heights: Floats
 ) -> list[Ramp]:
     """Ramps between quantiles. Among many features, less relevant ones get fewer."""
-    room = np.array([len(np.unique(column)) - 1 for column in x.T]).clip(0, most)
+    distinct = np.array([len(np.unique(column)) for column in x.T])
+    room = np.minimum(distinct - 1, most)
     room[room == 1] = 0  # a two-valued feature is linear already
     columns = np.repeat(np.arange(len(room)), room)
     # Each further ramp of a column has a weaker claim on the budget.

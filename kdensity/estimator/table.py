@@ -248,4 +248,5 @@ def as_name(name: Any) -> str | int:
 
 
 def _listed(title: str, names: list[Any]) -> str:
-    return f"{title}:\n" + "".join(f"- {name}\n" for name in names[:5]) if names else ""
+    lines = "".join(f"- {name}\n" for name in names[:5])
+    return lines and f"{title}:\n{lines}"

@@ -26,7 +26,8 @@ class Units:
         latent = get_family(family).to_latent(y, NUMPY)
         scaling = Scaling.fit(latent, weights, 3, NUMPY)
         # A constant has no spread; a small unit keeps its prediction close to it.
-        unit = scaling.unit[:, 0] * np.where(np.ptp(latent, axis=0) > 0, 1, 1e-3)
+        varies = np.ptp(latent, axis=0) > 0
+        unit = scaling.unit[:, 0] * np.where(varies, 1, 1e-3)
         return cls(family, scaling.center[:, 0], unit)
 
     @property

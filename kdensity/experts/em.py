@@ -106,7 +106,8 @@ class Rows:
 
     def squared_errors(self, fit: Fit) -> Floats:
         """In each expert's own scale, shape `(d, k, n)`."""
-        return ((self.y - fit.loc) ** 2 + self.blur**2) * np.exp(-2 * fit.log_scale)
+        squares = (self.y - fit.loc) ** 2 + self.blur**2
+        return squares * np.exp(-2 * fit.log_scale)
 
     def log_terms(self, fit: Fit) -> Floats:
         """log p_i + log f_i(y), shape `(k, n)`."""

@@ -148,4 +148,5 @@ class _Standardised:
         freedom = sum(r.freedom for r in fit.regressions)
         squares = np.minimum(self.rows.squared_errors(fit), _OUTLIER**2)
         mean = ((counts * squares).sum(axis=-1) + 1) / (counts.sum(axis=-1) + 1)
-        return np.sqrt(mean * (1 + 2 * np.reshape(freedom, (-1, 1)) / counts.sum()))
+        optimism = 2 * np.reshape(freedom, (-1, 1)) / counts.sum()
+        return np.sqrt(mean * (1 + optimism))

@@ -108,7 +108,8 @@ class _Grouping:
         z = errors / np.sqrt(variance)
         shares = counts / counts.sum()
         power = _FLATNESS
-        normal = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * z * shares @ z.T)[1]
+        covariance = z * shares @ z.T
+        normal = -0.5 * np.linalg.slogdet(2 * np.pi * np.e * covariance)[1]
         width = (power * np.e * np.abs(z) ** power @ shares) ** (1 / power)
         flat = -np.log(2 * width * math.gamma(1 + 1 / power)).sum()
         least = shares @ own - _CHANCE * (len(experts) - 1) / counts.sum()

@@ -63,7 +63,8 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
                 rows.gap_features, _distance(fit, pair), own.sum(axis=0), _MOST_CUT
             )
         for side in sides:
-            yield np.r_[np.delete(fit.shares, pair, 0), np.where(side, own, own[::-1])]
+            others = np.delete(fit.shares, pair, 0)
+            yield np.r_[others, np.where(side, own, own[::-1])]
 
 
 def adds_a_crossing(old: Fit, new: Fit) -> bool:
@@ -103,7 +104,8 @@ def _distance(fit: Fit, pair: list[int]) -> Floats:
 def _gap(fit: Fit, pair: list[int]) -> Floats:
     """The same, in their typical scale."""
     scale = np.sqrt(np.exp(2 * fit.log_scale[:, pair]).mean(axis=1))
-    gaps = (fit.loc[:, pair[0]] - fit.loc[:, pair[1]]) / scale
+    first, second = pair
+    gaps = (fit.loc[:, first] - fit.loc[:, second]) / scale
     return _main_axis(gaps, fit.shares[pair].sum(axis=0))
 
 

@@ -102,4 +102,5 @@ def _resolution(y: Floats) -> Floats:
     if len(values) < 2:
         return np.zeros(len(y))
     gaps = np.pad(ndimage.median_filter(np.diff(values), 3, mode="mirror"), 1, "edge")
-    return np.maximum(np.minimum(gaps[1:], gaps[:-1])[places], heap_spacing(y))
+    nearer_gap = np.minimum(gaps[1:], gaps[:-1])
+    return np.maximum(nearer_gap[places], heap_spacing(y))

@@ -169,7 +169,8 @@ class Components:
 
     def cdf(self, y: Array, xp: Namespace) -> Array:
         """P(Y ≤ y) for one target, shape `(...)`, for `y` of shape `(..., 1)`."""
-        z = (self.family.to_latent(y, xp) - self.loc[..., 0, :]) / self.scale[..., 0, :]
+        offsets = self.family.to_latent(y, xp) - self.loc[..., 0, :]
+        z = offsets / self.scale[..., 0, :]
         return xp.sum(xp.exp(self.log_weights) * self.family.cdf(z, xp), axis=-1)
 
     def normal_crps(self, y: Array, xp: Namespace) -> Array:

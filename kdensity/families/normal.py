@@ -34,7 +34,8 @@ class Normal(Family):
             return special.log_ndtr(z)
         far = z < _SERIES_FROM
         r2 = xp.square(xp.where(far, z, _SERIES_FROM))
-        mills = xp.log1p((-1 + (3 - 15 / r2) / r2) / r2) - 0.5 * xp.log(r2)
+        series = (-1 + (3 - 15 / r2) / r2) / r2
+        mills = xp.log1p(series) - 0.5 * xp.log(r2)
         near = xp.log(self.cdf(xp.where(far, 0.0, z), xp))
         return xp.where(far, self.log_density(r2, 1, xp) + mills, near)
 

@@ -74,7 +74,8 @@ class StudentT(Family):
         df = self.df
         finite = xp.abs(z) < FAR
         # 0 / 0.
-        df = xp.where(xp.logical_or(xp.equal(df, 1), xp.equal(df, 2)), df - 1e-6, df)
+        is_pole = xp.logical_or(xp.equal(df, 1), xp.equal(df, 2))
+        df = xp.where(is_pole, df - 1e-6, df)
         nudged = self.with_parameters(df=df)
         r2 = xp.square(z)
         part = xp.where(finite, (df + r2) * xp.exp(nudged.log_density(r2, 1, xp)), 0.0)

@@ -43,7 +43,8 @@ def make_centers(
     as_choice(method, "method", ("jenks", "uniform"))
     targets = read_targets(y, 1, sample_weight)
     values = np.sort(targets.values[:, 0])
-    cuts = np.flatnonzero(np.r_[True, values[1:] != values[:-1], True])
+    changes = values[1:] != values[:-1]
+    cuts = np.flatnonzero(np.r_[True, changes, True])
     if len(cuts) - 1 < k:
         raise ValueError(
             f"Cannot place {k} centres on {len(cuts) - 1} distinct values of y. "
@@ -122,7 +123,8 @@ class _Classes:
         ranked = self.allowed[np.linspace(0, len(self.allowed) - 1, count).astype(int)]
         gaps = self.values[inner] - self.values[inner - 1]
         widest = inner[np.argpartition(gaps, -count)[-count:]]
-        measure = np.cumsum(np.cbrt(gaps) ** 2 * np.cbrt(np.diff(self.allowed)[1:]))
+        counts = np.diff(self.allowed)[1:]
+        measure = np.cumsum(np.cbrt(gaps) ** 2 * np.cbrt(counts))
         likely = inner[measure.searchsorted(np.linspace(0, measure[-1], count))]
         return np.unique(np.r_[ranked, widest, likely])
 

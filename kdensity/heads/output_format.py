@@ -156,7 +156,8 @@ class SupportLayout:
             for line in lines
             for cell in (line + [zeros] * self._columns)[: self._columns]
         ]
-        shape = (-1, *xp.shape(zeros)[1:-2], *self.event_shape(zeros.shape[-1]))
+        k = zeros.shape[-1]
+        shape = (-1, *xp.shape(zeros)[1:-2], *self.event_shape(k))
         return xp.reshape(xp.stack(cells, axis=-1), shape)
 
     def unpack(self, output: Array, xp: Namespace) -> Components:

@@ -156,7 +156,8 @@ class _Columns:
         xp = self.xp
         n = self.values.shape[0]
         counted = self.weights > 0
-        gaps = xp.where(counted[1:], self.values[1:] - self.values[:-1], 0.0)
+        gaps = self.values[1:] - self.values[:-1]
+        gaps = xp.where(counted[1:], gaps, 0.0)
         distinct = xp.sum(xp.cast(gaps > 0, "int32"), axis=0, keepdims=True)
         real_gaps = xp.where(gaps > 0, gaps, math.inf)
         ranked = xp.sort(xp.concatenate([real_gaps, unit + math.inf]), 0)

@@ -130,7 +130,8 @@ class WorkingTargets(NamedTuple):
         on_each = np.einsum("n,nda->da", weights, on_atom) / weights.mean()
         off_atoms = weights @ known / weights.mean()
         odds = np.log((on_each + 0.5) / (off_atoms[:, None] + 0.5))
-        odds = np.where(np.isinf(arrays.atoms[..., 0]), NO_ODDS, odds).reshape(-1, 1)
+        is_filler = np.isinf(arrays.atoms[..., 0])
+        odds = np.where(is_filler, NO_ODDS, odds).reshape(-1, 1)
         informed = known.any(axis=1) if known.any() else True
         on_atoms = on_atom.reshape(len(values), len(odds))
         return cls(values, known, weights * informed, on_atoms, odds, steps, follow_up)

@@ -108,7 +108,8 @@ def _extend(sample: Array, rows: Array) -> Array:
     """The sample with these rows put first, and all those of weight 0 last."""
     rows = ops.concatenate([rows, sample])
     count = ops.shape(rows)[0]
-    order = ops.argsort(ops.arange(count) + ops.where(rows[:, -1] > 0, 0, count))
+    delay = ops.where(rows[:, -1] > 0, 0, count)
+    order = ops.argsort(ops.arange(count) + delay)
     return ops.reshape(ops.take(rows, order[:SAMPLE_ROWS], axis=0), sample.shape)
 
 

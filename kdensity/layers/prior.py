@@ -107,5 +107,6 @@ def _gumbel_like(values: Array, step: Array) -> Array:
     """Rows of a fixed table, so that a step depends on no seed."""
     shape = ops.shape(values)
     table = ops.array(_gumbel_table(values.shape[-1]), values.dtype)
-    rows = ops.arange(math.prod(shape[:-1])) + ops.cast(step, "int32") * _NOISE_STRIDE
+    first = ops.cast(step, "int32") * _NOISE_STRIDE
+    rows = first + ops.arange(math.prod(shape[:-1]))
     return ops.reshape(ops.take(table, rows % _NOISE_ROWS, axis=0), shape)

@@ -205,7 +205,8 @@ def _require_curves(dist: Mixture, order: np.ndarray) -> None:
     near = dist[order[starts[:, None] + np.arange(3)]].marginal(0)
     centre, variance = mixture_moments(near.weights, near.loc, near.scale**2, NUMPY)
     steps = np.diff(centre, axis=1)
-    turns = np.abs(steps).min(axis=1) * (steps[:, 0] * steps[:, 1] < 0)
+    turns_back = steps[:, 0] * steps[:, 1] < 0
+    turns = np.abs(steps).min(axis=1) * turns_back
     if np.mean(turns > _ZIGZAG * np.sqrt(variance[:, 1])) > 0.15:
         raise ValueError(
             "These rows differ in more than x, so a plot along it would be a zigzag. "

@@ -128,7 +128,8 @@ def cell_edges(dist: Mixture, low: float, high: float) -> Floats:
     if not step:
         return np.linspace(low, high, CELLS + 1)
     size = np.ceil((high - low) / step / CELLS)
-    return (np.arange(np.floor(low / step), high / step + 1 + size, size) - 0.5) * step
+    multiples = np.arange(np.floor(low / step), high / step + 1 + size, size)
+    return (multiples - 0.5) * step
 
 
 def shading(dist: Mixture, edges: Floats) -> Floats:

@@ -263,8 +263,10 @@ def _as_dates(days: Floats) -> pd.DatetimeIndex:
 def _nearest(own: Mixture, moved: Mixture) -> Ints:
     """The rows whose quartiles move least, beside their spread."""
     before, after = (dist.quantile([0.1, 0.5, 0.9]) for dist in (own, moved))
-    change = np.abs(before - after).sum(axis=1) / (after[:, 2] - after[:, 0] + TINY)
-    count = int(np.clip(max(_SHOWN_SHARE * len(own), (change < 0.3).sum()), *_SHOWN))
+    spread = after[:, -1] - after[:, 0] + TINY
+    change = np.abs(before - after).sum(axis=1) / spread
+    wanted = max(_SHOWN_SHARE * len(own), (change < 0.3).sum())
+    count = int(np.clip(wanted, *_SHOWN))
     return np.argsort(change, kind="stable")[:count]
 
 

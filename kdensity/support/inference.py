@@ -135,7 +135,8 @@ def _piles(
 def _heaps(counts: Floats | Ints) -> Bools:
     """The inner values that hold more rows than the two beside them together."""
     heaps = np.zeros(len(counts), bool)
-    heaps[1:-1] = counts[1:-1] > counts[:-2] + counts[2:]
+    beside = counts[:-2] + counts[2:]
+    heaps[1:-1] = counts[1:-1] > beside
     return heaps
 
 
@@ -143,7 +144,8 @@ def heap_spacing(y: Floats) -> float:
     """The unit that some of `y` were rounded to, as its fullest heaps show; or 0."""
     values, counts = np.unique(y, return_counts=True)
     heaps = np.flatnonzero(_heaps(counts) & (counts >= PILES.least_rows))
-    gaps = np.diff(values[np.sort(heaps[np.argsort(-counts[heaps])[:_FULLEST_HEAPS]])])
+    fullest = heaps[np.argsort(-counts[heaps])[:_FULLEST_HEAPS]]
+    gaps = np.diff(np.sort(values[fullest]))
     if len(gaps) < 2:
         return 0.0
     multiples = gaps / gaps.min()
@@ -160,7 +162,8 @@ def _is_rounding(value: float, rivals: Floats, heaps: Floats) -> bool:
         return True
     thirds = np.r_[2 * value - rivals, 2 * rivals - value]
     gaps = np.tile(rivals - value, 2)
-    return bool((np.abs(heaps[:, None] - thirds) < 1e-4 * np.abs(gaps)).any())
+    misses = np.abs(heaps[:, None] - thirds)
+    return bool((misses < 1e-4 * np.abs(gaps)).any())
 
 
 def _needed(counts: Floats, i: int) -> float:

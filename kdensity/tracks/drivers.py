@@ -31,7 +31,8 @@ def drivers(
         kept = np.minimum(weight, new_weight)
         moves = np.linalg.norm(new_mean - mean, axis=-1)
         distance = (kept * moves).sum() / max(kept.sum(), TINY)
-        lines[name] = max(round(1 - kept.sum() / len(frame), 9), 0.0), distance
+        moved = round(1 - kept.sum() / len(frame), 9)
+        lines[name] = max(moved, 0.0), distance
     table = pd.DataFrame(
         lines.values(), pd.Index(lines, name="feature"), ["probability", "location"]
     )

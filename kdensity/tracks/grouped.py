@@ -223,7 +223,8 @@ def _cover(batch: Batch) -> Bools:
 
 def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
     """Enough rows, and targets drawn for them; NaN past the end of follow-up."""
-    dist = dist[np.resize(np.arange(len(dist)), max(len(dist), 2 * SEARCH_ROWS))]
+    rows = max(len(dist), 2 * SEARCH_ROWS)
+    dist = dist[np.arange(rows) % len(dist)]
     y = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim)
     batch = as_batch(dist)
     if batch.follow_up is not None:

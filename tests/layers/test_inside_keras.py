@@ -104,8 +104,6 @@ def test_a_model_whose_call_has_no_training_flag_trains_as_any_other():
     assert_allclose(*results, rtol=1e-4)
 
 
-
-
 @pytest.mark.slow
 def test_units_that_turn_out_wrong_are_learned_again():
     rng = np.random.default_rng(0)

@@ -69,7 +69,8 @@ class Branching:
         return votes.group_members(_smooth_part(self.batch))
 
     def _places(self, block: Block) -> tuple[Ints, Ints]:
-        points = np.tile(self.k + np.arange(len(self.points)), (len(block.rows), 1))
+        points = self.k + np.arange(len(self.points))
+        points = np.tile(points, (len(block.rows), 1))
         return block.rows[:, None], np.c_[block.live, points]
 
     @functools.cached_property

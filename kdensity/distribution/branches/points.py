@@ -23,7 +23,8 @@ def label_with_points(batch: Batch, block: Block, labels: Array) -> Ints:
     n = len(labels)
     points = mixtures.points
     groups = labels.max() + 1
-    owner = np.c_[labels, np.tile(groups + np.arange(len(points)), (n, 1))]
+    own_groups = groups + np.arange(len(points))
+    owner = np.c_[labels, np.tile(own_groups, (n, 1))]
     weights = np.c_[mixtures.interior_masses, mixtures.point_masses] + TINY
     centres = mixtures.family.from_latent(block.components.loc[:, 0], NUMPY)
     inside = centres.clip(*mixtures.support.bounds)
@@ -37,12 +38,14 @@ def label_with_points(batch: Batch, block: Block, labels: Array) -> Ints:
     is_branch = _are_branches(batch, mixtures, weight, distance)
 
     # A point stays pure while there is another branch to join.
-    distance[:, groups:, groups:] += (1 - np.eye(len(points))) * 1e3 * distance.max()
+    are_others = 1 - np.eye(len(points))
+    distance[:, groups:, groups:] += are_others * 1e3 * distance.max()
     nearest = np.where(is_branch[:, None], distance, np.inf).argmin(axis=-1)
     joined = np.where(is_branch, np.arange(is_branch.shape[1]), nearest)
     owner = np.take_along_axis(joined, owner, axis=1)
     # A nudge puts a group that leans on a bound on the inner side of it.
-    values[:, : labels.shape[1]] += np.sign(inside - centres) * 1e-9 * (1 + abs(inside))
+    nudge = np.sign(inside - centres) * 1e-9 * (1 + abs(inside))
+    values[:, : labels.shape[1]] += nudge
     return numbered(owner.T, weights.T, (weights * values).T)
 
 

@@ -138,7 +138,8 @@ def _lowest_point(normals: Components, link: Ints) -> Floats:
     start, end = normals.loc[rows, :, link]
     far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
     feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
-    shares = np.array([feet[0], far[1] / far.sum(axis=0), 1 - feet[1]])
+    equally_far = far[1] / far.sum(axis=0)
+    shares = np.array([feet[0], equally_far, 1 - feet[1]])
     places = start + shares[..., None] * (end - start)
     return normals.log_prob(places, NUMPY).min(axis=0)
 

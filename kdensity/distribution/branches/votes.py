@@ -98,7 +98,8 @@ def _by_tracks(batch: Batch) -> Array:
     if len(set(tracks)) == len(tracks):
         return branches
     humps = group(experts.replace(scale=_WIDENING * experts.scale))
-    together = (tracks[:, None] == tracks) & (humps[..., None] == humps[:, None])
+    same_track = tracks[:, None] == tracks
+    together = same_track & (humps[..., None] == humps[:, None])
     heaviest = np.where(together, experts.weights[:, None], -1).argmax(axis=-1)
     return np.take_along_axis(branches, heaviest, axis=1)
 
@@ -118,6 +119,7 @@ def _nearest_branch(block: Block, given: Array) -> Ints:
         squares = (loc - mean[..., None]) ** 2
         misfit = (squares / variance + np.log(variance)).sum(axis=1)
         total = own.sum(axis=1, keepdims=True)
-        scores.append(np.where(total > 0, np.log(total + TINY) - misfit / 2, -np.inf))
+        score = np.log(total + TINY) - misfit / 2
+        scores.append(np.where(total > 0, score, -np.inf))
     labels = np.where(given >= 0, given, np.argmax(scores, axis=0))
     return numbered(labels.T, weights.T, (weights * loc[:, 0]).T)

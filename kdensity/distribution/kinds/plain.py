@@ -304,7 +304,8 @@ class Plain:
             spare = edge - self.log_prob(components, start)[0]
             reach = start[0] + side * miss_for(spare[:, None], components)
             reach = reach[pieces.row, 0]
-            is_outer = pieces.row != np.roll(np.r_[pieces.row, -1], -side)[:-1]
+            neighbour = np.roll(np.r_[pieces.row, -1], -side)[:-1]
+            is_outer = pieces.row != neighbour
             np.copyto(ends, reach, where=is_outer & (side * reach > side * bound))
 
 

@@ -132,12 +132,14 @@ class _Hills:
         a, b = np.triu_indices(k, 1)
         weighted = self.inverse @ self.peaks[..., None]
         joint = self.inverse[:, a] + self.inverse[:, b]
-        crossings = np.linalg.solve(joint, weighted[:, a] + weighted[:, b])[..., 0]
+        target = weighted[:, a] + weighted[:, b]
+        crossings = np.linalg.solve(joint, target)[..., 0]
         # The nudge moves a start off a saddle, where symmetry would hold it.
         nudge = 1e-3 * np.cos(np.arange(dim)) * self.components.scale.mT
         u = np.concatenate([self.peaks + nudge, crossings + nudge[:, a]], axis=1)
         height = self.height(np.arange(n), u)
-        is_higher = height[:, k:] > np.maximum(height[:, a], height[:, b])
+        higher_peak = np.maximum(height[:, a], height[:, b])
+        is_higher = height[:, k:] > higher_peak
         keep = np.c_[np.ones((n, k), bool), is_higher]
         mass = np.c_[np.exp(self.components.log_weights), np.zeros((n, len(a)))]
         return np.nonzero(keep)[0], u[keep], mass[keep]

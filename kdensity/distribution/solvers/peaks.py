@@ -108,7 +108,8 @@ def _may_hide_turns(low: Floats, high: Floats) -> Bools:
     third, as a margin for the slope not being one.
     """
     reach = 0.6 * (high[0] - low[0])
-    inner = low[1] + reach * low[2], high[1] - reach * high[2]
-    signs = np.stack([low[1], *inner, high[1]]) > 0
+    after_low = low[1] + reach * low[2]
+    before_high = high[1] - reach * high[2]
+    signs = np.stack([low[1], after_low, before_high, high[1]]) > 0
     changes = signs[1:] != signs[:-1]
     return (changes[1] & (changes[0] | changes[2])) | (changes[0] & changes[2])

@@ -107,7 +107,8 @@ class RecordedMixtures:
     def on_points(self) -> Floats:
         """What each component puts on each point, shape `(n, points, k)`."""
         masses = np.exp(self._log_masses)
-        piles = np.hstack([self._beyond_bounds * masses[:, :1], masses[:, 1:]])
+        on_bounds = self._beyond_bounds * masses[:, :1]
+        piles = np.hstack([on_bounds, masses[:, 1:]])
         is_point = self.points[:, None] == np.r_[self.support.bounds, self.atoms]
         return is_point @ piles
 
@@ -120,7 +121,8 @@ class RecordedMixtures:
         """Whether `y` has at least the mass of the values a step to each side."""
         if not self.step:
             return np.ones(len(y), bool)
-        sides = [self.mass(self.record(y + side * self.step), rows) for side in (-1, 1)]
+        neighbours = self.record(y - self.step), self.record(y + self.step)
+        sides = [self.mass(each, rows) for each in neighbours]
         return self.mass(y, rows) >= np.maximum(*sides)
 
     def quantile(self, q: float) -> Floats:

@@ -40,7 +40,7 @@ def _basins(mixtures: RecordedMixtures) -> tuple[Array, ...]:
     values = mixtures.record(latent.family.from_latent(top, NUMPY))
     is_mode = (top > start) & (top < end)
     if mixtures.step:  # the mass is highest within a step of where the density is
-        near = mixtures.record(values + mixtures.step * np.array([[0], [-1], [1]]))
+        near = mixtures.record(values + mixtures.step * np.c_[[0, -1, 1]])
         heaviest = np.argmax([mixtures.mass(each, rows) for each in near], axis=0)
         values = np.choose(heaviest, near)
         is_mode = mixtures.is_peak(values, rows) & (is_mode | (mass > 0))

@@ -55,7 +55,8 @@ def _by_cells(
     count = round((last - first).max() / recorded.step)
     offsets = np.arange(-1, count + 2) * recorded.step
     grid = recorded.record(np.minimum(first[:, None] + offsets, last[:, None]))
-    values = np.sort(np.c_[grid, np.tile(recorded.points, (len(rows), 1))], axis=1)
+    points = np.tile(recorded.points, (len(rows), 1))
+    values = np.sort(np.c_[grid, points], axis=1)
     distinct = np.diff(values, axis=1, prepend=-np.inf) > 0
     masses = np.zeros(values.shape)
     masses[distinct] = recorded.mass(values[distinct], rows[np.nonzero(distinct)[0]])
@@ -68,7 +69,8 @@ def _last_needed(masses: Floats, level: float) -> Floats:
     """The lightest mass that each row needs to reach `level`; 0 if it cannot."""
     ranked = -np.sort(-masses, axis=1)
     needed = (ranked.cumsum(axis=1) < level).sum(axis=1)
-    return np.pad(ranked, [(0, 0), (0, 1)])[np.arange(len(masses)), needed]
+    or_zero = np.pad(ranked, [(0, 0), (0, 1)])
+    return or_zero[np.arange(len(masses)), needed]
 
 
 @np.errstate(divide="ignore")

@@ -61,7 +61,8 @@ def continuous_crps(mixtures: Univariate, y: Floats) -> Floats:
     total = np.bincount(rows, mass, n)
     before = mass.cumsum() - mass
     cdf = (before - (total.cumsum() - total)[rows])[:, None] + density @ _PARTIAL
-    tail = np.where((start < cut[rows])[:, None], cdf, total[rows, None] - cdf)
+    is_below = start < cut[rows]
+    tail = np.where(is_below[:, None], cdf, total[rows, None] - cdf)
     area = (half * tail**2 * np.exp(family.log_jacobian(u))) @ _WEIGHTS
     return np.bincount(rows, area, n) + np.abs(y - near)
 
@@ -82,7 +83,8 @@ def recorded_crps(recorded: RecordedMixtures, y: Floats) -> Floats:
         steps = jumps / step
         jumps = np.c_[jumps, np.floor(steps) * step, np.ceil(steps) * step]
     own = np.repeat(np.arange(n), jumps.shape[1])
-    start, length, rows = _cells(np.r_[points, jumps.ravel()], np.r_[rows, own])
+    points = np.r_[points, jumps.ravel()]
+    start, length, rows = _cells(points, np.r_[rows, own])
     count = np.full(len(rows), np.inf)
     if step:
         count = np.maximum(np.round(length / step), 1)

@@ -39,11 +39,9 @@ class Examples:
         return Examples(*(array[rows] for array in vars(self).values()))
 
 
-def pack(intervals: Intervals, atoms: int) -> Floats:
-    """As one array, with room for this many atoms."""
-    hits = intervals.hits[..., 0]
-    hits = np.pad(hits, [(0, 0), (0, 0), (0, atoms - hits.shape[-1])])
-    return np.concatenate([*intervals[:_ENDS], hits], axis=-1)
+def pack(intervals: Intervals) -> Floats:
+    """As one array."""
+    return np.concatenate([*intervals[:_ENDS], intervals.hits[..., 0]], axis=-1)
 
 
 def unpack(y: Array, components: Components) -> Exact | Intervals:

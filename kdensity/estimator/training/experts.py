@@ -42,10 +42,12 @@ def with_experts(
 
     rows = trained.order[:MOST_ROWS]
     weights = trained.examples.weights
-    member = first.predict(x[None, rows], np.zeros((1, 1, y.shape[1])))[0]
+    no_trend = np.zeros((1, 1, y.shape[1]))
+    member = first.predict(x[None, rows], no_trend)[0]
     member = ensemble.units.restore(member)
     dist = mixture(member)
-    sample = Sample.of(dist, y[rows], weights[rows], first.hidden(x[rows], 0), x[rows])
+    values = first.hidden(x[rows], 0)
+    sample = Sample.of(dist, y[rows], weights[rows], values, x[rows])
     if len(sample.y) < LEAST_ROWS:
         return ensemble
     errors = sample.y - member.average(member.loc, NUMPY)[sample.rows]

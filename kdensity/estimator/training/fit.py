@@ -140,7 +140,8 @@ def _extent(
     """The extent, with no ceiling where rows reach a cap: that bounds the mean."""
     extent = working.extent(family)
     caps = SupportArrays.of(supports).upper
-    extent[1] = np.where(caps <= 3 * np.exp(extent[1]), ENDLESS, extent[1])
+    is_capped = caps <= 3 * np.exp(extent[1])
+    extent[1] = np.where(is_capped, ENDLESS, extent[1])
     return extent
 
 
@@ -224,4 +225,4 @@ def _training_targets(
     # is quicker.
     if is_exact and not has_points and not working.fills_steps.any():
         return units.standardise(low)
-    return pack(units.standardise_intervals(intervals), intervals.hits.shape[-2])
+    return pack(units.standardise_intervals(intervals))
