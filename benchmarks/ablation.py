@@ -25,28 +25,27 @@ from benchmarks.overstated_k import SHAPES, STEEP
 from kdensity.heads.parameterization import SHARED
 from kdensity.layers import charges, prior
 
-# For each part, the namespace of its constant, and the value that switches it off.
+NO_NOISE = prior, {"_gumbel_like": lambda values, step: 0 * values}
+CHARGES = ["ENTROPY", "JITTER_ENTROPY", "KERNEL", "GATING", "IMAGINED_ROWS"]
+# For each part, where its constants are, and the values that switch it off.
 OFF = {
-    "nothing": (prior, {}),
-    "the whole prior": (prior, {}),
-    "shared trend": (SHARED, {"trend_rate": 1e-4}),
-    "shared spread": (SHARED, {"spread_rate": 1e-4}),
-    "gates": (SHARED, {"gate_start": -200.0}),
-    "noise": (prior, {"NOISE": 0.0}),
-    "growth": (prior, {"GROWING": 1}),
-    "longer exploring": (prior, {"EXPLORING_PER_ROW": 0.0}),
-    "entropy": (charges, {"ENTROPY": 0.0}),
-    "jitter": (charges, {"JITTER_ENTROPY": 0.0}),
-    "kernel": (charges, {"KERNEL": 0.0}),
-    "gating": (charges, {"GATING": 0.0}),
-    "narrowness": (charges, {"NARROWNESS": 0.0}),
-    "imagined rows": (charges, {"IMAGINED_ROWS": 0.0}),
+    "nothing": [],
+    "the whole prior": [],
+    "noise and all charges": [NO_NOISE, (charges, dict.fromkeys(CHARGES, 0.0))],
+    "shared trend": [(SHARED, {"trend_rate": 1e-4})],
+    "shared spread": [(SHARED, {"spread_rate": 1e-4})],
+    "gates": [(SHARED, {"gate_start": -200.0})],
+    "noise": [NO_NOISE],
+    "growth": [(prior, {"GROWING": 1})],
+    "longer exploring": [(prior, {"EXPLORING_PER_ROW": 0.0})],
+    **{name.lower(): [(charges, {name: 0.0})] for name in CHARGES},
 }
-EXACT = {f"exact {i}": kd.datasets.Curves(lambda x: [(1, x, 1e-4)]) for i in range(3)}
+EXACT = {f"exact {i}": kd.datasets.Curves(lambda x: [(1, x, 1e-4)]) for i in range(6)}
 # Each setting: its shapes, the rows, the inputs of pure noise, the batch, the epochs.
 SETTINGS = {
     "4,000 rows": (SHAPES, 4000, 0, 128, 200),
     "400 rows": (SHAPES, 400, 0, 32, 400),
+    "60 rows": (SHAPES, 60, 0, 32, 300),
     "noise inputs": (SHAPES, 2000, 9, 32, 100),
     "steep": (STEEP, 2000, 0, 32, 100),
     "exact": (EXACT, 2000, 0, 32, 100),
@@ -168,8 +167,9 @@ def summarise(lines: list[dict]) -> None:
 
 @contextlib.contextmanager
 def switched_off(part: str):
-    owner, values = OFF[part]
-    with mock.patch.dict(vars(owner), values):
+    with contextlib.ExitStack() as stack:
+        for owner, values in OFF[part]:
+            stack.enter_context(mock.patch.dict(vars(owner), values))
         yield
 
 

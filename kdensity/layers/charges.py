@@ -17,7 +17,6 @@ from kdensity.layers.keras_compat import ops
 KERNEL = 2.2  # on each weight that makes a location or a scale follow the input
 SPREAD_KERNEL = 2.0  # the factor on that for the shared spread, which overfits first
 GATING = 4.0  # on each component whose weight follows the input
-NARROWNESS = 1.0  # on each component that is narrow beside the shared spread
 # Each scale gets imagined rows at the shared spread, and this many real ones halve
 # them. They fall as the inverse square, since a constant number melts narrow branches.
 IMAGINED_ROWS, _ROWS_THAT_HALVE_IMAGINED = 2.0, 55
@@ -88,11 +87,6 @@ class Charges:
         information = self._mean(self.negentropy) - mean * ops.log(mean + 1e-30)
         total = ops.sum(_length(2 * self.rows * ops.relu(information)))
         return GATING * self._per_row(total)
-
-    def narrowness(self) -> Array:
-        """For each scale, by how far it lies below the shared spread."""
-        lengths = _length(ops.square(self.spread / self.components.scale))
-        return NARROWNESS * self._per_row(ops.sum(self._mean(lengths)))
 
     def imagined_rows(self) -> Array:
         """For how badly each scale would fit rows at the shared spread."""

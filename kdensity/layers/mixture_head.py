@@ -228,7 +228,8 @@ class MixtureHead(Head):
         head = self.from_config(
             self.get_config() | {"k": len(keep), "scaling": scaling}
         )
-        kernel, bias = self.projection.get_weights()
+        kernel = ops.convert_to_numpy(self.projection.kernel)  # with any LoRA added
+        bias = self.projection.bias.numpy()
         head.build((None, len(kernel)))
 
         own, shared = np.split(np.arange(len(bias)), [self.layout.used * self.k])
@@ -256,7 +257,10 @@ class MixtureHead(Head):
 
     @property
     def most_experts(self) -> int:
-        return self.k * (self.form.can_refit and self.scale_activation == "softplus")
+        is_plain = (
+            self.scale_activation == "softplus" and not self.projection.lora_enabled
+        )
+        return self.k if self.form.can_refit and is_plain else 0
 
     def adopt(self, experts: Experts, values: Floats) -> None:
         kernel, bias = self.projection.get_weights()

@@ -25,7 +25,6 @@ _FIRST_NOISE = 32  # until here, a head that was not adapted places its componen
 # More rows can show finer branches, which take longer to find.
 EXPLORING_PER_ROW, _LEAST_EXPLORING, _MOST_EXPLORING = 1.5, 1000, 2500
 GROWING, _MERGING = 1000, 1000
-NOISE = 1.0
 
 FREE_FROM_ROWS = 20_000  # from here on, charges would change nothing but the time
 _ASSUMED_ROWS = 10_000  # where neither `adapt` nor an epoch has told the number
@@ -60,7 +59,7 @@ class Prior:
         """The noisy log weights, whose gradient is that of the weights as they were."""
         steps = self._state["steps"]
         size = ops.clip(1 - (steps - self._merging_starts()) / _MERGING, 0.0, 1.0)
-        size = ops.where(steps < _FIRST_NOISE, 0.0, NOISE * size)
+        size = ops.where(steps < _FIRST_NOISE, 0.0, size)
         noisy = log_weights + size * _gumbel_like(log_weights, steps)
         total = ops.sum(ops.exp(ops.stop_gradient(noisy)), axis=-1, keepdims=True)
         return noisy - ops.log(total)
@@ -84,7 +83,7 @@ class Prior:
         merged_for = steps - self._merging_starts()
         merging = ops.cast(merged_for < _MERGING, steps.dtype)
         total = (
-            growth * (charges.kernel(inputs, kernel) + charges.narrowness())
+            growth * charges.kernel(inputs, kernel)
             + ops.square(growth) * charges.gating()
             + ops.minimum(steps / _FIRST_NOISE, 1.0) * charges.imagined_rows()
             + ops.where(merged_for > 0, charges.entropy(merging), 0.0)

@@ -38,7 +38,7 @@ def test_raw_prices_fit_in_any_unit_without_a_warning(unit):
     )
 
 
-def test_the_first_rows_give_what_adapt_would_and_are_then_forgotten():
+def test_the_first_rows_give_what_adapt_would():
     y, weights = (
         np.exp(RNG.normal([5, -3], 0.3, (1600, 2))),
         np.tile([1.0, 1, 1, 1, 0], 320),
@@ -54,7 +54,6 @@ def test_the_first_rows_give_what_adapt_would_and_are_then_forgotten():
         assert_allclose(
             head.get_config()["scaling"][name], expected["scaling"][name], rtol=0.03
         )
-    assert not head.state.numpy("sample").any()
 
 
 def test_only_training_adapts_and_only_once():

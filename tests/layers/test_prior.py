@@ -77,7 +77,7 @@ X, Y = kd.datasets.two_branches(64)
 
 def well_into_training(head):
     model = small_model(head)
-    head.state.update(steps=1500.0, competitive=1.0)
+    head.state.update(steps=1500.0)
     return model
 
 
@@ -106,16 +106,57 @@ def test_the_scale_of_the_sample_weights_does_not_change_the_balance():
     assert_allclose(*changes, rtol=1e-4)
 
 
+def charge(rows, steps, kernel=None, bias=None):
+    """For five components. The columns are 5 of gates, locations and scales each, then
+    the trend and the spread; all are 0 but those given."""
+    head = kd.MixtureHead(5).adapt(kd.datasets.two_branches(rows)[1])
+    head.build((None, 1))
+    weights = list(map(np.zeros_like, head.projection.get_weights()))
+    for values, given in zip(weights, (kernel, bias), strict=True):
+        for column, value in (given or {}).items():
+            values[..., column] = value
+    head.projection.set_weights(weights)
+    head.state["steps"] = float(steps)
+    head(X, training=True)
+    return float(sum(map(to_numpy, head.losses)))
+
+
 def test_sharing_a_mixture_as_narrow_as_the_jitter_is_charged_after_merging():
-    head = kd.MixtureHead(5).adapt(kd.datasets.two_branches(2000)[1])
-    model, charges = small_model(head), []
+    assert charge(2000, 3500, bias={16: -6}) - charge(2000, 3500) > 0.5 * np.log(5)
+
+
+@pytest.mark.parametrize("column", [0, 5, 10, 15, 16])
+def test_whatever_follows_the_input_pays_and_more_as_the_charges_grow(column):
+    early, late = (
+        charge(400, steps, kernel={column: 1}) - charge(400, steps)
+        for steps in (100, 1000)
+    )
+    assert late > 0.01
+    assert early < 0.2 * late
+
+
+def test_a_narrow_component_pays_on_few_rows_alone():
+    few, many = (charge(n, 999, bias={10: -3}) - charge(n, 999) for n in (60, 1000))
+    assert few > 0.1 > 100 * many
+
+
+def test_even_weights_pay_while_merging_which_begins_later_on_more_rows():
+    assert charge(400, 1500) == pytest.approx(0.2 * np.log(5), abs=0.01)
+    assert charge(400, 2500) < 0.01
+    assert charge(4000, 1500) < 0.01
+    assert charge(4000, 3000) == pytest.approx(0.2 * np.log(5), abs=0.01)
+
+
+def test_an_open_gate_saturates_so_that_a_rare_branch_keeps_its_share():
+    head = kd.MixtureHead(2).adapt(Y)
+    head.build((None, 1))
     kernel, bias = map(np.zeros_like, head.projection.get_weights())
-    for log_spread in 0, -6:
-        head.state.update(steps=3500.0, competitive=1.0)
-        head.projection.set_weights([kernel, np.r_[bias[:-1], log_spread]])
-        model(X, training=True)
-        charges.append(sum(map(to_numpy, model.losses)))
-    assert charges[1] - charges[0] > 0.5 * np.log(5)
+    kernel[0, 0] = 1
+    head.projection.set_weights([kernel, bias])
+    weights = kd.Mixture.from_output(head(np.array([[-3.0], [3.0], [9.0]]))).weights
+    assert weights[0, 0] < 0.001
+    assert weights[1, 0] == pytest.approx(weights[2, 0], abs=0.001)
+    assert weights[2, 1] > 0.4
 
 
 def test_a_large_table_is_not_charged():
@@ -133,7 +174,7 @@ def test_a_spare_component_covers_an_outlier_after_few_rows(covariance):
     head.projection.bias.assign(np.r_[0, -9, -9, np.zeros(head.projection.units - 3)])
     scores = []
     for rows in 0, 400, 4000:
-        head.state["rows"] = float(rows)
+        head.state.update(rows=float(rows), steps=float(rows))
         dist = kd.Mixture.from_output(head(np.zeros((1, 1))))
         assert dist.n_branches == 1
         scores.append(dist.log_prob(dist.loc[:, 0] + [12, 0] * dist.scale[:, 0])[0])
@@ -145,7 +186,7 @@ def test_pruning_keeps_a_light_component_that_carries_the_tail():
     head = kd.MixtureHead(3, threshold=0.001).adapt(Y)
     head.build((None, 1))
     head.projection.bias.assign([0, -1.6, -1.6, 0, 0, 0, 0, 0, 20, 0, 0])  # 0.0003 each
-    head.state["rows"] = 5000.0
+    head.state.update(rows=5000.0, steps=1.0)
     assert_allclose(
         kd.Mixture.from_output(head(np.zeros((1, 1)))).weights[0, 1:],
         [0, 0.0015],
