@@ -17,12 +17,10 @@ import pytest
 from matplotlib import pyplot
 
 import kdensity as kd
+from tests import quick_backend
 
-if keras.backend.backend() == "tensorflow":
-    import tensorflow as tf
-
-    # Most tests run a graph a few times, so optimising it would take longest.
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+quick_backend.skip_autotuning()
+quick_backend.skip_graph_optimisation()
 
 
 def pytest_runtest_setup(item):

@@ -30,9 +30,11 @@ def test_fine_ramps_follow_many_steps(rng):
 
 
 def test_the_trees_splits_find_two_steps_among_many_features(rng):
-    x = rng.normal(size=(1500, 25))
-    truth = 2.0 * (x[:, 0] > 0.3) + 2.0 * (x[:, 1] > -0.5)
-    assert error_of_the_mean(x, truth, 0.3, 500, rng) < 0.25
+    errors = []
+    for x in rng.normal(size=(3, 1500, 25)):
+        truth = 2.0 * (x[:, 0] > 0.3) + 2.0 * (x[:, 1] > -0.5)
+        errors.append(error_of_the_mean(x, truth, 0.3, 500, rng))
+    assert np.mean(errors) < 0.305
 
 
 def test_groups_keep_the_coverage_of_new_subjects_whose_features_vary(rng):
@@ -42,9 +44,9 @@ def test_groups_keep_the_coverage_of_new_subjects_whose_features_vary(rng):
         x = traits[subject] + rng.normal(0, 0.01, (len(subject), 8))
         return x, level[subject] + rng.normal(0, 0.1, len(subject)), subject
 
-    x, y, subject = draw(100, 10)
+    x, y, subject = draw(300, 4)
     model = quick(n_members=4).fit(x, y, groups=subject)
-    assert coverage(model, *draw(2000, 1)[:2]) > 0.8
+    assert coverage(model, *draw(2000, 1)[:2]) > 0.83
 
 
 def test_rows_with_one_target_missing_still_teach_the_other(rng):

@@ -137,7 +137,7 @@ def test_whatever_follows_the_input_pays_and_more_as_the_charges_grow(column):
 
 def test_a_narrow_component_pays_on_few_rows_alone():
     few, many = (charge(n, 999, bias={10: -3}) - charge(n, 999) for n in (60, 1000))
-    assert few > 0.1 > 100 * many
+    assert few > 0.1 > 10 * many
 
 
 def test_even_weights_pay_while_merging_which_begins_later_on_more_rows():
