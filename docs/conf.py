@@ -3,6 +3,8 @@
 import inspect
 import os
 import re
+import runpy
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -11,6 +13,9 @@ import keras
 from sphinx.util.nodes import make_refnode
 
 import kdensity
+
+_SETTINGS = Path(__file__).parents[1] / "tests" / "quick_backend.py"
+runpy.run_path(str(_SETTINGS))["skip_autotuning"]()
 
 project = "kdensity"
 release = kdensity.__version__

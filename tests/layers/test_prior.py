@@ -90,6 +90,8 @@ def test_only_training_is_charged_and_only_under_the_prior():
         output = model(X, training=True)
         assert (sum(map(to_numpy, model.losses)) > 0.1) == charged
         formula = -oracle_terms(kd.Mixture.from_output(output), Y).max(axis=1).mean()
+        if keras.backend.backend() == "torch":  # where a loss would train, with noise
+            output = output.detach()
         assert float(to_numpy(kd.cec_nll()(Y, output))) == pytest.approx(
             formula, rel=1e-5
         )
