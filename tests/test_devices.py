@@ -33,7 +33,7 @@ def test_a_training_step_compiles_whole_and_once(name, policy):
     model = small_model(
         head, loss, weighted_metrics=[kd.metrics.MAE(centers=loss.reader.centers)]
     )
-    # Which fails on any op that XLA lacks.
+    # This fails on any op that XLA lacks.
     step = tf.function(model.train_step, jit_compile=True)
     batch = tuple(tf.constant(part, "float32") for part in (X, y, np.ones(128)))
     first, traces = float(step(batch)["loss"]), step.experimental_get_tracing_count()

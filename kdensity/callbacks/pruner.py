@@ -112,9 +112,8 @@ class ComponentPruner(HeadCallback):
 
     def on_train_end(self, logs: Any = None) -> None:
         # Another callback may yet restore earlier weights, and with them an earlier
-        # threshold. Another callback may yet restore earlier weights, and with them an
-        # earlier threshold. `KeepBest` waits for the others before it does, so the
-        # pruner waits twice.
+        # threshold. `KeepBest` waits for the others before it does, so the pruner waits
+        # twice.
         after_other_callbacks(lambda: after_other_callbacks(self._finish))
 
     def _finish(self) -> None:

@@ -20,7 +20,7 @@ _MOST_FEATURES = 1024  # of the head's input; their principal components cost th
 # A refit is kept unless it is worse by this many nats a row, and this many standard
 # errors more.
 _HARM, _ERRORS = 0.01, 2.0
-# Of the training rows judge the refit, where there are no validation rows.
+# Without validation rows, one training row in this many judges the refit.
 _SPARE_ONE_IN = 6
 
 
@@ -43,7 +43,8 @@ def refit_heads(model: keras.Model, validation: Validation) -> bool:
         weights = rows.weights / rows.weights.mean()
         values = head.last_values(rows.values)
         sample = Sample.of(rows.dist, y, weights, values, rows.inputs)
-        # The head has seen these, so they favour it as it is.
+        # Without validation rows, some training rows judge. The head has seen them, so
+        # they favour it as it is.
         if not (judge := held_out.get(head)):
             spare = len(sample.y) // _SPARE_ONE_IN
             judge = rows.take(sample.rows[:spare])

@@ -47,7 +47,7 @@ def shrink(model: keras.Model, x: object) -> keras.Model:
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer:
         if layer is head:
             return small
-        # Nothing to train, and perhaps nothing that a config can hold.
+        # Such a layer has nothing to train, and perhaps nothing that a config can hold.
         if not layer.weights:
             return layer
         if layer not in copies:

@@ -173,8 +173,7 @@ class Batch:
                     yield self._block(start + some, live)
 
     def _block(self, rows: Ints, live: Ints) -> Block:
-        # Gathered with rows innermost in memory, since NumPy is slow over a short last
-        # axis. Gathered with rows innermost in memory: NumPy is slow over a short last
+        # Gather with the rows innermost in memory: NumPy is slow over a short last
         # axis.
         places = np.ascontiguousarray((rows[:, None] * self.weights.shape[1] + live).T)
 

@@ -17,7 +17,8 @@ _ENDS = 3.0  # spreads from the centre to an ordinary feature's ends
 _KNOTS = np.linspace(0, 1, 17)
 # Ranks spread a skewed feature out, and the value keeps a trend straight.
 _RANK_SHARE = 0.5
-# With more than the first, only the second get a feature.
+# A column with more levels than the first number keeps a feature only for the
+# commonest, as many as the second.
 _MOST_LEVELS, _COMMON_LEVELS = 127, 32
 
 

@@ -39,7 +39,7 @@ def migrate(fitted: Fitted) -> Fitted:
     units = fitted.ensemble.units
     if units.family != "lognormal":
         return fitted
-    # Whose spread was saved without its limit of 1 in log y.
+    # Their extra spread was saved without its limit of 1 in log y.
     if rows := fitted.calibration:
         extra_spread = np.minimum(rows.extra_spread[:, None], 1 / units.unit)
         fitted = dataclasses.replace(

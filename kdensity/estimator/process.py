@@ -90,7 +90,7 @@ class Kernel:
         ):
             falls *= slope
             own = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
-            # With a prior that keeps the lengths together.
+            # A prior keeps the lengths together.
             rates.append(own + logs - logs.mean())
         gradient = np.r_[slope.diagonal() @ noise, 0, amplitudes[1:], np.ravel(rates)]
         return gradient, (_DF + np.maximum(misfit, 0)) / (_DF + 1)

@@ -22,7 +22,7 @@ _MOST_RAMPS = 256  # beyond one for each feature
 _SAMPLE_ROWS = 4000
 _STEP_WIDTH = 1e-3  # of a feature's spread: sharp, but finite in float32
 _SIZES = (32, 96, 160, 288)
-# Spreads from the median: no target counts as further out when trends are sought.
+# When trends are sought, no target counts as more spreads from the median than this.
 STRAY = 15.0
 
 

@@ -133,7 +133,7 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             >>> model.n_features_in_
             1
         """
-        # The one part that needs Keras.
+        # Only fitting needs Keras.
         from kdensity.estimator.training.fit import fit_table
 
         rows = read_rows(X, as_frame(X), y, sample_weight, groups, self._recording)

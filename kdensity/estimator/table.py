@@ -190,7 +190,7 @@ class Table:
         for i, (_, given) in enumerate(self._matched(frame, named).items()):
             column = self.columns[i]
             start = int(self.starts[i])
-            # It was empty, so it teaches nothing.
+            # A column that was empty in training has taught nothing.
             if column.missing == 1 and not column.levels:
                 given = pd.Series(np.nan, given.index)
             cells = Cells.read(column.reader, given)

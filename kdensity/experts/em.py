@@ -138,7 +138,7 @@ class Rows:
         df = _DF
         counts = fit.shares * self.weights
         precision = np.exp(-2 * fit.log_scale)
-        # Less for an outlier.
+        # An outlier counts for less.
         precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)
         of_loc = regress(self.features, self.y, counts * precision, variances[0])
         loc = of_loc.coefficients @ self.features.values

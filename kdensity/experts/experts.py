@@ -117,7 +117,7 @@ class _Standardised:
         rows = self.rows
         fit = self.rows.fit(shares, _SETTLING_STEPS)
         if tracks and len(np.unique(fit.shares.argmax(axis=0))) < tracks:
-            # Before they fused.
+            # Go back to the experts as they were before they fused.
             fit = rows.fit(np.eye(len(shares))[shares.argmax(axis=0)].T, 0)
         fit = fit._replace(
             gate=fit.gate.sharpened(rows.slow_features, fit.shares * rows.weights)

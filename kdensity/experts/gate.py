@@ -73,7 +73,7 @@ class Gate:
         moved = Gate(self.log_shares, opening, fitted)
 
         shortfall = np.log(sizes / (np.exp(moved.log_weights) @ rows))[:, None]
-        # Of the shares.
+        # The shares have a cost too.
         cost = fitted.cost + 0.5 * (np.log1p(sizes).sum() - np.log1p(sizes.sum()))
         return Gate(self.log_shares + shortfall, opening, fitted._replace(cost=cost))
 

@@ -47,7 +47,7 @@ def regress(
     identity = np.eye(len(features.values))
     shared_prior = 1 / variances[..., :1, :, None]
     own_prior = 1 / variances[..., 1:, :, None]
-    # In turn, to save memory.
+    # A generator holds one expert's weighted features at a time.
     weighted = (root[..., None, :] * x for root in np.sqrt(precisions))
     grams = np.array([each @ each.mT for each in weighted])
     own_precision = grams + identity * own_prior

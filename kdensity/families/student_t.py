@@ -64,7 +64,7 @@ class StudentT(Family):
         a = xp.where(far, df / 2, 0.5)
         b = xp.where(far, 0.5, df / 2)
         fraction = _beta_fraction(a, b, xp.where(far, x, r2 / (df + r2)))
-        # That mass over |z|.
+        # The log of that mass over |z|.
         log_ratio = self.log_density(r2, 1, xp) - xp.log(2 * a * fraction)
         log_tail = log_ratio + xp.log(xp.where(far, xp.abs(z), 1.0))
         rest = xp.where(far, 1 - xp.exp(log_tail), 0.5 + z * xp.exp(log_ratio))
@@ -73,7 +73,7 @@ class StudentT(Family):
     def standard_moments(self, z: Array, xp: Namespace) -> tuple[Array, Array]:
         df = self.df
         finite = xp.abs(z) < FAR
-        # 0 / 0.
+        # At these two values, the formulas below would be 0 / 0.
         is_pole = xp.logical_or(xp.equal(df, 1), xp.equal(df, 2))
         df = xp.where(is_pole, df - 1e-6, df)
         nudged = self.with_parameters(df=df)

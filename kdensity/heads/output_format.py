@@ -170,7 +170,7 @@ class SupportLayout:
         fields = {
             name: xp.swapaxes(cells[..., i], -1, -2) for i, name in enumerate(names)
         }
-        # Each target has a copy.
+        # Each target holds a copy of these.
         for name in "log_weights", *self.family.parameter_names:
             fields[name] = fields[name][..., 0, :]
         if self.atoms:

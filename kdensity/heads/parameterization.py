@@ -137,7 +137,7 @@ class Shared:
         own, trend, log_spread = split_columns(flat, layout, xp)
 
         log_weights = gated(shares * self.share_rate, own.log_weights, xp)
-        # Shrinks exponentially, but grows only linearly.
+        # The spread shrinks exponentially, but grows only linearly.
         spread = xp.elu(log_spread) + 1
         loc = trend + spread * own.loc + anchor
         scale = activation(own.scale + log_spread) * unit + scaling.floor

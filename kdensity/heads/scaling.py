@@ -24,7 +24,8 @@ _CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the 
 # is the share of rows left out of that middle at each end, and the distance in its
 # widths. The more rows there are, the further they must lie: nearer, they are a branch.
 _STRAY_RULES = ((0.05, 30.0), (0.3, 300.0))
-# Unlike a heavy tail, they are thrice as many as the rows up to 6 times nearer.
+# Unlike a heavy tail, strays have a void before them: they are thrice as many as the
+# rows that lie up to this many times nearer.
 _VOID = 6.0
 NEAR = 8.0  # units from the centre, within which a component needs no longer reach
 COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
@@ -146,7 +147,7 @@ class _Columns:
         clipped = xp.minimum(xp.maximum(self.values, low), high)
         clipped = xp.where(high > low, clipped, self.values)
         offsets = xp.where(self.weights > 0, clipped - low, 0.0)
-        # So no square overflows.
+        # In this unit, no square overflows.
         size = _size(xp.max(xp.abs(offsets), axis=0, keepdims=True), xp)
         deviations = (offsets - xp.sum(self.weights * offsets, axis=0)) / size
         return size * xp.sqrt(xp.sum(self.weights * xp.square(deviations), axis=0))

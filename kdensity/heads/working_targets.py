@@ -112,7 +112,7 @@ class WorkingTargets(NamedTuple):
 
         values = typical_value(low, high, family, NUMPY)
         steps = arrays.step[:, 0]
-        # A count of zero.
+        # A count of zero has no log.
         values = np.where(values <= family.lower_bound, steps / 4, values)
         known = (values > family.lower_bound) & ~on_atom.any(axis=-1)
         for column, own in zip(values.T, known.T, strict=True):

@@ -68,7 +68,7 @@ def guessed_extent(
     high = np.c_[scaling.start, scaling.center + _HIGH_UNITS * scaling.unit].max(axis=1)
     atoms = [max([TINY, *each.atoms]) for each in supports or [Support()]]
     greatest = np.maximum(high + math.log(_GREATEST), np.log(atoms))
-    # It saw no target.
+    # This scaling means that the head saw no target.
     if (scaling.unit == 1).all() and np.allclose(scaling.center, 0, atol=1e-6):
         greatest[:] = ENDLESS - 1 if trained else -ENDLESS
     return np.stack([np.full(dim, ENDLESS), greatest])[..., None]

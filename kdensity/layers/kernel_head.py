@@ -25,7 +25,7 @@ _BUMPS = 12
 _BUMP_DF = 8.0
 # A centre's own logit moves this much slower, so the bumps explain what they can.
 _FREE_RATE = 0.2
-# Of an expert's scale: a bump's own tails and the kernels add the rest.
+# A bump has this share of its expert's scale. Its tails and the kernels add the rest.
 _BUMP_WIDTH = 0.8
 # The variances keep slopes this small, by which tracks tell the inputs apart.
 _FAINT = 0.002

@@ -119,7 +119,7 @@ class OutputReader:
         """`y` as `(..., d)`, or `(..., d, 2)` if censored, so nothing broadcasts."""
         wanted = self.target_shape(tuple(output.shape))
         pair = (2,) * self.recording.censored
-        # TensorFlow, once it has seen y in two shapes.
+        # TensorFlow forgets the rank of y once it has seen two shapes.
         if getattr(y.shape, "rank", 0) is None:
             batch = ops.shape(output)[: len(wanted) - 1]
             y = ops.reshape(y, (*batch, wanted[-1], *pair))

@@ -46,7 +46,7 @@ class State(keras.layers.Layer):
                 shape=value.shape,
                 initializer=lambda shape, dtype, value=value: ops.array(value, dtype),
                 trainable=False,
-                # So that a training step can assign it.
+                # With this, a training step on several devices can assign it.
                 aggregation="only_first_replica",
                 name=name,
             )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 type Data = tuple[ArrayLike, ArrayLike] | None
-# Of the spread: a typical jump between neighbouring rows that hides any curve.
+# A typical jump between neighbouring rows of this share of the spread hides any curve.
 _ZIGZAG = 0.2
 
 

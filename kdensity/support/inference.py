@@ -13,7 +13,7 @@ _MOST_DECIMALS = 6
 _BY_CHANCE = 1e-3  # a step is real if the values would less often all be its multiples
 _ROWS_A_VALUE = 5
 _FULLEST_HEAPS = 5  # smaller ones are often those of a finer rounding
-# In a standard deviation: with more, 0.1 is only how the numbers are written.
+# With more steps in a standard deviation, 0.1 is only how the numbers are written.
 _DECIMAL_STEPS = 16
 
 
@@ -102,7 +102,7 @@ def _decimals(values: Floats) -> int | None:
     if size < 2**50 and (values == values.round()).all():
         return 0
     for decimals in range(1, _MOST_DECIMALS + 1):
-        # A last digit from float32's rounding.
+        # Whether a last digit can be told from float32's rounding.
         can_tell = SAME_VALUE * size < 0.01 / 10**decimals
         if can_tell and np.allclose(values, values.round(decimals), SAME_VALUE, 0):
             return decimals
@@ -174,6 +174,6 @@ def _needed(counts: Floats, i: int) -> float:
     for side in counts[:i][::-1], counts[i + 1 :]:
         neighbours += side[: max(np.searchsorted(side.cumsum(), reach), 3)].tolist()
     second, fullest = sorted(neighbours)[-2:]
-    # Where a steep tail leaves the second one far below.
+    # At an end, a steep tail leaves the second fullest far below.
     at_an_end = i in (0, len(counts) - 1)
     return float(max(PILES.ratio * second, 2 * fullest * at_an_end))

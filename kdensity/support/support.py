@@ -194,7 +194,7 @@ class SupportArrays(NamedTuple):
         # 3 / 10 is the 0.3 that a table holds, where 3 × 0.1 is not.
         multiples = xp.where(unit < 1, cells / (1 / unit), cells * unit)
         rounded = xp.where(self.step > 0, multiples, values)
-        # And no -0.
+        # Adding 0 turns -0 into 0.
         return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0
 
     def draw(

@@ -108,7 +108,7 @@ class Reader:
         # Among plain numbers or dollars, `10k` is a code. `3 lb` among kilograms gets
         # refused.
         codes = _as_codes(texts.drop((amounts if unit.islower() else alike).index))
-        # Refuses what is in doubt.
+        # This refuses an ambiguous amount.
         text.to_numbers(alike, mark := text.decimal_mark(alike, mark))
         return cls("number", mark, unit, codes=codes)
 

@@ -34,7 +34,7 @@ _DECORATION = (
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)\b|(?<=^\d{4})m(?=\d)"
 )
 _NO_DATE = r"\D+|\d+[.,]\d+|[a-z]+[ .]*\d\d?|q\d.\d\d"  # today, 2020.5, May 12, Q1-10
-# With a year.
+# Numbers like those of a date with a year.
 _DATE_LIKE = r"(?!#?\d\d? #?\d$|\d\d? #?\d\d$)(#?\d\d?|\d{4})( (#?\d\d?|\d{4})){1,2}"
 # Some short dotted date would have a leading zero.
 _VERSION_LIKE = r"[1-9]?\d(\.[1-9]?\d){2}"

@@ -18,7 +18,7 @@ from kdensity.families.moments import grouped_moments, mixture_moments
 
 # The size of a log scale and of a weight in a fingerprint, beside a location.
 _MINOR = 0.3
-# Of the probability, on which two sets of tracks agree if they are the same.
+# Two sets of tracks are the same if they agree on this share of the probability.
 _SAME = 0.97
 
 

@@ -111,7 +111,7 @@ def test_conformal_sets_cover_even_when_the_model_is_wrong(fitted):
         Mixture, "hdr", autospec=True, side_effect=Mixture.hdr
     ) as spy:
         model.predict_region(x[:3])
-    # And no calibration rows.
+    # The calibration rows are not solved again.
     assert [len(call.args[0]) for call in spy.call_args_list] == [3]
     with pytest.raises(ValueError, match="at least 99 calibration rows"):
         model.conformalize(x[:50], y[:50]).predict_interval(x, 0.99)

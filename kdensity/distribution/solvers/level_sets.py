@@ -11,7 +11,7 @@ from kdensity.distribution.solvers.roots import find_roots
 from kdensity.distribution.solvers.univariate import Univariate
 
 _MASS_TOLERANCE = 1e-6  # on the logit scale
-# One more Newton step, which needs no evaluation, then squares it.
+# One more Newton step, which needs no evaluation, squares this error.
 _HEIGHT_TOLERANCE = 1e-4
 
 

@@ -11,7 +11,7 @@ from kdensity.families.components import Components
 from kdensity.support.intervals import to_latent
 from kdensity.support.support import Support, SupportArrays, point_values
 
-# So that a component keeps a weight beside an atom that is certain.
+# A component keeps this much of its weight beside an atom that is certain.
 _LEAST_LOG_SHARE = -300.0
 
 
@@ -129,7 +129,8 @@ class RecordedMixtures:
         """The least value at which the cdf reaches `q`."""
         rows = np.arange(len(self))
         found = np.full(len(self), np.nan)
-        # For the latent mixture, after the atoms below the answer.
+        # The level that is left for the latent mixture, after the atoms below the
+        # answer.
         left = np.full(len(self), q)
         for atom, weight in zip(self.atoms, self.atom_weights.T, strict=True):
             at_atom = np.full(len(self), atom)

@@ -11,9 +11,9 @@ from kdensity.estimator.ensemble import centered
 from kdensity.estimator.training.batches import log_scores
 from kdensity.families.components import Components
 
-# The choices are posterior means, since a small table's held-out rows cannot settle
-# them. The power on the likelihood. The same rows have already picked each member's
-# best.
+# Every choice is a posterior mean, since a small table's held-out rows cannot settle
+# it. The likelihood is raised to this power, because the same rows have already picked
+# each member's best weights.
 _TRUST = 0.8
 # As if each design had won this many, so that few rows give an even split.
 _PRIOR_ROWS = 1.0

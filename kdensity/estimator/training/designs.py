@@ -42,7 +42,7 @@ NETWORKS = (((BRANCHING, SMOOTH), 0.005), ((PRECISE, NOISY), 0.01))
 
 # Deviations of the starting weights; the last over √inputs.
 _FIRST_LAYER, _LAST_LAYER = 0.06, 0.1
-# Halfway to the middle, and about 1.8 times as wide.
+# A wide start lies halfway to the middle, and is about 1.8 times as wide.
 _WIDE_CENTERING, _WIDE_SCALE = 0.5, 0.65
 _UNUSED = -100.0  # the share of a component that a member does without
 
@@ -81,7 +81,7 @@ def head_bias(
     """Start a member's components over a `spread`, `(d, 1)`, around its trend."""
     bias = np.zeros((1, architecture.layers["head"][1]))
     own, trend, _ = split_columns(bias, architecture.layout, NUMPY)
-    # Under CEC it merges branches for good.
+    # Under CEC, a wide start would merge branches for good.
     wide = design.wide and architecture.method == "mdn"
     own.log_weights[:] = _UNUSED
     own.log_weights[:, used] = 0

@@ -21,7 +21,8 @@ from kdensity.tracks.grouped import heavy_points
 
 _SHARES = np.linspace(0.005, 0.8, 160)
 _LEAST_SHARE = 0.03  # experts that earn less are left only what `_TRACE` gives
-# Changes no answer, but keeps the experts in every prediction for the tracks.
+# This share changes no answer, but keeps the experts in every prediction, for the
+# tracks.
 _TRACE = 1e-9
 
 

@@ -39,7 +39,7 @@ from kdensity.tables.columns import Reader
 _LEAST_ROWS_FOR_POWER = 30
 
 
-# Its waiting threads would starve the networks.
+# The waiting threads of BLAS would starve the networks.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     """Train by the estimator's parameters."""
@@ -50,7 +50,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
         raise ValueError(
             "fit needs at least 2 rows of non-zero weight, but got 1 sample."
         )
-    # One from a RandomState cannot spawn others.
+    # A generator that came from a RandomState cannot spawn others.
     rng = np.random.default_rng(rng.integers(2**63))
     given = {as_name(name): column for name, column in rows.frame.items()}
     readers = {name: Reader.settle(column) for name, column in given.items()}
@@ -58,7 +58,7 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     family = _stated_family(options["family"])
     full = options["covariance"] == "full"
     supports = resolve_support(options["support"], targets, family, full)
-    # Names bad rows while they have their numbers.
+    # Refuse bad rows now, while they still have their numbers.
     WorkingTargets.of(targets, supports, family)
     cells, targets, folds = fold_rows(cells, targets, rows.groups, rng)
     plan = Plan.make(folds, options)

@@ -22,7 +22,7 @@ from kdensity.heads.centers import make_centers
 from kdensity.heads.parameterization import SHARED, kernel_units
 from kdensity.heads.working_targets import WorkingTargets
 
-# Of the floor under the scales: as far as held-out rows may narrow them.
+# Held-out rows may narrow the scales down to this share of their floor.
 _NARROWEST = 0.75
 _CENTERS = 40  # fixed centres must cover the whole range
 

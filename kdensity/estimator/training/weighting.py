@@ -15,7 +15,8 @@ from kdensity.support.targets import Targets
 _MOST_REPEATS = 30_000
 # Weights are trimmed below this many rows, and this share.
 _FEW_EFFECTIVE, _UNEVEN = 500, 0.25
-# Of the mean weight, so that rows which were meant to count for nothing still do.
+# The least cap, as a share of the mean weight. Rows that were meant to count for
+# nothing then still do.
 _LEAST_CAP = 0.1
 _BY_CHANCE = 0.005  # how often weights that are mere noise are taken to mean something
 
