@@ -159,7 +159,10 @@ def refuse_rows(bad: Bools, problem: str, cure: str, first_row: int = 0) -> None
 
 
 def require_same_order(
-    first: Any, values: Any, name: str, first_name: str = "X"
+    first: Any,
+    values: Any,
+    name: str,
+    first_name: str = "X",
 ) -> None:
     """Refuse the same index in another order, since rows are paired by position."""
     if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (first, values)):

@@ -108,7 +108,8 @@ class Curves(Shape):
         x = _flat(x)
         weights, loc, scale = (
             np.stack(
-                [np.broadcast_to(value, x.shape) for value in field], axis=1
+                [np.broadcast_to(value, x.shape) for value in field],
+                axis=1,
             ).astype(float)
             for field in zip(*self._curves(x), strict=True)
         )
@@ -126,7 +127,10 @@ class Curves(Shape):
         weights, loc, scale = self.parameters(x)
         with np.errstate(divide="ignore"):
             components = Components(
-                NORMAL, np.log(weights), loc[:, None], scale[:, None]
+                NORMAL,
+                np.log(weights),
+                loc[:, None],
+                scale[:, None],
             )
         return components.log_prob(_flat(y)[:, None], NUMPY)
 
@@ -153,7 +157,8 @@ class Curves(Shape):
         grid = np.linspace(-1, 1, 2001)
         counts = self.n_branches(grid)
         steady = ndimage.maximum_filter1d(counts, 201) == ndimage.minimum_filter1d(
-            counts, 201
+            counts,
+            201,
         )
         overlap = (pairs & (apart < 6 - 1e-9)).any(axis=(1, 2))
         return ~overlap & (np.interp(_flat(x), grid, steady) == 1)

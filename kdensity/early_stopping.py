@@ -20,7 +20,11 @@ type Weights = dict[str, np.ndarray]
 
 
 def averaged(
-    average: Weights, new: Weights, turn: int, memory: float, warm_up: int
+    average: Weights,
+    new: Weights,
+    turn: int,
+    memory: float,
+    warm_up: int,
 ) -> Weights:
     """The running average, once it has taken in the weights of a turn counted from 0.
 
@@ -36,7 +40,10 @@ def averaged(
 
 
 def better_widening(
-    loss: Callable[[Floats], Floats], last: Floats, step: float, least: float
+    loss: Callable[[Floats], Floats],
+    last: Floats,
+    step: float,
+    least: float,
 ) -> tuple[Floats, Floats]:
     """For each of m models, the best factor on its scales near the last, and its loss.
 

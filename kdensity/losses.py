@@ -41,11 +41,17 @@ class MixtureLoss(keras.losses.Loss):
         owner = type(self).__name__
         super().__init__(name=name or owner, dtype=wide_dtype(dtype), **kwargs)
         self.reader = OutputReader(
-            owner, k, centers, Recording(censored, allow_missing)
+            owner,
+            k,
+            centers,
+            Recording(censored, allow_missing),
         )
 
     def __call__(
-        self, y_true: Array, y_pred: Array, sample_weight: Array = None
+        self,
+        y_true: Array,
+        y_pred: Array,
+        sample_weight: Array = None,
     ) -> Array:
         source = get_source(y_pred)
         if source and source.for_training is not None:

@@ -43,7 +43,10 @@ class MixtureMetric(DirectedMean):
         self.reader = OutputReader(f"metrics.{type(self).__name__}", centers=centers)
 
     def update_state(
-        self, y_true: Array, y_pred: Array, sample_weight: Array = None
+        self,
+        y_true: Array,
+        y_pred: Array,
+        sample_weight: Array = None,
     ) -> None:
         y_pred = (
             y_pred
@@ -51,7 +54,9 @@ class MixtureMetric(DirectedMean):
             else ops.convert_to_tensor(y_pred, self.dtype)
         )
         y, weights = self.reader.hide_ignored(
-            ops.cast(y_true, self.dtype), y_pred, sample_weight
+            ops.cast(y_true, self.dtype),
+            y_pred,
+            sample_weight,
         )
         values = self.measure(y, ops.cast(y_pred, self.dtype))
         weights = masked_weights(y_pred, weights, values)
@@ -246,7 +251,9 @@ class ComponentCount(MixtureMetric):
 
     def measure(self, y: Array, output: Array) -> Array:
         log_weights = prune_log_weights(
-            self.reader.components(output).log_weights, self.threshold, ops
+            self.reader.components(output).log_weights,
+            self.threshold,
+            ops,
         )
         is_live = ops.exp(log_weights) > 2 * LEAST_WEIGHT
         return ops.sum(ops.cast(is_live, y.dtype), axis=-1)

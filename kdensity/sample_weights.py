@@ -22,7 +22,9 @@ def read_weights(sample_weight: Any, shape: tuple[int, ...]) -> Floats:
         )
     bad = ~(np.isfinite(weights) & (weights >= 0))
     refuse_rows(
-        bad, "sample_weight is negative, NaN or inf", "Use 0 to leave a row out."
+        bad,
+        "sample_weight is negative, NaN or inf",
+        "Use 0 to leave a row out.",
     )
     missing_axes = tuple(range(weights.ndim, len(shape)))
     return np.broadcast_to(np.expand_dims(weights, missing_axes), shape)

@@ -1,10 +1,10 @@
-"""Settings under which TensorFlow does many short fits quickly, with the same results."""
+"""Settings under which TensorFlow does many short fits quickly."""
 
 import keras
 
 
 def skip_autotuning():
-    """Each epoch and each `predict` would end by waiting for tf.data's tuner to wake."""
+    """Each epoch and each `predict` would end by waiting for the tuner of tf.data."""
     if keras.backend.backend() != "tensorflow":
         return
     import tensorflow as tf

@@ -152,7 +152,11 @@ class KeepBest(HeadCallback):
         steps = max(self._steps() - self._first_step, 1)
         memory = math.exp(-steps / _AVERAGED_STEPS)
         progress.average = averaged(
-            progress.average, current, progress.epochs, memory, _WARM_UP_EPOCHS
+            progress.average,
+            current,
+            progress.epochs,
+            memory,
+            _WARM_UP_EPOCHS,
         )
         progress.epochs += 1
 

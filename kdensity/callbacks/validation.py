@@ -103,14 +103,20 @@ class Validation:
         return (found.held_out(), found.plain_loss) if found else ([], 0.0)
 
     def predict(
-        self, model: keras.Model, rows: int = _MOST_ROWS, with_inputs: bool = False
+        self,
+        model: keras.Model,
+        rows: int = _MOST_ROWS,
+        with_inputs: bool = False,
     ) -> list[HeldOut]:
         """Each head's unpruned predictions for about this many rows."""
         found = self._collect(model, rows, with_inputs)
         return found.held_out() if found else []
 
     def _collect(
-        self, model: keras.Model, rows: int, with_inputs: bool
+        self,
+        model: keras.Model,
+        rows: int,
+        with_inputs: bool,
     ) -> Collector | None:
         """From the first rows, or from a sample of all the batches of an `epoch`.
 

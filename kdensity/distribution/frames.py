@@ -50,7 +50,8 @@ def collect(
 def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     """A line for each live component."""
     require_memory(
-        (int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim), "The table"
+        (int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim),
+        "The table",
     )
     live = batch.weights > 0
     fields = {

@@ -347,13 +347,18 @@ class Mixture:
         scale = self.scale if self.dim == 1 else self._shaped(self._batch.factor())
         components = self._batch.family.map(self._shaped).to_tfp(tfp, self.loc, scale)
         return tfp.distributions.MixtureSameFamily(
-            tfp.distributions.Categorical(probs=self.weights), components
+            tfp.distributions.Categorical(probs=self.weights),
+            components,
         )
 
     # Densities, probabilities and scores
 
     def log_prob(
-        self, y: ArrayLike, *, censored: bool = False, allow_missing: bool = False
+        self,
+        y: ArrayLike,
+        *,
+        censored: bool = False,
+        allow_missing: bool = False,
     ) -> Floats:
         """The log-likelihood, log Σ p_i f_i(y), whichever loss trained the model.
 
@@ -467,7 +472,9 @@ class Mixture:
         return self._on_grid(grid, self._kind.cdf)
 
     def probability(
-        self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
+        self,
+        lower: ArrayLike = -np.inf,
+        upper: ArrayLike = np.inf,
     ) -> Floats:
         """P(lower < Y ≤ upper), accurate far into either tail.
 
@@ -488,7 +495,9 @@ class Mixture:
         high, high_shape = self._read_y(upper, "upper")
         ends = np.concatenate(np.broadcast_arrays(low, high), axis=-1)
         refuse_rows(
-            (ends[..., 0] > ends[..., 1]).T, "lower is above upper", "Swap them."
+            (ends[..., 0] > ends[..., 1]).T,
+            "lower is above upper",
+            "Swap them.",
         )
         result = self._batch.ask(self._kind.probability, ends)
         return result.reshape(np.broadcast_shapes(low_shape, high_shape))[()]
@@ -632,7 +641,9 @@ class Mixture:
             array([False])
         """
         refuse_rows(
-            ~np.isfinite(as_floats(margin, "margin")), "margin is not finite", "Use 0."
+            ~np.isfinite(as_floats(margin, "margin")),
+            "margin is not finite",
+            "Use 0.",
         )
         return Region(self, as_level(level), float(margin))
 
@@ -805,7 +816,9 @@ class Mixture:
             array([[0.67, 0.33]])
         """
         return self._share_out(
-            y, self._branching.posterior, tail=(self._branching.most,)
+            y,
+            self._branching.posterior,
+            tail=(self._branching.most,),
         )
 
     def branches(self) -> pd.DataFrame:
@@ -880,7 +893,10 @@ class Mixture:
         given = np.concatenate(columns, axis=-1)
         flat = self._of(joint.marginal(self._batch, targets), (len(given),))
         batch = joint.condition(
-            self._batch, targets, given, flat.responsibilities(given)
+            self._batch,
+            targets,
+            given,
+            flat.responsibilities(given),
         )
         return self._of(batch, self._shape)
 
@@ -937,7 +953,10 @@ class Mixture:
         return self._shaped(flat[..., 0] if self.dim == 1 else flat)
 
     def _read_y(
-        self, y: ArrayLike, name: str = "y", dim: int = 0
+        self,
+        y: ArrayLike,
+        name: str = "y",
+        dim: int = 0,
     ) -> tuple[Floats, tuple[int, ...]]:
         y = as_named_floats(y, name, self.target_names)
         return read_y(y, name, self._shape, dim or self.dim)
@@ -951,7 +970,10 @@ class Mixture:
         return self._batch.ask(query, values, **how).reshape(shape)[()]
 
     def _share_out(
-        self, y: ArrayLike, solver: Callable[[Block, Floats], Array], **how: Any
+        self,
+        y: ArrayLike,
+        solver: Callable[[Block, Floats], Array],
+        **how: Any,
     ) -> Array:
         """Ask where each `y` came from, which has no answer for an impossible one."""
         values, shape = self._read_y(self._possible(y))

@@ -30,7 +30,12 @@ Shaped = tuple[Batch, tuple[int, ...]]
 
 
 def read_parameters(
-    family: Family, weights: Any, loc: Any, scale: Any, scale_tril: Any, **extra: Any
+    family: Family,
+    weights: Any,
+    loc: Any,
+    scale: Any,
+    scale_tril: Any,
+    **extra: Any,
 ) -> Shaped:
     """Check and copy the arguments of `Mixture`."""
     weights = _read_weights(weights)
@@ -56,7 +61,9 @@ def read_parameters(
     factor = _read_factor(scale_tril, (*weights.shape, dim, dim))
     factor = factor.reshape(-1, k, dim, dim)
     if scale is not None and not np.allclose(
-        scale, np.linalg.norm(factor, axis=-1), atol=0
+        scale,
+        np.linalg.norm(factor, axis=-1),
+        atol=0,
     ):
         raise ValueError(
             "scale is not the length of each row of scale_tril. Give only one."
@@ -87,7 +94,9 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     rest = 1 - weights.sum(axis=-1, keepdims=True)
     problem = "atom_weights are negative, or sum to over 1"
     refuse_rows(
-        (weights < 0) | (rest < -1e-9), problem, "Pass each atom's probability."
+        (weights < 0) | (rest < -1e-9),
+        problem,
+        "Pass each atom's probability.",
     )
     with np.errstate(divide="ignore"):
         odds = np.maximum(np.log(weights / np.maximum(rest, 1e-30)), NO_ODDS)
@@ -97,7 +106,9 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
 
 
 def _read_family(
-    family: Family, given: dict[str, Any], shape: tuple[int, ...]
+    family: Family,
+    given: dict[str, Any],
+    shape: tuple[int, ...],
 ) -> Family:
     """The family with its own parameters, which must be exactly those `given`."""
     names = {name for name, values in given.items() if values is not None}
@@ -115,7 +126,9 @@ def _read_family(
 def _read(name: str, values: Any) -> Floats:
     array = np.array(as_floats(values, name), order="C")
     refuse_rows(
-        ~np.isfinite(array), f"{name} holds NaN or inf", "Leave those rows out."
+        ~np.isfinite(array),
+        f"{name} holds NaN or inf",
+        "Leave those rows out.",
     )
     return array
 
@@ -130,7 +143,9 @@ def _read_weights(values: Any) -> Floats:
     total = weights.sum(axis=-1, keepdims=True)
     error = np.abs(total - 1)
     refuse_rows(
-        error > _SUM_TOLERANCE, "weights do not sum to 1", "Divide each row by its sum."
+        error > _SUM_TOLERANCE,
+        "weights do not sum to 1",
+        "Divide each row by its sum.",
     )
     return np.divide(weights, total, out=weights, where=error > 1e-15)
 
@@ -138,7 +153,9 @@ def _read_weights(values: Any) -> Floats:
 def _read_positive(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
     array = _read(name, values)
     refuse_rows(
-        array <= 0, f"{name} must be positive, but is not", "Pass it, not its log."
+        array <= 0,
+        f"{name} must be positive, but is not",
+        "Pass it, not its log.",
     )
     if array.shape not in ((), shape):
         raise ValueError(
@@ -205,14 +222,17 @@ def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:
         raise ValueError(f"{problem}. {cure}")
     parts = layout.unpack(output, NUMPY)
     refuse_rows(
-        _unnormalised(np.exp(parts.log_weights)), f"{problem}, by its weights", cure
+        _unnormalised(np.exp(parts.log_weights)),
+        f"{problem}, by its weights",
+        cure,
     )
     refuse_rows(parts.scale <= 0, f"{problem}, by its scales", cure)
     return lambda run: layout.unpack(run, NUMPY)
 
 
 def _kernel_reader(
-    output: np.ndarray, centers: Floats
+    output: np.ndarray,
+    centers: Floats,
 ) -> Callable[[Floats], Components]:
     k = len(centers)
     if output.shape[-1:] != (2 * k,):
@@ -227,7 +247,9 @@ def _kernel_reader(
     )
     refuse_rows(output < 0, "The output has negative weights or variances", cure)
     refuse_rows(
-        _unnormalised(output[..., :k]), "The output's weights do not sum to 1", cure
+        _unnormalised(output[..., :k]),
+        "The output's weights do not sum to 1",
+        cure,
     )
     return lambda run: unpack_kernels(run, centers, NUMPY)
 
@@ -237,12 +259,17 @@ def _unnormalised(weights: np.ndarray) -> Bools:
 
 
 def read_y(
-    y: Any, name: str, shape: tuple[int, ...], dim: int
+    y: Any,
+    name: str,
+    shape: tuple[int, ...],
+    dim: int,
 ) -> tuple[Floats, tuple[int, ...]]:
     """`y` with shape `(m, n, d)`, and the shape of an answer for each of its values."""
     values = as_floats(y, name)
     refuse_rows(
-        np.isnan(values), f"{name} holds NaN", "Leave those rows out: dist[mask]."
+        np.isnan(values),
+        f"{name} holds NaN",
+        "Leave those rows out: dist[mask].",
     )
     given = values.shape
     wanted = (*shape, dim)

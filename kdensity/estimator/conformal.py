@@ -47,7 +47,10 @@ class Calibration:
         return self._known[key]
 
     def _bound(
-        self, score: Callable[..., Floats], level: float, predict: Predict
+        self,
+        score: Callable[..., Floats],
+        level: float,
+        predict: Predict,
     ) -> float:
         def compute() -> float:
             seen = self._once("mixture", lambda: predict(self.x, self.extra_spread))
@@ -56,7 +59,10 @@ class Calibration:
         return float(np.asarray(self._once((score, level), compute)))
 
     def interval(
-        self, dist: Mixture, level: float, predict: Predict
+        self,
+        dist: Mixture,
+        level: float,
+        predict: Predict,
     ) -> tuple[Floats, Floats]:
         """Central intervals, stretched by a share of their own width."""
         lower, upper, width = _interval(dist, level)

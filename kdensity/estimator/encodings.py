@@ -74,7 +74,12 @@ class Scale:
         ) / len(known)
         knots = np.stack([places, (ranks - 1) * 3**0.5])
         return cls(
-            fill, center, spread, knots, flag, *_stretches(known, center, spread)
+            fill,
+            center,
+            spread,
+            knots,
+            flag,
+            *_stretches(known, center, spread),
         )
 
     @property
@@ -125,7 +130,11 @@ class Levels:
 
     @classmethod
     def fit(
-        cls, labels: np.ndarray, y: Floats, weights: Floats, folds: Folds
+        cls,
+        labels: np.ndarray,
+        y: Floats,
+        weights: Floats,
+        folds: Folds,
     ) -> tuple[Levels, np.ndarray]:
         """Also the training rows' features, whose means leave out each row's own fold.
 
@@ -176,7 +185,9 @@ class Levels:
         count = len(self.common)
         one_hot = np.eye(count + 1, count + self.has_other, dtype=np.float32)
         return np.concatenate(
-            [one_hot[common], self.statistics[known]], axis=1, dtype=np.float32
+            [one_hot[common], self.statistics[known]],
+            axis=1,
+            dtype=np.float32,
         )
 
     def are_new(self, labels: np.ndarray) -> Bools:
@@ -218,7 +229,8 @@ def _level_statistics(codes: Ints, y: Floats, weights: Floats) -> Floats:
     y = y.clip(-REACH, REACH)
     y = y - weights @ y / max(weights.sum(), TINY)
     sums = np.stack(
-        [np.bincount(codes, weights * column, size) for column in y.T], axis=1
+        [np.bincount(codes, weights * column, size) for column in y.T],
+        axis=1,
     )
     means = sums / np.maximum(totals, TINY)[:, None]
     seen = np.count_nonzero(totals)

@@ -105,7 +105,8 @@ class Ensemble:
                 squares += np.minimum(trend, _MOST_EXTRA_SPREAD) ** 2
         if self.units.is_logarithmic:
             squares = np.minimum(
-                squares, (_MOST_EXTRA_LOG_SPREAD / self.units.unit) ** 2
+                squares,
+                (_MOST_EXTRA_LOG_SPREAD / self.units.unit) ** 2,
             )
         if self.unknown_errors is not None:
             rows = unknown.any(axis=1)
@@ -153,7 +154,9 @@ class Ensemble:
 
 
 def centered(
-    members: list[Components], shares: Floats, centering: float
+    members: list[Components],
+    shares: Floats,
+    centering: float,
 ) -> list[Components]:
     """Move the members towards their common centre.
 

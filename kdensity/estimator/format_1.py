@@ -47,7 +47,10 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         x, y = calibration
         calibration = Calibration(x[:, order], np.zeros(len(x)), y)
     fitted = Fitted(
-        table, ensemble, bool(state.pop("_column_target")), calibration=calibration
+        table,
+        ensemble,
+        bool(state.pop("_column_target")),
+        calibration=calibration,
     )
     return state | {"_fitted": format_2.migrate(fitted)}
 
@@ -89,7 +92,8 @@ def _levels(encoder: dict[str, Any]) -> list[Levels]:
 
 
 def _scales(
-    imputer: dict[str, Any], scaler: dict[str, Any]
+    imputer: dict[str, Any],
+    scaler: dict[str, Any],
 ) -> list[tuple[Scale, list[int]]]:
     """With the places of their features among the old numbers."""
     if "statistics_" not in imputer:
@@ -146,7 +150,10 @@ def _ensemble(old: dict[str, Any], units: Any, order: list[int]) -> Ensemble:
 
 
 def _shared_head(
-    shape: Architecture, sharpness: Floats, kernel: Floats, bias: Floats
+    shape: Architecture,
+    sharpness: Floats,
+    kernel: Floats,
+    bias: Floats,
 ) -> list[Floats]:
     members = [
         as_shared_form(shape.layout, sharpness, *each)

@@ -43,7 +43,8 @@ def migrate(fitted: Fitted) -> Fitted:
     if rows := fitted.calibration:
         extra_spread = np.minimum(rows.extra_spread[:, None], 1 / units.unit)
         fitted = dataclasses.replace(
-            fitted, calibration=dataclasses.replace(rows, extra_spread=extra_spread)
+            fitted,
+            calibration=dataclasses.replace(rows, extra_spread=extra_spread),
         )
     offset = units.offset[:, None]
     unit = units.unit[:, None]
@@ -56,7 +57,10 @@ def migrate(fitted: Fitted) -> Fitted:
         medians = [dist.marginal(i).median().max() for i in range(fitted.dim)]
         caps = _CAP * np.maximum(np.exp(start.max(axis=1)), medians)
         if fitted.support or _has_absurd_means(
-            dist.weights, dist.loc, dist.scale, caps
+            dist.weights,
+            dist.loc,
+            dist.scale,
+            caps,
         ):
             caps = np.array(
                 [_raised(cap, dist.marginal(i)) for i, cap in enumerate(caps)]
@@ -66,12 +70,16 @@ def migrate(fitted: Fitted) -> Fitted:
     greatest = np.maximum(start.max(axis=1, keepdims=True), offset + 4 * unit) + 1
     extent = np.stack([np.full_like(greatest, -ENDLESS), greatest])
     return dataclasses.replace(
-        fitted, ensemble=dataclasses.replace(ensemble, extent=extent)
+        fitted,
+        ensemble=dataclasses.replace(ensemble, extent=extent),
     )
 
 
 def _has_absurd_means(
-    weights: Floats, loc: Floats, scale: Floats, caps: Floats
+    weights: Floats,
+    loc: Floats,
+    scale: Floats,
+    caps: Floats,
 ) -> bool:
     """Whether a component of more than negligible weight has its mean above the cap."""
     return bool((loc + scale**2 / 2 > np.log(caps))[weights > _NEGLIGIBLE].any())

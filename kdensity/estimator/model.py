@@ -67,7 +67,10 @@ class Fitted:
         return x, self.ensemble.extra_spread(beyond, unknown)
 
     def interval(
-        self, dist: Mixture, level: float, target: int
+        self,
+        dist: Mixture,
+        level: float,
+        target: int,
     ) -> tuple[Floats, Floats]:
         """That of one target in a prediction; conformal if there is a `calibration`."""
 
@@ -77,7 +80,9 @@ class Fitted:
         if self.calibration is None:
             return alone(dist).interval(level)
         return self.calibration.by_target[target].interval(
-            alone(dist), level, lambda *rows: alone(self.predict(*rows))
+            alone(dist),
+            level,
+            lambda *rows: alone(self.predict(*rows)),
         )
 
     def predict(self, x: np.ndarray, extra_spread: Floats) -> Mixture:

@@ -113,16 +113,28 @@ class Architecture:
         return follow_up.with_wide_tail(components, xp) if follow_up else components
 
     def _mixture_head(
-        self, weights: Weights, values: Array, xp: Namespace
+        self,
+        weights: Weights,
+        values: Array,
+        xp: Namespace,
     ) -> Components:
         scaling = Scaling._make(weights[name] for name in Scaling._fields)
         dense = weights["head_kernel"], weights["head_bias"]
         return SHARED.components(
-            values, *dense, self.layout, scaling, xp.softplus, weights["gate_start"], xp
+            values,
+            *dense,
+            self.layout,
+            scaling,
+            xp.softplus,
+            weights["gate_start"],
+            xp,
         )[0]
 
     def _kernel_head(
-        self, weights: Weights, values: Array, xp: Namespace
+        self,
+        weights: Weights,
+        values: Array,
+        xp: Namespace,
     ) -> Components:
         stacks = (
             self._stack("weight", weights, xp),
@@ -154,7 +166,11 @@ class Architecture:
         return FollowUp._make(weights[name] for name in FollowUp._fields)
 
     def _stack(
-        self, name: str, weights: Weights, xp: Namespace, activate_last: bool = False
+        self,
+        name: str,
+        weights: Weights,
+        xp: Namespace,
+        activate_last: bool = False,
     ) -> list[Callable[[Array], Array]]:
         names = [layer for layer in self.layers if layer.startswith(name)]
 

@@ -44,7 +44,12 @@ class Kernel:
 
     @classmethod
     def search(
-        cls, x: Floats, y: Floats, kernels: int, steps: int, rng: np.random.Generator
+        cls,
+        x: Floats,
+        y: Floats,
+        kernels: int,
+        steps: int,
+        rng: np.random.Generator,
     ) -> Kernel:
         """Raise the marginal likelihood by Rprop, which needs no line search."""
         radius = max(x.var(axis=0).sum(), 1e-3) ** 0.5
@@ -86,7 +91,10 @@ class Kernel:
         amplitudes = [np.vdot(slope, values) for values, _ in terms]
         rates = []
         for each, (_, falls), logs in zip(
-            scaled, terms, np.log(self.rates), strict=True
+            scaled,
+            terms,
+            np.log(self.rates),
+            strict=True,
         ):
             falls *= slope
             own = (each * (falls @ each)).sum(axis=0) - falls.sum(axis=1) @ each**2
@@ -117,7 +125,9 @@ def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
 
 def _inverse(matrix: Floats) -> Floats:
     lower = linalg.lapack.dpotri(
-        linalg.cholesky(matrix.T, True, True, False), True, True
+        linalg.cholesky(matrix.T, True, True, False),
+        True,
+        True,
     )[0]
     return lower.T + np.tril(lower, -1)
 
@@ -181,7 +191,11 @@ class Process:
         x = x[:, features]
         mean = np.average(u[used], 0, weights[used])
         kernel = Kernel.search(
-            x[some].astype(float), u[some], _KERNELS, _SEARCH_STEPS, rng
+            x[some].astype(float),
+            u[some],
+            _KERNELS,
+            _SEARCH_STEPS,
+            rng,
         )
         basis = np.unique(x[order[:BASIS_ROWS]], axis=0)
         factor = linalg.cholesky(
@@ -191,10 +205,17 @@ class Process:
         runs = np.array_split(used, len(used) // _RUN + 1)
         design = np.concatenate([kernel(x[run], basis) for run in runs])
         design = linalg.solve_triangular(
-            factor, design.T, lower=True, overwrite_b=True
+            factor,
+            design.T,
+            lower=True,
+            overwrite_b=True,
         ).T
         ridge = functools.partial(
-            _ridge_by_fold, design, u[used] - mean, folds.labels[used], folds.count
+            _ridge_by_fold,
+            design,
+            u[used] - mean,
+            folds.labels[used],
+            folds.count,
         )
         precision = weights[used] / folds.copies[used] / kernel.noise
         errors = (u[used] - mean - ridge(precision)[1]) ** 2
@@ -234,14 +255,21 @@ class Process:
 
 
 def _predict(
-    kernel: Kernel, x: np.ndarray, basis: np.ndarray, coefficients: Floats
+    kernel: Kernel,
+    x: np.ndarray,
+    basis: np.ndarray,
+    coefficients: Floats,
 ) -> Floats:
     runs = np.array_split(x, len(x) // (_RUN // 4) + 1)
     return np.concatenate([kernel(run, basis) @ coefficients for run in runs])
 
 
 def _ridge_by_fold(
-    design: Floats, y: Floats, folds: Ints, count: int, precision: Floats
+    design: Floats,
+    y: Floats,
+    folds: Ints,
+    count: int,
+    precision: Floats,
 ) -> tuple[list[Floats], Floats]:
     """The solution without each fold and then with all; and the out-of-fold fit."""
     weighted = design * np.sqrt(precision)[:, None]

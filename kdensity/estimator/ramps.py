@@ -79,7 +79,9 @@ def pad_features(x: np.ndarray, width: int) -> np.ndarray:
 
 
 def ramp_weights(
-    designs: list[list[Ramp]], sizes: list[float], x: np.ndarray
+    designs: list[list[Ramp]],
+    sizes: list[float],
+    x: np.ndarray,
 ) -> dict[str, Floats]:
     """The arrays of `network._ramps`, for a design and a size for each member.
 
@@ -111,7 +113,11 @@ def _lines(heights: Floats) -> list[Ramp]:
 
 
 def _bins(
-    x: Floats, most: int, budget: int, share: Floats, heights: Floats
+    x: Floats,
+    most: int,
+    budget: int,
+    share: Floats,
+    heights: Floats,
 ) -> list[Ramp]:
     """Ramps between quantiles. Among many features, less relevant ones get fewer."""
     distinct = np.array([len(np.unique(column)) for column in x.T])
@@ -147,7 +153,10 @@ def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
 
 
 def _boost(
-    x: Floats, y: Floats, trees: int, rng: np.random.Generator
+    x: Floats,
+    y: Floats,
+    trees: int,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     """The fitted values, and each split's column, threshold and fall in error."""
     # Slow to import, and only for fitting.

@@ -174,7 +174,10 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         return self._model.predict(*self._model.encode(X))
 
     def score(
-        self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
         """The R² of the mean, over the targets that are known. Higher is better.
 
@@ -197,7 +200,10 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         means = self.predict(X).reshape(len(rows.counted), -1)[rows.counted]
         targets = rows.targets
         columns = zip(
-            targets.values.T, means.T, np.isfinite(targets.values).T, strict=True
+            targets.values.T,
+            means.T,
+            np.isfinite(targets.values).T,
+            strict=True,
         )
         scores = [
             r2_score(values[known], mean[known], sample_weight=targets.weights[known])
@@ -240,7 +246,10 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         return self._adopt(dataclasses.replace(self._model, calibration=calibration))
 
     def predict_interval(
-        self, X: TableLike, level: float = 0.9, target: int | str | None = None
+        self,
+        X: TableLike,
+        level: float = 0.9,
+        target: int | str | None = None,
     ) -> tuple[Floats, Floats]:
         """The central interval; conformal after `conformalize`.
 
@@ -263,7 +272,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         level = as_level(level)
         targets = range(dist.dim) if target is None else target_indices(dist, target)
         ends = np.stack(
-            [self._model.interval(dist, level, each) for each in targets], axis=-1
+            [self._model.interval(dist, level, each) for each in targets],
+            axis=-1,
         )
         lower, upper = ends if len(targets) > 1 else ends[..., 0]
         return lower, upper
@@ -295,7 +305,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         """
         columns = self._model.table.columns
         return pd.DataFrame(
-            [each.describe() for each in columns], [each.name for each in columns]
+            [each.describe() for each in columns],
+            [each.name for each in columns],
         )
 
     @property
@@ -408,7 +419,10 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         return self._fitted
 
     def _read_targets(
-        self, X: TableLike, y: ArrayLike, sample_weight: Any = None
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: Any = None,
     ) -> Rows:
         """Those of new rows. A censored estimator also takes them as exact values."""
         shape = np.shape(y)
@@ -416,7 +430,13 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
         is_exact = shape[1:] == (dim,) or len(shape) == 1
         recording = Recording(self.censored and not is_exact, self.allow_missing)
         rows = read_rows(
-            X, as_frame(X), y, sample_weight, None, recording, self.target_names_
+            X,
+            as_frame(X),
+            y,
+            sample_weight,
+            None,
+            recording,
+            self.target_names_,
         )
         if rows.targets.values.shape[1] != dim:
             raise ValueError(

@@ -55,7 +55,9 @@ class _Column(NamedTuple):
 
 
 def compare_rows(
-    numbers: list[Floats], labels: list[np.ndarray], y: Floats
+    numbers: list[Floats],
+    labels: list[np.ndarray],
+    y: Floats,
 ) -> tuple[Ints, Ints]:
     """The codes of the rows' features, and those of the groups that they seem to form.
 
@@ -98,7 +100,8 @@ def _without_keys(columns: list[_Column], y_codes: Ints) -> list[_Column]:
 
 
 def _columns_of_a_repeated_table(
-    columns: list[_Column], y_codes: Ints
+    columns: list[_Column],
+    y_codes: Ints,
 ) -> list[_Column] | None:
     """If all rows repeat equally often, the columns without one that numbers copies."""
     # A sum of hashes stands for a row, so a column is left out by one subtraction.
@@ -137,8 +140,8 @@ def _are_subjects(columns: list[_Column], x_codes: Ints) -> bool:
             has_id |= codes.max() + 1 == subjects
             continue
         has_many_values = codes.max() >= max(subjects / 4, _LEAST_SUBJECTS)
-        has_measurement |= has_many_values and (numbers[:, 0] % 1 > 0).any()
-        rich_columns += codes.max() >= _RATING_VALUES
+        has_measurement |= bool(has_many_values and (numbers[:, 0] % 1 > 0).any())
+        rich_columns += int(codes.max() >= _RATING_VALUES)
     if subjects < _LEAST_SUBJECTS * (1 + has_id):
         return False
     by_chance = np.prod([_tie_rate(column.codes) for column in columns])

@@ -49,5 +49,6 @@ def _routing() -> MetadataRequest:
 # scikit-learn asks a scorer one of these before it passes on any weights: the first
 # under metadata routing, and the second without, where the scorer is one of several.
 vars(log_likelihood_scorer).update(
-    get_metadata_routing=_routing, _accept_sample_weight=lambda: True
+    get_metadata_routing=_routing,
+    _accept_sample_weight=lambda: True,
 )

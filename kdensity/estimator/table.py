@@ -59,7 +59,8 @@ class Cells(NamedTuple):
     def take(self, rows: Ints) -> Cells:
         """Some of the rows."""
         return Cells(
-            self.numbers[rows], None if self.labels is None else self.labels[rows]
+            self.numbers[rows],
+            None if self.labels is None else self.labels[rows],
         )
 
 
@@ -200,7 +201,8 @@ class Table:
             ):
                 if column.is_key:
                     cells = Cells(
-                        np.where(distance[:, None], np.nan, cells.numbers), cells.labels
+                        np.where(distance[:, None], np.nan, cells.numbers),
+                        cells.labels,
                     )
                 else:
                     beyond[start] = distance
@@ -230,7 +232,8 @@ class Table:
                     "fit.\n"
                     + _listed("Feature names unseen at fit time", unseen)
                     + _listed(
-                        "Feature names seen at fit time, yet now missing", missing
+                        "Feature names seen at fit time, yet now missing",
+                        missing,
                     )
                 )
             return frame.iloc[:, [given.index(name) for name in names]]

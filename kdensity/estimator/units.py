@@ -68,7 +68,8 @@ class Units:
     def standardise_follow_up(self, follow_up: FollowUp) -> FollowUp:
         """The same for the end of follow-up."""
         return FollowUp(
-            self.standardise_latent(follow_up.end), follow_up.tail / self.unit[:, None]
+            self.standardise_latent(follow_up.end),
+            follow_up.tail / self.unit[:, None],
         )
 
     def restore(self, components: Components) -> Components:

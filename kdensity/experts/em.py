@@ -150,7 +150,10 @@ class Rows:
         inflation = 1 + used / np.maximum(sizes - used, 1)
         squares = (self.y - loc) ** 2 * inflation + self.blur**2
         of_scale = self._fit_scales(
-            fit.log_scale, squares * precision, counts, variances[1]
+            fit.log_scale,
+            squares * precision,
+            counts,
+            variances[1],
         )
         log_scale = (of_scale.coefficients @ self.slow_features.values).clip(
             *_LOG_SCALES
@@ -166,7 +169,11 @@ class Rows:
         return Fit(shares, loc, log_scale, gate, (of_loc, of_scale), evidence)
 
     def _fit_scales(
-        self, log_scale: Floats, misfit: Floats, counts: Floats, variances: Floats
+        self,
+        log_scale: Floats,
+        misfit: Floats,
+        counts: Floats,
+        variances: Floats,
     ) -> Regression:
         """Rescale each expert as a whole, and then take a step of Fisher scoring."""
         sums, sizes = (

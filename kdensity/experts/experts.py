@@ -47,7 +47,10 @@ class Experts:
 
     @classmethod
     def search(
-        cls, sample: Sample, tracks: int | None = None, most: int = MOST_EXPERTS
+        cls,
+        sample: Sample,
+        tracks: int | None = None,
+        most: int = MOST_EXPERTS,
     ) -> Experts:
         """As many as the evidence asks for, up to `most`, in any given `tracks`."""
         some = sample.take(slice(SEARCH_ROWS))
@@ -58,7 +61,10 @@ class Experts:
         with threadpool_limits(1):  # small matrices are quicker on one thread
             data = _Standardised(some)
             fit = search(
-                data.main_targets(), starts, tracks or 1, max(most, tracks or 1)
+                data.main_targets(),
+                starts,
+                tracks or 1,
+                max(most, tracks or 1),
             )
             experts = data.settle(fit.shares, tracks)
             if len(some.y) == len(sample.y) or sample.y.shape[1] > SEARCH_TARGETS:
@@ -97,7 +103,8 @@ class _Standardised:
         y = (sample.y.T - self.centre) / self.unit
         blur = sample.blur.T / self.unit + 1e-6
         features = Features(
-            affine(sample.values, self.basis.matrix).T.copy(), self.basis.lines
+            affine(sample.values, self.basis.matrix).T.copy(),
+            self.basis.lines,
         )
         self.rows = Rows(features, y[:, None], blur[:, None], sample.weights)
 
@@ -123,7 +130,8 @@ class _Standardised:
             gate=fit.gate.sharpened(rows.slow_features, fit.shares * rows.weights)
         )
         loc, log_scale, opening = map(
-            self._on_values, (*fit.regressions, fit.gate.regression)
+            self._on_values,
+            (*fit.regressions, fit.gate.regression),
         )
         loc *= self.unit
         loc[0] += self.centre
@@ -133,7 +141,12 @@ class _Standardised:
         ends = np.array([np.nanmin(own, axis=-1), np.nanmax(own, axis=-1)])
         labels = tuple(group(rows, fit, tracks).tolist())
         experts = Experts(
-            loc, log_scale, opening, fit.gate.log_shares[:, 0], ends, labels
+            loc,
+            log_scale,
+            opening,
+            fit.gate.log_shares[:, 0],
+            ends,
+            labels,
         )
         return experts.widen(self.unit * self._normal_widths(fit))
 

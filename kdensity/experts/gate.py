@@ -87,7 +87,9 @@ class Gate:
         gate, damping = self, 2.0
         for _ in range(_SHARPENING_STEPS):
             tried = dataclasses.replace(gate, regression=prior).step(
-                features, counts, damping
+                features,
+                counts,
+                damping,
             )
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
             gate = tried if gains else gate

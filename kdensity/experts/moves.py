@@ -60,7 +60,10 @@ def swaps(rows: Rows, fit: Fit) -> Iterator[Floats]:
         sides = [_gap(fit, pair) > 0] * _cross(fit, pair)
         if _meet(fit, pair):
             sides += _sides(
-                rows.gap_features, _distance(fit, pair), own.sum(axis=0), _MOST_CUT
+                rows.gap_features,
+                _distance(fit, pair),
+                own.sum(axis=0),
+                _MOST_CUT,
             )
         for side in sides:
             others = np.delete(fit.shares, pair, 0)
@@ -123,7 +126,10 @@ def _main_axis(values: Floats, weights: Floats) -> Floats:
 
 
 def _sides(
-    features: Features, gap: Floats, weights: Floats, most_cut: float
+    features: Features,
+    gap: Floats,
+    weights: Floats,
+    most_cut: float,
 ) -> list[Bools]:
     """Up to two sets of rows on which a change of sign makes `gap` smooth again.
 

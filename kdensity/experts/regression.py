@@ -34,7 +34,10 @@ class Regression(NamedTuple):
 
 
 def regress(
-    features: Features, targets: Floats, precisions: Floats, variances: Floats
+    features: Features,
+    targets: Floats,
+    precisions: Floats,
+    variances: Floats,
 ) -> Regression:
     """Solve for the δ given β, and then for β. The curves share one prior variance.
 
@@ -56,7 +59,8 @@ def regress(
     yields = own_covariance @ grams  # how far δ falls as β rises
 
     shared_precision = identity * shared_prior + own_prior * yields.sum(
-        -3, keepdims=True
+        -3,
+        keepdims=True,
     )
     shared_covariance = np.linalg.inv(shared_precision)
     shared = shared_covariance @ (own_prior * alone.sum(-3, keepdims=True))
@@ -80,7 +84,10 @@ def regress(
     )
     coefficients = (shared + own)[..., 0]
     return Regression(
-        coefficients, updated.clip(*_VARIANCES), cost, freedom.sum(axis=(-2, -1))
+        coefficients,
+        updated.clip(*_VARIANCES),
+        cost,
+        freedom.sum(axis=(-2, -1)),
     )
 
 

@@ -37,7 +37,12 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(
-        cls, dist: Mixture, y: Floats, weights: Floats, values: Floats, inputs: Array
+        cls,
+        dist: Mixture,
+        y: Floats,
+        weights: Floats,
+        values: Floats,
+        inputs: Array,
     ) -> Sample:
         """From the network's prediction for n rows, and their targets `(n, d)`."""
         is_known = (weights > 0) & np.isfinite(y).all(axis=1)

@@ -127,7 +127,12 @@ class Family(abc.ABC):
         """Antiderivatives of z f(z) and of z² f(z), where ±`FAR` is infinite."""
 
     def partial_moments(
-        self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
+        self,
+        z: Array,
+        loc: Array,
+        scale: Array,
+        centre: Array,
+        xp: Namespace,
     ) -> tuple[Array, Array]:
         """The same for y - `centre` in place of z."""
         (first, second) = self.standard_moments(z, xp)

@@ -35,7 +35,12 @@ class LogNormal(Normal):
         return xp.exp(loc + 0.5 * variance)
 
     def partial_moments(
-        self, z: Array, loc: Array, scale: Array, centre: Array, xp: Namespace
+        self,
+        z: Array,
+        loc: Array,
+        scale: Array,
+        centre: Array,
+        xp: Namespace,
     ) -> tuple[Array, Array]:
         def below(power: int) -> Array:
             """E[y to this power; Z ≤ z]."""

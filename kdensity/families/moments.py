@@ -11,7 +11,11 @@ def weighted_sum(weights: Array, values: Array, xp: Namespace, axis: int = -1) -
 
 
 def mixture_moments(
-    weights: Array, means: Array, variances: Array, xp: Namespace, axis: int = -1
+    weights: Array,
+    means: Array,
+    variances: Array,
+    xp: Namespace,
+    axis: int = -1,
 ) -> tuple[Array, Array]:
     """The mean and the variance, by the law of total variance.
 
@@ -25,7 +29,11 @@ def mixture_moments(
 
 
 def grouped_moments(
-    labels: Ints, groups: int, weights: Floats, means: Floats, variances: Floats
+    labels: Ints,
+    groups: int,
+    weights: Floats,
+    means: Floats,
+    variances: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """Each group's weight `(n, groups)`, and its mean and deviation `(n, groups, d)`.
 

@@ -115,7 +115,9 @@ class StudentT(Family):
         # one.
         operator = tfp.distributions.MultivariateNormalTriL(loc, scale).scale
         return tfp.distributions.MultivariateStudentTLinearOperator(
-            self.df, loc, operator
+            self.df,
+            loc,
+            operator,
         )
 
 

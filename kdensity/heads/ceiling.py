@@ -38,5 +38,8 @@ def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Compo
     if lower is not None:
         lower = lower * xp.take(factor, lower_indices(components.dim)[0], axis=-2)
     return dataclasses.replace(
-        components, loc=loc, scale=components.scale * factor, lower=lower
+        components,
+        loc=loc,
+        scale=components.scale * factor,
+        lower=lower,
     )

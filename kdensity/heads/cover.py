@@ -28,7 +28,10 @@ _WIDEST_LOG_SCALE = 3.0  # a wider lognormal would set the mean
 
 
 def cover_components(
-    components: Components, rows: Array, refitted: Array, xp: Namespace
+    components: Components,
+    rows: Array,
+    refitted: Array,
+    xp: Namespace,
 ) -> Components:
     """Keep a head's wide components, and turn its lightest into a wide copy.
 
@@ -101,7 +104,10 @@ def _lifted(log_weights: Array, lift: Array, xp: Namespace) -> Array:
 
 
 def _with_copy(
-    components: Components, wide: Components, log_weight: Array, xp: Namespace
+    components: Components,
+    wide: Components,
+    log_weight: Array,
+    xp: Namespace,
 ) -> Components:
     """Where the lightest is lighter than this, put the heaviest of `wide` there."""
     log_weights = components.log_weights

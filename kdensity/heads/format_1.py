@@ -12,7 +12,10 @@ NO_GATES = -200.0
 
 
 def as_shared_form(
-    layout: Layout, sharpness: Floats, kernel: Floats, bias: Floats
+    layout: Layout,
+    sharpness: Floats,
+    kernel: Floats,
+    bias: Floats,
 ) -> tuple[Floats, Floats]:
     """The kernel and the bias that, with `NO_GATES`, predict as these did."""
     rows = np.vstack([kernel, bias]).reshape(len(kernel) + 1, layout.used, -1)

@@ -95,7 +95,10 @@ class Layout:
         """This layout carries none."""
 
     def pack(
-        self, components: Components, support: SupportArrays, xp: Namespace
+        self,
+        components: Components,
+        support: SupportArrays,
+        xp: Namespace,
     ) -> Array:
         """The inverse of `unpack`."""
         parts = {name: components.arrays()[name] for name in self.sizes}
@@ -134,7 +137,10 @@ class SupportLayout:
         return _LEAST_COLUMNS + self.family.number
 
     def pack(
-        self, components: Components, support: SupportArrays, xp: Namespace
+        self,
+        components: Components,
+        support: SupportArrays,
+        xp: Namespace,
     ) -> Array:
         """The output for these components."""
         zeros = xp.zeros_like(components.loc)
@@ -225,7 +231,10 @@ def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:
 
 
 def unpack_kernels(
-    output: Array, centers: Floats, xp: Namespace, least_weight: float = 0.0
+    output: Array,
+    centers: Floats,
+    xp: Namespace,
+    least_weight: float = 0.0,
 ) -> Components:
     """Read a flat output of K weights and then K variances.
 

@@ -53,14 +53,20 @@ class Separate:
     ) -> Components:
         """Constrain `raw`, which has k columns."""
         log_weights = xp.log_softmax(
-            raw.log_weights * self.gain(sharpness, xp), axis=-1
+            raw.log_weights * self.gain(sharpness, xp),
+            axis=-1,
         )
         loc = raw.loc * scaling.unit + scaling.start
         scale = (
             activation(raw.scale * self.scale_rate + self.scale_start) * scaling.unit
         )
         return _completed(
-            raw, log_weights, loc, scale + scaling.floor, scaling.unit, xp
+            raw,
+            log_weights,
+            loc,
+            scale + scaling.floor,
+            scaling.unit,
+            xp,
         )
 
 
@@ -156,7 +162,9 @@ def gated(log_shares: Array, closure: Array, xp: Namespace) -> Array:
 
 
 def split_columns(
-    flat: Array, layout: Layout, xp: Namespace
+    flat: Array,
+    layout: Layout,
+    xp: Namespace,
 ) -> tuple[Components, Array, Array]:
     """Name the last axis: k of each field of `layout`, the trend, the log spread.
 
@@ -176,7 +184,11 @@ def split_columns(
 
 
 def _join_columns(
-    layout: Layout, k: int, default: float, xp: Namespace, **values: Array
+    layout: Layout,
+    k: int,
+    default: float,
+    xp: Namespace,
+    **values: Array,
 ) -> Array:
     """One value for each column that `split_columns` reads."""
     shapes = {name: (size, k) for name, size in layout.sizes.items()}

@@ -72,7 +72,8 @@ class Scaling(NamedTuple):
     def select(self, components: Ints) -> Scaling:
         """For the components of these indices."""
         return self._replace(
-            start=self.start[:, components], reach=self.reach[:, components]
+            start=self.start[:, components],
+            reach=self.reach[:, components],
         )
 
     @classmethod
@@ -119,7 +120,9 @@ class _Columns:
     def quantile(self, level: float) -> Array:
         reached = self.xp.logical_and(self.below >= level, self.weights > 0)
         return self.xp.min(
-            self.xp.where(reached, self.values, math.inf), axis=0, keepdims=True
+            self.xp.where(reached, self.values, math.inf),
+            axis=0,
+            keepdims=True,
         )
 
     def is_stray(self, values: Array) -> Array:
@@ -172,13 +175,19 @@ class _Columns:
         repeats = xp.logical_and(repeats, counted[run:])
         tied = xp.logical_or(xp.any(repeats, axis=0), xp.equal(distinct, 0))
         least = xp.where(
-            tied, _TIED_FLOOR_PER_DEVIATION * deviation, _FLOOR_PER_UNIT * unit
+            tied,
+            _TIED_FLOOR_PER_DEVIATION * deviation,
+            _FLOOR_PER_UNIT * unit,
         )
         return xp.maximum(FLOOR_PER_GAP * gap, least)
 
 
 def _starts(
-    points: Array, weights: Array, stray_weights: Array, k: int, xp: Namespace
+    points: Array,
+    weights: Array,
+    stray_weights: Array,
+    k: int,
+    xp: Namespace,
 ) -> Array:
     """k points near the centred `points`, spread along their main direction."""
     weights = weights - stray_weights
@@ -231,7 +240,9 @@ def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
     """Refuse `(n, d)` values that `dtype` would blur, or that it cannot square."""
     columns = _Columns(values, np.ones(len(values)), NUMPY)
     for typical, spread in zip(
-        columns.quantile(0.5)[0], columns.spread(_CLIPPED_TAIL)[0], strict=True
+        columns.quantile(0.5)[0],
+        columns.spread(_CLIPPED_TAIL)[0],
+        strict=True,
     ):
         require_range(float(typical), float(spread), dtype, name)
 

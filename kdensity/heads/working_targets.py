@@ -19,7 +19,10 @@ _FLOOR_IN_STEPS = 0.05
 
 
 def resolve_support(
-    support: Any, targets: Targets, family: Family, full: bool
+    support: Any,
+    targets: Targets,
+    family: Family,
+    full: bool,
 ) -> Supports | None:
     """The stated supports, or under `"auto"` those of the exact rows, if any."""
     dim = targets.values.shape[1]
@@ -31,7 +34,8 @@ def resolve_support(
         return None
     columns = zip(targets.values.T, targets.high.T, strict=True)
     return as_supports(
-        [_infer(low, high, targets.weights) for low, high in columns], dim
+        [_infer(low, high, targets.weights) for low, high in columns],
+        dim,
     )
 
 
@@ -84,7 +88,10 @@ class WorkingTargets(NamedTuple):
 
     @classmethod
     def of(
-        cls, targets: Targets, supports: Supports | None, family: Family
+        cls,
+        targets: Targets,
+        supports: Supports | None,
+        family: Family,
     ) -> WorkingTargets:
         """Refuses the rows that the support or the family rules out."""
         low = targets.values
@@ -156,7 +163,10 @@ class WorkingTargets(NamedTuple):
         A step replaces the floor that its ties would set.
         """
         scaling = Scaling.fit(
-            family.to_latent(self.values, NUMPY), self.weights, k, NUMPY
+            family.to_latent(self.values, NUMPY),
+            self.weights,
+            k,
+            NUMPY,
         )
         step = self.steps * np.exp(-family.log_jacobian(scaling.center[:, 0]))
         lowered = np.minimum(scaling.floor[:, 0], _FLOOR_IN_STEPS * step)

@@ -71,7 +71,9 @@ class Adaptation:
             return _refit(scaling, _extend(kept, rows))
 
         fitted, extended, new_stage = ops.cond(
-            learning, learn, lambda: (scaling, sample, stage)
+            learning,
+            learn,
+            lambda: (scaling, sample, stage),
         )
         self._state.update(**fitted._asdict(), adapted=new_stage)
         scratch.sample.assign(extended)

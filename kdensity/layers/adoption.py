@@ -14,7 +14,11 @@ _SPARE_LOGIT = -18.0
 
 
 def as_dense(
-    experts: Experts, values: Floats, dense: Floats, layout: Layout, scaling: Scaling
+    experts: Experts,
+    values: Floats,
+    dense: Floats,
+    layout: Layout,
+    scaling: Scaling,
 ) -> tuple[Floats, dict[str, Floats]]:
     """The inverse of `SHARED`: the new `dense`, and each component's state.
 
@@ -63,7 +67,10 @@ def as_dense(
 
 
 def _softplus_line(
-    experts: Experts, values: Floats, floor: Floats, unit: Floats
+    experts: Experts,
+    values: Floats,
+    floor: Floats,
+    unit: Floats,
 ) -> tuple[Floats, Floats]:
     """The slope and the start of a line from each log scale to the raw scale."""
     fitted = experts.predict(values)

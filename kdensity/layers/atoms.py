@@ -24,7 +24,9 @@ class Atoms(keras.layers.Layer):
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         self.kernel = self.add_weight(
-            (input_shape[-1], len(self.start)), "zeros", name="kernel"
+            (input_shape[-1], len(self.start)),
+            "zeros",
+            name="kernel",
         )
         self.bias = self.add_weight((len(self.start), self.k), "zeros", name="bias")
         self.restart(self.start)

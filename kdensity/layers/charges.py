@@ -38,7 +38,11 @@ class Charges:
     """
 
     def __init__(
-        self, components: Components, spread: Array, mask: Array, rows: Array
+        self,
+        components: Components,
+        spread: Array,
+        mask: Array,
+        rows: Array,
     ) -> None:
         self.components = components
         self.spread = spread
@@ -98,7 +102,10 @@ class Charges:
         """For sharing a row: while `merging` is 1, and where only jitter is shared."""
         components = self.components
         _, variance = mixture_moments(
-            components.weights(ops), components.loc, ops.square(components.scale), ops
+            components.weights(ops),
+            components.loc,
+            ops.square(components.scale),
+            ops,
         )
         widest = ops.max(variance, axis=-1, keepdims=True) / _JITTER_WIDTH**2
         is_jitter = ops.stop_gradient(1 / (1 + ops.square(widest)))

@@ -45,7 +45,9 @@ def complete_state(head: Any, loaded: set[str]) -> None:
 
 
 def bound_means(
-    components: Components, support: SupportArrays, state: State
+    components: Components,
+    support: SupportArrays,
+    state: State,
 ) -> tuple[Components, SupportArrays]:
     """While a lognormal head's extent is a guess, let its far tail give way."""
     if "extent" not in state.names:
@@ -55,7 +57,9 @@ def bound_means(
 
 
 def guessed_extent(
-    scaling: Scaling, supports: Supports | None, trained: bool
+    scaling: Scaling,
+    supports: Supports | None,
+    trained: bool,
 ) -> Floats:
     """Shape `(2, d, 1)`.
 
@@ -86,12 +90,16 @@ def _mixed(chosen: Array, new: dict[str, Array], components: Components) -> Comp
     old = components.arrays()
     names = old.keys() & {"loc", "scale", "lower"}
     return dataclasses.replace(
-        components, **{n: ops.where(chosen, new[n], old[n]) for n in names}
+        components,
+        **{n: ops.where(chosen, new[n], old[n]) for n in names},
     )
 
 
 def as_saved(
-    components: Components, scaling: Scaling, rows: Array, state: State
+    components: Components,
+    scaling: Scaling,
+    rows: Array,
+    state: State,
 ) -> Components:
     """In format 2, a trained prior keeps light lognormal components near the data."""
     if "extent" not in state.names:
@@ -119,11 +127,14 @@ def without_absurd_means(components: Components, extent: Array) -> Components:
     log_means = components.loc + components.latent_variances(ops) / 2
     excess = ops.max(log_means - greatest, axis=-2) + math.log(_GREATEST)
     absurd = ops.logical_and(
-        excess + components.log_weights > 0, weights <= _MOST_MOVED
+        excess + components.log_weights > 0,
+        weights <= _MOST_MOVED,
     )
     moved = ops.sum(ops.where(absurd, weights, 0.0), axis=-1, keepdims=True)
     new = under_ceiling(
-        components, ops.stack([greatest - ENDLESS, greatest]), ops
+        components,
+        ops.stack([greatest - ENDLESS, greatest]),
+        ops,
     ).arrays()
     return _mixed(ops.logical_and(absurd, moved <= _MOST_MOVED), new, components)
 

@@ -49,7 +49,12 @@ class PaperForm:
         head.sharpness = head.add_weight((), "zeros", name="sharpness")
 
     def components(
-        self, head: Any, inputs: Array, scaling: Scaling, mask: Array, learning: bool
+        self,
+        head: Any,
+        inputs: Array,
+        scaling: Scaling,
+        mask: Array,
+        learning: bool,
     ) -> Components:
         """The mixtures, neither widened nor pruned."""
         flat = head.projection(inputs)
@@ -97,7 +102,12 @@ class PriorForm(PaperForm):
         """It has none."""
 
     def components(
-        self, head: Any, inputs: Array, scaling: Scaling, mask: Array, learning: bool
+        self,
+        head: Any,
+        inputs: Array,
+        scaling: Scaling,
+        mask: Array,
+        learning: bool,
     ) -> Components:
         dense = head.projection
         gate_start = self.state["gate_start"]

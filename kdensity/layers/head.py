@@ -79,7 +79,9 @@ class Head(keras.layers.Layer):
         # The last two come from validation rows, and hold only until the head is
         # trained again.
         self.state.add(
-            threshold=as_threshold(threshold), tuned_threshold=0, log_widening=0
+            threshold=as_threshold(threshold),
+            tuned_threshold=0,
+            log_widening=0,
         )
 
     @property
@@ -91,7 +93,8 @@ class Head(keras.layers.Layer):
     def threshold(self) -> float:
         """At inference, components of at most this weight are dropped."""
         value = np.maximum(
-            self.state.numpy("threshold"), self.state.numpy("tuned_threshold")
+            self.state.numpy("threshold"),
+            self.state.numpy("tuned_threshold"),
         )
         return float(str(value))  # 0.9, rather than its nearest float32
 
@@ -133,7 +136,10 @@ class Head(keras.layers.Layer):
         self.state["log_widening"] = math.log(value)
 
     def call(
-        self, inputs: Array, training: bool | None = None, mask: Array = None
+        self,
+        inputs: Array,
+        training: bool | None = None,
+        mask: Array = None,
     ) -> Array:
         inputs = ops.cast(inputs, self.compute_dtype)  # Keras casts only floats
         output = self.emit(inputs, mask, bool(training))
@@ -189,7 +195,10 @@ class Head(keras.layers.Layer):
     def make_dense(self, units: int, activation: Any = None, **kwargs: Any) -> Dense:
         """Make one of the head's inner layers."""
         return Dense(
-            units, portable_activation(activation), dtype=self.dtype_policy, **kwargs
+            units,
+            portable_activation(activation),
+            dtype=self.dtype_policy,
+            **kwargs,
         )
 
     def _pruned(self, log_weights: Array) -> Array:

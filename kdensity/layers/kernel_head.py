@@ -83,7 +83,9 @@ class KernelMixtureHead(Head):
         self.variance_layers = self._make_stack(self.variance_units, "variance")
         if prior:
             self.bumps = MixtureHead(
-                min(self.k, _BUMPS), dtype=self.dtype_policy, name="bumps"
+                min(self.k, _BUMPS),
+                dtype=self.dtype_policy,
+                name="bumps",
             )
             self.bumps.adapt(self.centers).count_rows_in_training()
             self.bumps.projection.optional = True

@@ -90,7 +90,9 @@ class MixtureHead(Head):
         self.family = family
         self.covariance = as_choice(covariance, "covariance", ("diag", "full"))
         self.scale_activation = as_choice(
-            scale_activation, "scale_activation", ("softplus", "sigmoid")
+            scale_activation,
+            "scale_activation",
+            ("softplus", "sigmoid"),
         )
         self.k = as_count(k, "k", most=LIMITS.components)
         self.dim = as_count(
@@ -99,7 +101,9 @@ class MixtureHead(Head):
             most=LIMITS.correlated_targets if covariance == "full" else LIMITS.targets,
         )
         self.layout = Layout(
-            get_family(family), self.dim, covariance == "full" and self.dim > 1
+            get_family(family),
+            self.dim,
+            covariance == "full" and self.dim > 1,
         )
         as_count(
             self.layout.used * self.k,

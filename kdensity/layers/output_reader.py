@@ -67,7 +67,9 @@ class OutputReader:
         return None if self.centers is None else self.centers.tolist()
 
     def components(
-        self, output: Array, least_weight: float = LEAST_WEIGHT
+        self,
+        output: Array,
+        least_weight: float = LEAST_WEIGHT,
     ) -> Components:
         """The mixtures in `output`."""
         shape = tuple(output.shape)
@@ -92,7 +94,10 @@ class OutputReader:
         return kind_of(layout.support(ops.stop_gradient(output), ops))
 
     def observe(
-        self, y: Array, output: Array, components: Components
+        self,
+        y: Array,
+        output: Array,
+        components: Components,
     ) -> Exact | Intervals:
         """What `y`, as from `targets`, says of the output's `components`."""
         family = components.family
@@ -187,7 +192,10 @@ class OutputReader:
         )
 
     def hide_ignored(
-        self, y: Array, output: Array, sample_weight: Array
+        self,
+        y: Array,
+        output: Array,
+        sample_weight: Array,
     ) -> tuple[Array, Array]:
         """Put harmless targets where a mask or a weight of 0 leaves them out.
 

@@ -84,18 +84,26 @@ class MixtureSampler(keras.layers.Layer):
         """A mask of one component a row, drawn by the Gumbel-max trick."""
         shape = ops.shape(log_weights)
         uniform = keras.random.uniform(
-            shape, 1e-20, 1.0, self.dtype, self.seed_generator
+            shape,
+            1e-20,
+            1.0,
+            self.dtype,
+            self.seed_generator,
         )
         winner = ops.argmax(log_weights - ops.log(-ops.log(uniform)), axis=-1)
         return ops.equal(ops.arange(shape[-1]), ops.expand_dims(winner, -1))
 
     def _gamma(self, alpha: Array) -> Array:
         return keras.random.gamma(
-            ops.shape(alpha), alpha, self.dtype, self.seed_generator
+            ops.shape(alpha),
+            alpha,
+            self.dtype,
+            self.seed_generator,
         )
 
     def compute_output_shape(
-        self, input_shape: tuple[int | None, ...]
+        self,
+        input_shape: tuple[int | None, ...],
     ) -> tuple[int | None, ...]:
         return self.reader.target_shape(input_shape)
 

@@ -23,7 +23,10 @@ _ZIGZAG = 0.2
 
 
 def density(
-    dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None
+    dist: Mixture,
+    x: ArrayLike,
+    data: Data = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The conditional density as shading, darker where y is more likely.
 
@@ -70,7 +73,10 @@ def branches(
 
 
 def components(
-    dist: Mixture, x: ArrayLike, data: Data = None, ax: "Axes | None" = None
+    dist: Mixture,
+    x: ArrayLike,
+    data: Data = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Each component as a band of its mean ± σ, which vanishes where it is pruned.
 
@@ -148,10 +154,20 @@ def counts(dist: Mixture, x: ArrayLike, ax: "Axes | None" = None) -> "Axes":
     """
     dist, along, ax = _along(dist, x, None, ax, any_dim=True)
     ax.step(
-        along, dist.n_components, "--", where="mid", color=COLORS[1], label="components"
+        along,
+        dist.n_components,
+        "--",
+        where="mid",
+        color=COLORS[1],
+        label="components",
     )
     ax.step(
-        along, dist.n_branches, where="mid", color=COLORS[0], lw=2, label="branches"
+        along,
+        dist.n_branches,
+        where="mid",
+        color=COLORS[0],
+        lw=2,
+        label="branches",
     )
     ax.set(
         ylabel="count",
@@ -177,7 +193,11 @@ def _observed(data: Data) -> Floats | None:
 
 
 def _along(
-    dist: Mixture, x: Any, data: Data, ax: "Axes | None", any_dim: bool = False
+    dist: Mixture,
+    x: Any,
+    data: Data,
+    ax: "Axes | None",
+    any_dim: bool = False,
 ) -> tuple[Mixture, Floats, "Axes"]:
     """The rows in the order of `x`, and labelled axes with the data on them."""
     if not any_dim:
@@ -215,7 +235,10 @@ def _require_curves(dist: Mixture, order: np.ndarray) -> None:
 
 
 def draw_density(
-    ax: "Axes", dist: Mixture, x: Any, limits: tuple[float, float]
+    ax: "Axes",
+    dist: Mixture,
+    x: Any,
+    limits: tuple[float, float],
 ) -> None:
     """Shade each row's column of cells."""
     edges = canvas.cell_edges(dist, *limits)
@@ -235,7 +258,13 @@ def draw_bands(ax: "Axes", x: Floats, lines: pd.DataFrame, alpha: float = 0.3) -
         )
         color = COLORS[int(str(track)) % len(COLORS)]
         ax.fill_between(
-            x, middle - reach, middle + reach, color=color, alpha=alpha, lw=0, zorder=2
+            x,
+            middle - reach,
+            middle + reach,
+            color=color,
+            alpha=alpha,
+            lw=0,
+            zorder=2,
         )
         points = np.c_[x, middle]
         segments = list(np.stack([points[:-1], points[1:]], axis=1))

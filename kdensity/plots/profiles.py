@@ -168,7 +168,9 @@ def _find(frame: pd.DataFrame, feature: Any) -> Any:
 
 
 def _anchor(
-    sample: pd.DataFrame, frame: pd.DataFrame, at: Any
+    sample: pd.DataFrame,
+    frame: pd.DataFrame,
+    at: Any,
 ) -> tuple[pd.DataFrame, list[Any]]:
     """The row to hold the other features at, and the names that `at` gave."""
     if isinstance(at, int | np.integer):
@@ -206,7 +208,9 @@ def _anchor(
 
 
 def _lay_out(
-    cells: pd.Series, held: pd.Series, predict: Callable[[Any], Mixture] | None
+    cells: pd.Series,
+    held: pd.Series,
+    predict: Callable[[Any], Mixture] | None,
 ) -> _Axis:
     """Without `predict`, dates keep the weekday of the `held` one."""
     reader = Reader.settle(cells)
@@ -252,7 +256,11 @@ def _lay_out(
     places = np.arange(low + (day - low) % _WEEK, high, _WEEK * weeks)
     moved = pd.Series(_as_dates(day + _WEEK * np.round((values - day) / _WEEK)))
     return _Axis(
-        _as_dates(places), places, rows, moved, weekday=_as_dates(places).day_name()[0]
+        _as_dates(places),
+        places,
+        rows,
+        moved,
+        weekday=_as_dates(places).day_name()[0],
     )
 
 

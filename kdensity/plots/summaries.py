@@ -66,7 +66,11 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
 
 
 def _draw_curve(
-    ax: "Axes", dist: Mixture, grid: Floats, level: float, label: str
+    ax: "Axes",
+    dist: Mixture,
+    grid: Floats,
+    level: float,
+    label: str,
 ) -> float:
     """Draw the density, or on a fine grid the mass, beside any points.
 
@@ -84,7 +88,11 @@ def _draw_curve(
         if upper > lower:
             grid = np.r_[grid, inside := np.linspace(lower, upper, 200)]
             ax.fill_between(
-                *curve(inside), color=COLORS[5], alpha=0.5, lw=0, label=label
+                *curve(inside),
+                color=COLORS[5],
+                alpha=0.5,
+                lw=0,
+                label=label,
             )
             label = ""
     values, heights = curve(grid)
@@ -93,7 +101,9 @@ def _draw_curve(
 
 
 def contour(
-    dist: Mixture, levels: ArrayLike = (0.5, 0.9, 0.99), ax: "Axes | None" = None
+    dist: Mixture,
+    levels: ArrayLike = (0.5, 0.9, 0.99),
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The highest-density regions and the modes of one row with two targets.
 
@@ -114,7 +124,9 @@ def contour(
     ax.set_ylabel(second, parse_math=False)
     if dist.support:
         values, counts = np.unique(
-            dist.sample(4000, seed=0)[:, 0], axis=0, return_counts=True
+            dist.sample(4000, seed=0)[:, 0],
+            axis=0,
+            return_counts=True,
         )
         ax.scatter(
             values[:, 0],
@@ -179,7 +191,11 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
     below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
     ax.fill_between(
-        levels, levels - chance, levels + chance, color="0.85", label="chance (95%)"
+        levels,
+        levels - chance,
+        levels + chance,
+        color="0.85",
+        label="chance (95%)",
     )
     ax.plot(levels, levels, ":", color=INK, lw=1)
     ax.plot(levels, below, color=COLORS[0], label="model")

@@ -16,7 +16,10 @@ _BATCH_RANGE = (32, 4096)
 
 
 def predict_keras(
-    model: keras.Model, x: Any, centers: Any, batch_size: int | None
+    model: keras.Model,
+    x: Any,
+    centers: Any,
+    batch_size: int | None,
 ) -> Any:
     """`predict_distribution` for a Keras model."""
     find_heads(model)

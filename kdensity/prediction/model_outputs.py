@@ -73,7 +73,11 @@ def read_outputs(model: keras.Model, outputs: Any, centers: Any = None) -> list[
     producers = {layer.name: layer for layer in model.layers}
     results = []
     for output, loss, name, given in zip(
-        flat, losses, names, by_output(model, centers, outputs), strict=True
+        flat,
+        losses,
+        names,
+        by_output(model, centers, outputs),
+        strict=True,
     ):
         producer = producers.get(name)
         candidates = [producer] if isinstance(producer, Head) else heads
@@ -99,7 +103,11 @@ def _may_be_mixture(output: np.ndarray, producer: Any, loss: Any, centers: Any) 
 
 
 def _read(
-    output: np.ndarray, heads: list[Head], loss: Any, centers: Any, alone: bool
+    output: np.ndarray,
+    heads: list[Head],
+    loss: Any,
+    centers: Any,
+    alone: bool,
 ) -> Any:
     fitting = [
         head
@@ -108,7 +116,8 @@ def _read(
     ]
     if mixture_heads := [head for head in fitting if isinstance(head, MixtureHead)]:
         return _as_heads_know(
-            Mixture.from_output(output, centers if alone else None), mixture_heads
+            Mixture.from_output(output, centers if alone else None),
+            mixture_heads,
         )
     stated = {} if centers is None else {"centers argument": as_centers(centers)}
     if isinstance(loss, MixtureLoss) and loss.reader.centers is not None:

@@ -53,7 +53,8 @@ def predict_frame(model: Any, frame: pd.DataFrame, like: Any) -> Mixture:
     """For rows that were made from the table `like`, and are given in its kind."""
     x = frame if has_names(like) else frame.to_numpy()
     dist = predict_distribution(
-        model, x if is_estimator(model) else frame.to_numpy("float32")
+        model,
+        x if is_estimator(model) else frame.to_numpy("float32"),
     )
     if not isinstance(dist, Mixture):
         raise ValueError(

@@ -110,7 +110,11 @@ def _decimals(values: Floats) -> int | None:
 
 
 def _piles(
-    values: Floats, counts: Floats, sure: Floats, spread: float, on_step: bool
+    values: Floats,
+    counts: Floats,
+    sure: Floats,
+    spread: float,
+    on_step: bool,
 ) -> Ints:
     """The indices of the values that are piles.
 

@@ -161,7 +161,10 @@ class Intervals(NamedTuple):
 
 
 def _moved(
-    values: Array, support: SupportArrays, forgive: Array, xp: Namespace
+    values: Array,
+    support: SupportArrays,
+    forgive: Array,
+    xp: Namespace,
 ) -> tuple[Array, Array]:
     """The nearest possible values where `forgive`, and how far each has moved."""
     finite = xp.isfinite(values)
@@ -194,7 +197,9 @@ def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
     """Like the family's own, but -inf for a value that is too low for it."""
     too_low = values <= family.lower_bound
     return xp.where(
-        too_low, -math.inf, family.to_latent(xp.where(too_low, 1.0, values), xp)
+        too_low,
+        -math.inf,
+        family.to_latent(xp.where(too_low, 1.0, values), xp),
     )
 
 
@@ -227,7 +232,9 @@ def require_independent(family: Family, dim: int, full: bool) -> None:
 
 
 def log_likelihood(
-    observed: Exact | Intervals, components: Components, xp: Namespace
+    observed: Exact | Intervals,
+    components: Components,
+    xp: Namespace,
 ) -> Array:
     """The log of the sum of the terms, shape `(...)`."""
     return xp.logsumexp(observed.log_terms(components, xp), axis=-1)

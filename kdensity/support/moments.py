@@ -60,7 +60,8 @@ def _summed(
     step = support.step
     (start, end) = support.interior(xp)
     centre = support.record(
-        family.from_latent(family.peak(loc, xp.square(scale)), xp), xp
+        family.from_latent(family.peak(loc, xp.square(scale)), xp),
+        xp,
     )
 
     def standardised(y: Array) -> Array:
@@ -120,7 +121,10 @@ def _with_few_cells(components: Components, support: SupportArrays) -> Interior:
 
 
 def total_moments(
-    components: Components, interior: Interior, support: SupportArrays, xp: Namespace
+    components: Components,
+    interior: Interior,
+    support: SupportArrays,
+    xp: Namespace,
 ) -> tuple[Array, Array]:
     """Each component's mean and variance with bounds and atoms, shape `(..., d, k)`."""
     shares = xp.exp(components.log_shares(xp))

@@ -43,7 +43,10 @@ class Support:
     step: float | None = None
     atoms: Sequence[float] = ()
     inferred: bool = dataclasses.field(
-        default=False, kw_only=True, repr=False, compare=False
+        default=False,
+        kw_only=True,
+        repr=False,
+        compare=False,
     )
 
     def __post_init__(self) -> None:
@@ -198,7 +201,11 @@ class SupportArrays(NamedTuple):
         return xp.minimum(xp.maximum(rounded, self.lower), self.upper) + 0.0
 
     def draw(
-        self, values: Array, log_shares: Array, uniform: Array, xp: Namespace
+        self,
+        values: Array,
+        log_shares: Array,
+        uniform: Array,
+        xp: Namespace,
     ) -> Array:
         """Record `values`, `(..., d)`, or the atom that a `uniform` number picks.
 
@@ -233,7 +240,8 @@ class SupportArrays(NamedTuple):
         """Whether each of `values`, of shape `(..., d)`, can be recorded."""
         values = values[..., None]
         return (self.snap(values, NUMPY) == self.snap(values, NUMPY, forgive=True))[
-            ..., 0
+            ...,
+            0,
         ]
 
     def is_same(self, values: Array, point: Array, xp: Namespace) -> Array:
@@ -244,21 +252,27 @@ class SupportArrays(NamedTuple):
     def edge_above(self, values: Array, xp: Namespace) -> Array:
         """The greatest Z that is recorded as at most `values`."""
         edge = xp.where(
-            values < self.lower, -math.inf, self._cell_edge(values, 1.0, xp)
+            values < self.lower,
+            -math.inf,
+            self._cell_edge(values, 1.0, xp),
         )
         return xp.where(values >= self.upper, math.inf, edge)
 
     def edge_below(self, values: Array, xp: Namespace) -> Array:
         """The least Z that is recorded as at least `values`."""
         edge = xp.where(
-            values > self.upper, math.inf, self._cell_edge(values, -1.0, xp)
+            values > self.upper,
+            math.inf,
+            self._cell_edge(values, -1.0, xp),
         )
         return xp.where(values <= self.lower, -math.inf, edge)
 
     def interior(self, xp: Namespace) -> tuple[Array, Array]:
         """The range of Z that is recorded as neither bound."""
         return self._cell_edge(self.lower, 1.0, xp), self._cell_edge(
-            self.upper, -1.0, xp
+            self.upper,
+            -1.0,
+            xp,
         )
 
     def multiples_around(self, values: Floats) -> tuple[Floats, Floats]:

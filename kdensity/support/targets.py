@@ -43,7 +43,9 @@ def right_censored(time: ArrayLike, event: ArrayLike) -> Floats:
         )
     cure = "Pass the time first, and then a flag such as status == 2."
     refuse_rows(
-        (events != 0) & (events != 1), "event must be true or false, but is not", cure
+        (events != 0) & (events != 1),
+        "event must be true or false, but is not",
+        cure,
     )
     refuse_rows(~np.isfinite(times), "time holds NaN or inf", "Drop those rows.")
     return np.stack([times, np.where(events == 1, times, np.inf)], axis=-1)
@@ -81,7 +83,12 @@ class Recording:
         return low, xp.where(xp.isnan(high), np.inf, high)
 
     def check(
-        self, low: Floats, high: Floats, counted: Array, name: str, first: int = 0
+        self,
+        low: Floats,
+        high: Floats,
+        counted: Array,
+        name: str,
+        first: int = 0,
     ) -> None:
         """Refuse the `counted` rows that are no observation."""
         bad = ~((low < np.inf) & (high > -np.inf))
@@ -141,7 +148,10 @@ class Targets:
 
 
 def read_targets(
-    y: Any, dim: int, sample_weight: Any = None, recording: Recording = EXACT
+    y: Any,
+    dim: int,
+    sample_weight: Any = None,
+    recording: Recording = EXACT,
 ) -> Targets:
     """Check `y` and drop its rows of weight 0.
 
@@ -150,7 +160,10 @@ def read_targets(
     """
     if not _is_stream(y):
         values, high, weights = _read_batch(
-            as_floats(y, "y"), sample_weight, dim, recording
+            as_floats(y, "y"),
+            sample_weight,
+            dim,
+            recording,
         )
         bounds = (values.min(initial=np.inf), values.max(initial=-np.inf))
         targets = Targets(values, high, weights, bounds, len(values))
@@ -186,7 +199,11 @@ def _holds_arrays(batch: Any) -> bool:
 
 
 def _read_batch(
-    y: Floats, sample_weight: Any, dim: int, recording: Recording, first_row: int = 0
+    y: Floats,
+    sample_weight: Any,
+    dim: int,
+    recording: Recording,
+    first_row: int = 0,
 ) -> tuple[Floats, Floats, Floats]:
     low, high = recording.ends(y, NUMPY)
     shape = low.shape
@@ -213,7 +230,8 @@ def iterate_batches(stream: Any) -> Iterator[Any]:
     # A PyDataset, which need not raise IndexError at its end.
     if hasattr(stream, "num_batches"):
         return map(
-            stream.__getitem__, itertools.islice(itertools.count(), stream.num_batches)
+            stream.__getitem__,
+            itertools.islice(itertools.count(), stream.num_batches),
         )
     return iter(stream)
 

@@ -84,7 +84,8 @@ class Reader:
             return cls("number")
         if np.isfinite(dates.clock_seconds(texts[:200])).mean() > 0.5:
             return cls(
-                "time", codes=_as_codes(texts[np.isnan(dates.clock_seconds(texts))])
+                "time",
+                codes=_as_codes(texts[np.isnan(dates.clock_seconds(texts))]),
             )
         if found := dates.settle(texts):
             codes = _as_codes(texts[~dates.is_date_like(texts)])
@@ -125,7 +126,9 @@ class Reader:
                 case "number", "number":
                     values = column.to_numpy(float, na_value=np.nan)
                     refuse_rows(
-                        np.isinf(values), "it holds inf", "Replace it with NaN."
+                        np.isinf(values),
+                        "it holds inf",
+                        "Replace it with NaN.",
                     )
                     return values
                 case ("date", "date") | ("time", "time" | "number"):

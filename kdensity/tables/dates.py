@@ -154,7 +154,9 @@ def _parse(days: pd.Series, formats: tuple[str, ...], earliest: int = 0) -> Floa
     for form in *formats, *_PLAIN.split(","):
         if (left := np.isnan(found) & days.notna()).any():
             time = pd.to_datetime(
-                days[left], format=re.sub("[-/.]", " ", form), errors="coerce"
+                days[left],
+                format=re.sub("[-/.]", " ", form),
+                errors="coerce",
             )
             read = to_days(time)
             found[left] = (

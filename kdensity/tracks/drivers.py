@@ -15,7 +15,9 @@ _ROWS = 500
 
 
 def drivers(
-    locate: Callable[[Mixture], tuple[Floats, ...]], model: Any, X: Any
+    locate: Callable[[Mixture], tuple[Floats, ...]],
+    model: Any,
+    X: Any,
 ) -> pd.DataFrame:
     """`Tracks.drivers`, where `locate` gives the tracks' weights and means."""
     rng = np.random.default_rng(0)
@@ -34,6 +36,8 @@ def drivers(
         moved = round(1 - kept.sum() / len(frame), 9)
         lines[name] = max(moved, 0.0), distance
     table = pd.DataFrame(
-        lines.values(), pd.Index(lines, name="feature"), ["probability", "location"]
+        lines.values(),
+        pd.Index(lines, name="feature"),
+        ["probability", "location"],
     )
     return table.sort_values(["probability", "location"], ascending=False)

@@ -65,7 +65,8 @@ class Fingerprints:
         fields = np.concatenate([loc, np.log(batch.scale)], axis=-1)[:, self._smooth]
         features = (by_row(fields) - self._means[1]) @ self._to_features
         return (places - self._means[0]) @ self._to_places, np.c_[
-            np.ones(len(loc)), features
+            np.ones(len(loc)),
+            features,
         ]
 
 
@@ -111,13 +112,18 @@ class Traced:
             )
             as_one = (seen.sum(axis=1) == 1) & (np.abs(gap) < reach)
             both = np.where(
-                swapped[:, None, None], shares[..., pair[::-1]], shares[..., pair]
+                swapped[:, None, None],
+                shares[..., pair[::-1]],
+                shares[..., pair],
             )
             shares[..., pair] = np.where(
-                as_one[:, None, None], both.mean(-1, keepdims=True), both
+                as_one[:, None, None],
+                both.mean(-1, keepdims=True),
+                both,
             )
             offsets[:, pair] += (as_one * gap)[:, None, None] * np.outer(
-                [0.5, -0.5], direction
+                [0.5, -0.5],
+                direction,
             )
         return shares, offsets
 
@@ -134,7 +140,8 @@ class Traced:
                 spatial.KDTree(self.places[rich]).query(places[rows])[1]
             ]
         found = _nearest(
-            table, BranchTable._make(each[landmark] for each in self.table)
+            table,
+            BranchTable._make(each[landmark] for each in self.table),
         )
         labels = np.take_along_axis(self.labels[landmark], found, axis=1).clip(0)
         for point, track in self.points.items():
@@ -148,7 +155,8 @@ def _nearest(ours: BranchTable, theirs: BranchTable) -> Ints:
     there = _is_curve(theirs)
     gaps = (ours.mean[:, :, None] - theirs.mean[:, None]) ** 2
     spreads = np.nan_to_num(
-        ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2, posinf=1e300
+        ours.std[:, :, None] ** 2 + theirs.std[:, None] ** 2,
+        posinf=1e300,
     )
     log_weights = [np.log(np.maximum(table.weight, TINY)) for table in (ours, theirs)]
     unlike = np.abs(log_weights[0][:, :, None] - log_weights[1][:, None])
@@ -170,7 +178,9 @@ def _is_curve(table: BranchTable) -> Bools:
 
 
 def _moments(
-    table: BranchTable, shares: Floats, offsets: Floats
+    table: BranchTable,
+    shares: Floats,
+    offsets: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     parts = table.weight[..., None] * shares
     mean, variance = mixture_moments(

@@ -93,7 +93,8 @@ class Grouped:
         own = as_batch(dist).experts
         if y is None and len(own):
             labels = np.unique(
-                np.array(as_batch(dist).tracks)[own], return_inverse=True
+                np.array(as_batch(dist).tracks)[own],
+                return_inverse=True,
             )[1]
             if curves in (None, labels.max() + 1):
                 return cls(labels, heavy, own)._numbered(dist)
@@ -107,7 +108,11 @@ class Grouped:
             return cls(np.zeros(dist.k, int), heavy, np.arange(dist.k))._numbered(dist)
         experts = Experts.search(sample, curves)
         fitted = cls(
-            np.array(experts.tracks), heavy, None, experts, fingerprint
+            np.array(experts.tracks),
+            heavy,
+            None,
+            experts,
+            fingerprint,
         )._numbered(dist)
         return fitted._as_own_components(dist[sample.rows], y[sample.rows])
 
@@ -164,7 +169,11 @@ class Grouped:
             means[rows[:, None], :, live] = own_means.mT
             variances[rows[:, None], :, live] = own_variances.mT
         weight, mean, std = grouped_moments(
-            self.tracks, self.count, weights, means, variances
+            self.tracks,
+            self.count,
+            weights,
+            means,
+            variances,
         )
         with np.errstate(divide="ignore"):
             return (
@@ -203,7 +212,9 @@ def heavy_points(dist: Mixture) -> Floats:
         else masses >= HEAVY_BOUND
     )
     is_track = np.where(
-        np.isin(candidates, bounds(dist)), is_track, masses >= LEAST_MASS
+        np.isin(candidates, bounds(dist)),
+        is_track,
+        masses >= LEAST_MASS,
     )
     return candidates[is_track][np.argsort(-masses[is_track])]
 

@@ -86,7 +86,9 @@ class Branching:
             labels = self.labels[self._places(block)]
             parts = self.batch.kind.parts(block.components)
             weight[rows], mean[rows], std[rows] = grouped_moments(
-                labels, self.most, *parts
+                labels,
+                self.most,
+                *parts,
             )
             for i in range(len(self.points)):
                 part = block.live.shape[1] + i

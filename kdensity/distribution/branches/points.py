@@ -50,7 +50,10 @@ def label_with_points(batch: Batch, block: Block, labels: Array) -> Ints:
 
 
 def _are_branches(
-    batch: Batch, mixtures: RecordedMixtures, weight: Floats, distance: Floats
+    batch: Batch,
+    mixtures: RecordedMixtures,
+    weight: Floats,
+    distance: Floats,
 ) -> Bools:
     """For each group of components and then each point, shape `(n, groups)`."""
     support = mixtures.support

@@ -150,7 +150,11 @@ def _mass_above(floor: Floats, peaks: Floats, weights: Floats) -> Floats:
 
 
 def _join(
-    links: Ints, floors: Floats, peaks: Floats, sums: Floats, rule: ValleyRule
+    links: Ints,
+    floors: Floats,
+    peaks: Floats,
+    sums: Floats,
+    rule: ValleyRule,
 ) -> Ints:
     """The component that stands for each one's group, shape `(k, n)`.
 

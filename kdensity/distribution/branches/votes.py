@@ -113,7 +113,10 @@ def _nearest_branch(block: Block, given: Array) -> Ints:
     for branch in range(given.max() + 1):
         own = weights * (given == branch)
         mean, variance = mixture_moments(
-            normalised(own)[:, None], loc, variances, NUMPY
+            normalised(own)[:, None],
+            loc,
+            variances,
+            NUMPY,
         )
         variance = variance[..., None] + 1e-100
         squares = (loc - mean[..., None]) ** 2

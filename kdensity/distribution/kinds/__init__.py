@@ -12,7 +12,8 @@ __all__ = ["Plain", "kind_of"]
 
 
 def kind_of(
-    support: SupportArrays | None, zero_substitute: tuple[float, ...] | None = None
+    support: SupportArrays | None,
+    zero_substitute: tuple[float, ...] | None = None,
 ) -> Plain:
     """The kind of target that has this support, in either array namespace."""
     if support is None:

@@ -45,7 +45,11 @@ class Plain:
     # In either namespace
 
     def observe(
-        self, low: Array, high: Array, family: Family, xp: Namespace
+        self,
+        low: Array,
+        high: Array,
+        family: Family,
+        xp: Namespace,
     ) -> Exact | Intervals:
         """From each target's least and greatest value: one array twice, if exact."""
         if low is high:
@@ -261,7 +265,10 @@ class Plain:
         return self.log_prob(components, y)
 
     def region(
-        self, components: Components, level: float, margin: float
+        self,
+        components: Components,
+        level: float,
+        margin: float,
     ) -> tuple[Floats, Pieces]:
         """For one target, the height at each region's edge, and the regions' pieces."""
         edge, pieces = highest_density(Univariate.of(components), level, margin)
@@ -276,7 +283,10 @@ class Plain:
         return landscape.region_edge(components, level)
 
     def _edge_by_draws(
-        self, components: Components, level: float, with_atoms: bool
+        self,
+        components: Components,
+        level: float,
+        with_atoms: bool,
     ) -> Floats:
         points = landscape.sobol_points(components.dim, with_atoms)
         edges = []
@@ -285,13 +295,20 @@ class Plain:
             uniform = points.uniform[:, None]
             normal = points.normal[:, None]
             y = self.sample(
-                own, uniform, normal, points.gamma, lambda: points.more_uniform[:, None]
+                own,
+                uniform,
+                normal,
+                points.gamma,
+                lambda: points.more_uniform[:, None],
             )
             edges.append(np.quantile(self.log_prob(own, y), 1 - level))
         return np.array(edges)
 
     def _stretch_past_bounds(
-        self, components: Components, edge: Floats, pieces: Pieces
+        self,
+        components: Components,
+        edge: Floats,
+        pieces: Pieces,
     ) -> None:
         """Stretch the outer pieces over what a guess excludes, down to `edge`."""
         least = self.support.lower.item()

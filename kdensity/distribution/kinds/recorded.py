@@ -38,7 +38,11 @@ class Recorded(Plain):
     # In either namespace
 
     def observe(
-        self, low: Array, high: Array, family: Family, xp: Namespace
+        self,
+        low: Array,
+        high: Array,
+        family: Family,
+        xp: Namespace,
     ) -> Intervals:
         return Intervals.of(low, high, self.support, family, xp)
 
@@ -61,7 +65,9 @@ class Recorded(Plain):
 
     @np.errstate(invalid="ignore")
     def component_moments(
-        self, components: Components, xp: Namespace = NUMPY
+        self,
+        components: Components,
+        xp: Namespace = NUMPY,
     ) -> tuple[Array, Array]:
         interior = moments.interior(components, self.support, xp)
         return moments.total_moments(components, interior, self.support, xp)
@@ -70,7 +76,8 @@ class Recorded(Plain):
         below = self.observe(y - math.inf, y, components.family, xp)
         above = self.observe(y, y + math.inf, components.family, xp)
         return xp.minimum(
-            log_likelihood(below, components, xp), log_likelihood(above, components, xp)
+            log_likelihood(below, components, xp),
+            log_likelihood(above, components, xp),
         )
 
     def has_normal_crps(self, family: Family) -> bool:
@@ -167,7 +174,10 @@ class Recorded(Plain):
         return log_prob - np.where(is_point, _log_sliver(components), 0.0)
 
     def region(
-        self, components: Components, level: float, margin: float
+        self,
+        components: Components,
+        level: float,
+        margin: float,
     ) -> tuple[Floats, Pieces]:
         mixtures = self.univariate(components)
         log_sliver = _log_sliver(components)

@@ -25,7 +25,9 @@ class Pieces(NamedTuple):
 
 
 def highest_density(
-    mixtures: Univariate, level: float, margin: float
+    mixtures: Univariate,
+    level: float,
+    margin: float,
 ) -> tuple[Floats, Pieces]:
     """The log density at the edge of each row's region, and the regions' pieces."""
     flanks = Flanks(mixtures)
@@ -77,7 +79,10 @@ class Flanks:
             return goal[rows] - special.logit(mass), loss / (mass * (1 - mass))
 
         return find_roots(
-            evaluate, *self._height_range(), self._guess(level), _MASS_TOLERANCE
+            evaluate,
+            *self._height_range(),
+            self._guess(level),
+            _MASS_TOLERANCE,
         )
 
     def _height_range(self) -> tuple[Floats, Floats]:
@@ -133,7 +138,11 @@ class Flanks:
         length = np.abs(self.foot[flanks] - top)
         guess = drop * self.width[flanks]
         distance = find_roots(
-            evaluate, np.zeros(len(top)), length, guess, _HEIGHT_TOLERANCE
+            evaluate,
+            np.zeros(len(top)),
+            length,
+            guess,
+            _HEIGHT_TOLERANCE,
         )
         distance = np.clip(distance - excess / steepness, 0, length)
         self.width[flanks] = distance / drop

@@ -54,7 +54,9 @@ def find_peaks(mixtures: Univariate) -> Peaks:
 
     # The start stays off the ends, which can be turns of the neighbouring cells.
     secant = low + (high - low) * np.clip(
-        low_slope / (low_slope - high_slope), 0.01, 0.99
+        low_slope / (low_slope - high_slope),
+        0.01,
+        0.99,
     )
     turn = find_roots(evaluate, low, high, secant, 1e-8)
     new_row = rows[1:] != rows[:-1]
@@ -63,7 +65,12 @@ def find_peaks(mixtures: Univariate) -> Peaks:
     right = np.where(np.r_[new_row, True], last[rows], np.roll(turn, -1))
     height, _, bend = mixtures.profile(turn[falling], rows[falling])
     return Peaks(
-        rows[falling], turn[falling], height, bend, left[falling], right[falling]
+        rows[falling],
+        turn[falling],
+        height,
+        bend,
+        left[falling],
+        right[falling],
     )
 
 

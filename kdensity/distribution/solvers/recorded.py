@@ -68,7 +68,9 @@ class RecordedMixtures:
         """Like `cdf`, but where `smooth`, a curve through the middles of its steps."""
         edge, passed = self._edge(y)
         edge = np.where(
-            smooth & np.isfinite(edge), to_latent(y, self.family, NUMPY), edge
+            smooth & np.isfinite(edge),
+            to_latent(y, self.family, NUMPY),
+            edge,
         )
         return self._below(edge, passed, rows)
 
@@ -77,7 +79,11 @@ class RecordedMixtures:
         return atoms + self.rest[rows] * self.latent.tail(edge, rows)
 
     def between(
-        self, low: Floats, high: Floats, rows: Ints, closed: bool = False
+        self,
+        low: Floats,
+        high: Floats,
+        rows: Ints,
+        closed: bool = False,
     ) -> Floats:
         """P(low < Y ≤ high), or with `low` included."""
         start, before = self._edge(low, closed)

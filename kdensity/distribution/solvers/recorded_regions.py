@@ -17,7 +17,10 @@ _TIE = 1e-9  # in log mass: two ways to compute one height agree to this
 
 
 def highest_mass(
-    recorded: RecordedMixtures, log_sliver: Floats, level: float, margin: float
+    recorded: RecordedMixtures,
+    log_sliver: Floats,
+    level: float,
+    margin: float,
 ) -> tuple[Floats, Pieces]:
     """The height at the edge of each row's region, and the regions' pieces."""
     edge = np.empty(len(recorded))
@@ -104,7 +107,10 @@ def _by_density(
 
 
 def _joined(
-    recorded: RecordedMixtures, rows: Ints, lower: Floats, upper: Floats
+    recorded: RecordedMixtures,
+    rows: Ints,
+    lower: Floats,
+    upper: Floats,
 ) -> Pieces:
     """Sorted, with those that touch or are a step apart as one."""
     ends = np.r_[lower, upper + 1.001 * recorded.step + 1e-12 * np.abs(upper)]

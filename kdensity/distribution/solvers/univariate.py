@@ -70,7 +70,10 @@ class Univariate:
         return points[new], np.repeat(np.arange(len(self)), new.sum(axis=1))
 
     def _chunks(
-        self, u: Floats, rows: Ints, amplitude: Floats
+        self,
+        u: Floats,
+        rows: Ints,
+        amplitude: Floats,
     ) -> Iterator[tuple[Array, ...]]:
         """For each run of points: its slice, z, scale, family and `amplitude`."""
         size = max(_CACHED_VALUES // len(self.loc), 1)
@@ -94,7 +97,8 @@ class Univariate:
         for some, z, _, family, terms in self._chunks(u, rows, self._log_amplitude):
             terms += family.log_falloff(z * z, 1, NUMPY)
             result[some] = np.exp(
-                np.maximum(terms, _LEAST_LOG, out=terms), out=terms
+                np.maximum(terms, _LEAST_LOG, out=terms),
+                out=terms,
             ).sum(axis=0)
         return result
 

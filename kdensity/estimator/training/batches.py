@@ -58,7 +58,10 @@ def log_scores(components: Components, y: Floats) -> Floats:
 
 
 def mean_cost(
-    components: Components, amounts: Array, weights: Weights, xp: Namespace
+    components: Components,
+    amounts: Array,
+    weights: Weights,
+    xp: Namespace,
 ) -> Array:
     """The gamma deviance of a lognormal mixture's mean, least at the true mean.
 
@@ -87,7 +90,10 @@ def mean_cost(
 
 
 def batches(
-    examples: Examples, seen: list[Ints], size: int, rng: np.random.Generator
+    examples: Examples,
+    seen: list[Ints],
+    size: int,
+    rng: np.random.Generator,
 ) -> Iterator[list[np.ndarray]]:
     """Inputs, targets and weights, `(steps, members, size, ...)`, from `seen`."""
     inputs = np.hstack([examples.x, examples.trend, examples.amounts], dtype=np.float32)

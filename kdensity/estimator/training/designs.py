@@ -54,7 +54,8 @@ def used_components(design_k: int, k: int) -> list[int]:
 
 
 def dense_weights(
-    architecture: Architecture, rng: np.random.Generator
+    architecture: Architecture,
+    rng: np.random.Generator,
 ) -> dict[str, Floats]:
     """Small in each stack's last layer, so that the head starts as it is adapted."""
     weights = {}

@@ -30,7 +30,10 @@ _OVERFITTING = 3.0
 
 
 def with_effects(
-    ensemble: Ensemble, trained: EnsembleTraining, table: Table, cells: list[Cells]
+    ensemble: Ensemble,
+    trained: EnsembleTraining,
+    table: Table,
+    cells: list[Cells],
 ) -> tuple[Ensemble, Table]:
     """Measure the ensemble's `effects` and `unknown_errors`, and mark the table's keys.
 
@@ -72,7 +75,10 @@ class _Probe:
     """An ensemble, with encoded rows `x`, standard targets `y`, and a `sample`."""
 
     def __init__(
-        self, ensemble: Ensemble, trained: EnsembleTraining, rows: int
+        self,
+        ensemble: Ensemble,
+        trained: EnsembleTraining,
+        rows: int,
     ) -> None:
         self.ensemble = ensemble
         self.x = trained.examples.x
@@ -96,7 +102,8 @@ class _Probe:
     def is_key(self, values: Floats, shifts: Floats) -> bool:
         """Whether a column numbers the rows or subjects: its `shifts` are flat."""
         if (values % 1).any() or len(np.unique(values)) < max(
-            self.subjects, _LEAST_KEYS
+            self.subjects,
+            _LEAST_KEYS,
         ):
             return False
         trends = stats.zscore(values[self.rows]) @ shifts / len(shifts)

@@ -43,7 +43,12 @@ class EnsembleTraining:
     held_pool: Components
 
     def __init__(
-        self, problem: Problem, folds: Folds, order: Ints, root: bool, verbose: bool
+        self,
+        problem: Problem,
+        folds: Folds,
+        order: Ints,
+        root: bool,
+        verbose: bool,
     ) -> None:
         self.problem = problem
         self.folds = folds
@@ -113,7 +118,8 @@ class EnsembleTraining:
             return train(start, problem.examples, held_out, seen, run, rng)
 
     def _fit_process(
-        self, rng: np.random.Generator
+        self,
+        rng: np.random.Generator,
     ) -> tuple[process.Process, Examples]:
         examples = self.examples
         working = self.problem.working
@@ -131,7 +137,8 @@ class EnsembleTraining:
             rng,
         )
         return fitted, dataclasses.replace(
-            examples, trend=fitted.in_units(trend, units)
+            examples,
+            trend=fitted.in_units(trend, units),
         )
 
     def _held_out_mixtures(self, network: Network) -> list[Components]:
@@ -152,10 +159,15 @@ class EnsembleTraining:
         widen = networks[0].widen
         weights = self.examples.weights[held] / np.sqrt(self.folds.copies[held])
         shares, centering, narrowing = calibrate(
-            designs, self.examples.y[held], weights, widen, rng
+            designs,
+            self.examples.y[held],
+            weights,
+            widen,
+            rng,
         )
         self.held_pool = widen(
-            pool(centered(designs, shares, centering), shares), narrowing
+            pool(centered(designs, shares, centering), shares),
+            narrowing,
         )
 
         repeats = len(self.held_out)

@@ -27,7 +27,10 @@ _TRACE = 1e-9
 
 
 def with_experts(
-    ensemble: Ensemble, trained: EnsembleTraining, y: Floats, supports: Supports | None
+    ensemble: Ensemble,
+    trained: EnsembleTraining,
+    y: Floats,
+    supports: Supports | None,
 ) -> Ensemble:
     """Fit the experts, and give them the share that held-out rows call for.
 

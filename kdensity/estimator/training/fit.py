@@ -79,7 +79,11 @@ def fit_table(rows: Rows, named: bool, **options: Any) -> Fitted:
     family = LOGNORMAL if guessed_log else family
     problem = _pose(plan, x, targets, supports, family, order, rng)
     ensembling = EnsembleTraining(
-        problem, folds, order, power == 0.5, options["verbose"]
+        problem,
+        folds,
+        order,
+        power == 0.5,
+        options["verbose"],
     )
     ensemble = ensembling.run(rng)
     has_censored = is_censored(targets.values, targets.high).any()
@@ -135,7 +139,9 @@ def _stated_family(name: Any) -> Family:
 
 
 def _extent(
-    working: WorkingTargets, family: Family, supports: Supports | None
+    working: WorkingTargets,
+    family: Family,
+    supports: Supports | None,
 ) -> Floats:
     """The extent, with no ceiling where rows reach a cap: that bounds the mean."""
     extent = working.extent(family)

@@ -77,7 +77,11 @@ def train(
             for _ in range(calls_per_round):
                 trainer.train_on_steps(*next(stream))
             average = averaged(
-                average, trainer.trained(), turn, _AVERAGING, _EARLY_ROUNDS
+                average,
+                trainer.trained(),
+                turn,
+                _AVERAGING,
+                _EARLY_ROUNDS,
             )
             if turn >= next_trial or turn == rounds - 1:
                 next_trial = turn + 1 + min(turn // _EARLY_ROUNDS, _MOST_UNJUDGED)
@@ -108,7 +112,9 @@ class _Judge:
     def __init__(self, start: Network, held_out: Examples) -> None:
         weights = {n: np.array(value, np.float32) for n, value in start.weights.items()}
         self.best = dataclasses.replace(
-            start, weights=weights, widening=start.widening.copy()
+            start,
+            weights=weights,
+            widening=start.widening.copy(),
         )
         self.held_out = held_out
         self.widening = start.widening

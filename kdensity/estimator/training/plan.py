@@ -40,7 +40,8 @@ class Plan:
         method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))
         # Where rows are few, members differ most, so averaging gains most.
         members = _given(
-            options["n_members"], 16 if folds.independent_rows < 500 else 8
+            options["n_members"],
+            16 if folds.independent_rows < 500 else 8,
         )
         members = as_count(members, "n_members", 2, LIMITS.members)
         if members % 2:

@@ -39,7 +39,9 @@ class Problem:
 
 
 def fresh_network(
-    problem: Problem, designs: list[Design], rng: np.random.Generator
+    problem: Problem,
+    designs: list[Design],
+    rng: np.random.Generator,
 ) -> Network:
     """A member of each of `designs`, adapted to the targets."""
     plan = problem.plan
@@ -48,7 +50,9 @@ def fresh_network(
     y = units.standardise(working.values)
     encodings = [getattr(problem.ramps, design.ramps) for design in designs]
     weights = ramp_weights(
-        encodings, [each.size for each in designs], problem.examples.x
+        encodings,
+        [each.size for each in designs],
+        problem.examples.x,
     )
     for name in "dropout", "follows_trend":
         values = [getattr(design, name) for design in designs]
@@ -61,7 +65,10 @@ def fresh_network(
     k = max(counts)
     used = [used_components(count, k) for count in counts]
     architecture = _architecture(
-        problem, len(designs), weights["ramp_bias"].shape[-1], k
+        problem,
+        len(designs),
+        weights["ramp_bias"].shape[-1],
+        k,
     )
     weights |= dense_weights(architecture, rng)
     if architecture.has_kernels:
@@ -129,7 +136,10 @@ def _mixture_weights(
 
 
 def _kernel_weights(
-    y: Floats, weights: Floats, k: int | None, family: str
+    y: Floats,
+    weights: Floats,
+    k: int | None,
+    family: str,
 ) -> dict[str, Floats]:
     if y.shape[1] > 1 or family != "normal":
         raise ValueError(

@@ -146,7 +146,8 @@ class Trainer(keras.Model):
 
 
 def _run_steps(
-    step: Callable[[Any], Any], batches: tuple[Array, ...]
+    step: Callable[[Any], Any],
+    batches: tuple[Array, ...],
 ) -> dict[str, Array]:
     def body(i: Array, count: Array) -> Array:
         step(tuple(values[i] for values in batches))

@@ -30,7 +30,10 @@ class Folded(NamedTuple):
 
 
 def fold_rows(
-    cells: list[Cells], targets: Targets, groups: Any, rng: np.random.Generator
+    cells: list[Cells],
+    targets: Targets,
+    groups: Any,
+    rng: np.random.Generator,
 ) -> Folded:
     """Draw the folds, with each row whose weight is a count repeated that often.
 
@@ -64,7 +67,10 @@ def fold_rows(
 
 
 def trim_weights(
-    weights: Floats, x: np.ndarray, y: Floats, on_atoms: Bools
+    weights: Floats,
+    x: np.ndarray,
+    y: Floats,
+    on_atoms: Bools,
 ) -> tuple[Floats, Floats]:
     """Keep members from learning by heart a few rows that hold most of the weight.
 
@@ -89,7 +95,9 @@ def trim_weights(
     traits = np.c_[inputs, ranks, np.abs(ranks), x * ranks[:, :1]]
     for rows, columns in (on_any, inputs), (~on_any, traits):
         if excess[rows].any() and not _stand_apart(
-            columns[rows], excess[rows], columns
+            columns[rows],
+            excess[rows],
+            columns,
         ):
             cut[rows] = excess[rows]
     # The other rows keep their sum, and so the atoms keep their shares.
