@@ -108,3 +108,9 @@ def test_pickled_tracks_assign_as_they_did():
     tracks = pickle.loads((SAVED / "format_2_tracks.pickle").read_bytes())
     found = tracks.probabilities(prediction("prior.keras"), X[:, 0])
     assert_allclose(found, THEN["tracks"], atol=1e-4)
+
+
+def test_a_pickled_estimator_finds_its_support_in_the_old_module():
+    model = pickle.loads((SAVED / "format_2_support.pickle").read_bytes())
+    assert model.support == kd.Support(lower=-1.5)
+    assert_allclose(model.predict_interval([[0.0]]), [[-1.1235172], [1.2550956]])

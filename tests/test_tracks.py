@@ -7,6 +7,7 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import kdensity as kd
+from kdensity.distribution.mixture import as_batch
 
 SHAPES = kd.datasets.SHAPES
 
@@ -138,3 +139,10 @@ def test_bad_input_is_named():
         kd.Tracks().fit(dist, np.zeros(49))
     with pytest.raises(ValueError, match="not fitted"):
         kd.Tracks(2).assign(dist, 0)
+
+
+def test_only_a_heads_output_marks_cover():
+    weights, loc, scale = [[0.998, 0.002]], [[1.0, 1.0]], [[1.0, 5.0]]
+    output = np.stack([np.log(weights), loc, scale], axis=-1)
+    assert as_batch(kd.Mixture.from_output(output)).cover.tolist() == [[False, True]]
+    assert as_batch(kd.Mixture(weights, loc, scale)).cover is None
