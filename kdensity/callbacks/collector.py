@@ -1,6 +1,7 @@
 """Gathering a model's outputs on held-out rows, batch by batch."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import keras
@@ -34,31 +35,37 @@ class Collector:
         self.losses = by_output(model, getattr(model, "loss", None), outputs)
         weights = by_output(model, keras_compat.compiled_loss_weights(model), outputs)
         self.loss_weights = [1.0 if each is None else each for each in weights]
-        self.plain_sum, self.rows = 0.0, 0
+
+        self.plain: list[tuple[int, Any, Any, Any]] = []
 
         heads = find_heads(model)
         lone = heads[0] if len(heads) == 1 else None
         sources = map(keras_compat.get_source, keras.tree.flatten(outputs))
         self.heads = [source.head if source else lone for source in sources]
 
-    @property
     def plain_loss(self) -> float:
         """The weighted losses of the outputs that are no mixtures."""
-        return self.plain_sum / self.rows
+        rows: Counter[int] = Counter()
+        total = 0.0
+        for i, y, output, weights in self.plain:
+            loss = keras_compat.as_loss(self.losses[i], y, output)
+            value = float(to_numpy(loss(y, output, weights)).mean())
+            total += self.loss_weights[i] * value * len(output)
+            rows[i] += len(output)
+        return total / max(rows.values(), default=1)
 
     def add(self, x: Any, outputs: Any, y: Any, sample_weight: Any) -> int:
         """Keep a batch, and give the number of its samples."""
         flat = keras.tree.flatten(outputs)
         targets = by_output(self.model, y, outputs)
         weights = by_output(self.model, sample_weight, outputs)
-        for i, (output, loss) in enumerate(zip(flat, self.losses, strict=True)):
-            if i in self.parts:
-                samples = self._add_mixture(i, x, output, targets[i], weights[i])
-            elif loss is not None and targets[i] is not None:
-                loss = keras_compat.as_loss(loss, targets[i], output)
-                value = to_numpy(loss(targets[i], output, weights[i])).mean()
-                self.plain_sum += self.loss_weights[i] * float(value) * len(output)
-        self.rows += len(flat[0])
+        for i in self.parts:
+            samples = self._add_mixture(i, x, flat[i], targets[i], weights[i])
+        for i, output in enumerate(flat):
+            # One array for several outputs is the head's target alone.
+            has_target = targets[i] is not None and targets[i] is not y
+            if i not in self.parts and has_target and self.losses[i] is not None:
+                self.plain.append((i, targets[i], output, weights[i]))
         return samples
 
     def _add_mixture(self, i: int, x: Any, output: Any, y: Any, weights: Any) -> int:

@@ -137,6 +137,7 @@ class KeepBest(HeadCallback):
         if self._backup and self._backup.exists():
             self._progress = _Progress.load(self._backup)
         self._widenings: dict[Head | None, float] = {}
+        self._first_step = self._steps()
         self._publish()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:

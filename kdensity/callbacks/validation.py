@@ -100,7 +100,7 @@ class Validation:
     def evaluate(self, model: keras.Model) -> tuple[list[HeldOut], float]:
         """As `predict`, and also the loss of the outputs that are no mixtures."""
         found = self._collect(model, _MOST_ROWS, with_inputs=False)
-        return (found.held_out(), found.plain_loss) if found else ([], 0.0)
+        return (found.held_out(), found.plain_loss()) if found else ([], 0.0)
 
     def predict(
         self,

@@ -53,6 +53,16 @@ def test_keep_best_judges_every_output_by_its_loss_weight(weight, best_epoch):
         )
 
 
+def test_own_validation_rows_may_hold_the_heads_target_alone():
+    inputs = keras.Input((6,))
+    outputs = [kd.MixtureHead(1).adapt(Y)(inputs), keras.layers.Dense(2)(inputs)]
+    model, best = keras.Model(inputs, outputs), kd.KeepBest(HELD_OUT)
+    model.compile("sgd", [kd.mdn_nll(), "categorical_crossentropy"], run_eagerly=True)
+    model.fit(X[:8], [Y[:8], np.eye(8, 2)], verbose=0, callbacks=[best])
+    dist = kd.predict_distribution(model, HELD_OUT[0])[0]
+    assert best.nll_ == pytest.approx(-dist.log_prob(HELD_OUT[1]).mean(), abs=1e-4)
+
+
 def test_the_best_weights_outlast_an_early_stopping_that_restores_its_own():
     model, best, pruner = (
         overfitting_model(),
