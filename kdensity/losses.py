@@ -7,6 +7,7 @@ import keras
 from numpy.typing import ArrayLike
 
 from kdensity.arrays import Array
+from kdensity.layers.adaptation import WRONG_UNITS_LOSS
 from kdensity.layers.head import Head, wide_dtype
 from kdensity.layers.keras_compat import (
     can_assign,
@@ -18,10 +19,14 @@ from kdensity.layers.keras_compat import (
 from kdensity.layers.output_reader import OutputReader, masked_weights
 from kdensity.support.targets import Recording
 
-# Until a head has the target's units, a loss above this comes from them and not from
-# the fit. Its gradient would swell Adam's running mean of squares, and stall thousands
-# of steps.
-_WRONG_UNITS = 100.0
+
+def _with_limited_gradient(value: Array, limit: Array) -> Array:
+    """The same value, but a huge one has the gradient of one of size `limit`."""
+    fixed, limit = ops.stop_gradient(value), ops.cast(limit, value.dtype)
+    is_huge = fixed > ops.maximum(limit, WRONG_UNITS_LOSS)
+    factor = ops.where(is_huge, limit / fixed, 0.0)
+    change = ops.where(ops.isfinite(fixed), value - fixed, 0.0)
+    return ops.where(is_huge, fixed + factor * change, value)
 
 
 class MixtureLoss(keras.losses.Loss):
@@ -64,11 +69,8 @@ class MixtureLoss(keras.losses.Loss):
         value = super().__call__(y, y_pred, sample_weight)
         if not (source and source.learning and can_assign()):
             return value
-        adapting = self._show_batch(source.head, y, y_pred, sample_weight)
-        if adapting is None:
-            return value
-        misleading = ops.logical_and(adapting, value > _WRONG_UNITS)
-        return ops.where(misleading, ops.stop_gradient(value), value)
+        limit = self._show_batch(source.head, y, y_pred, sample_weight)
+        return value if limit is None else _with_limited_gradient(value, limit)
 
     def _show_batch(self, head: Head, y: Array, output: Array, weights: Array) -> Array:
         """Let the head `observe` the targets, with one axis for the samples."""

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 import kdensity as kd
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extra]
 TRUTH = kd.datasets.two_branches
 X, Y, CURVE = TRUTH.labelled(2000, seed=1)
 

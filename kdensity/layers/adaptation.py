@@ -1,5 +1,7 @@
 """How a head gets the target's units: from `adapt`, or else from its batches."""
 
+import math
+
 import numpy as np
 
 from kdensity.arrays import NUMPY, Array
@@ -16,6 +18,10 @@ _FAR_SHARE, _RECENT_ROWS = 0.25, 64
 # Some old rows stay, so that sorted data ends with units for all of it; but so few that
 # the new ones cannot pass for strays.
 _ONE_STAYS_IN = 4
+
+# A loss above this comes from wrong units, and not from the fit. Its gradient would
+# swell Adam's running mean of squares, and stall thousands of steps.
+WRONG_UNITS_LOSS = 100.0
 # Equal targets, where the float type's steps are this coarse, have lost their detail.
 _COARSE_STEP = 0.01
 
@@ -48,11 +54,15 @@ class Adaptation:
         self._state.update(**scaling._asdict(), adapted=float(stage))
 
     def observe(self, y: Array, weights: Array, scratch: Scratch) -> Array:
-        """Learn from a batch if the units are unknown or wrong, and give whether so.
+        """Learn from a batch if the units are unknown or wrong.
 
         Args:
             y: Shape `(n, d)`.
             weights: Shape `(n,)`.
+
+        Returns:
+            As for `Head.observe`. Rows far out may be the first of many, or strays that
+            a component should learn to cover, so their gradient is only limited.
         """
         rows = ops.concatenate([self._family.to_latent(y, ops), weights[:, None]], -1)
         rows = ops.where(ops.all(ops.isfinite(rows), axis=1, keepdims=True), rows, 0.0)
@@ -60,8 +70,12 @@ class Adaptation:
         stage = self._state["adapted"]
         sample = ops.convert_to_tensor(scratch.sample)
 
-        far_share = _running_far_share(scratch.far_share, rows, scaling)
-        far_share = ops.where(ops.equal(stage, LEARNED), far_share, 0.0)
+        counted = ops.cast(rows[:, -1] > 0, rows.dtype)
+        far_rows = ops.sum(ops.where(_are_far(rows[:, :-1], scaling), counted, 0.0))
+        far_rows = ops.where(ops.equal(stage, LEARNED), far_rows, 0.0)
+        share = ops.divide_no_nan(far_rows, ops.sum(counted))
+        memory = ops.exp(-ops.sum(counted) / _RECENT_ROWS)
+        far_share = share + (scratch.far_share - share) * memory
         outgrown = far_share > _FAR_SHARE
         learning = ops.logical_or(ops.equal(stage, LEARNING), outgrown)
 
@@ -77,8 +91,9 @@ class Adaptation:
         )
         self._state.update(**fitted._asdict(), adapted=new_stage)
         scratch.sample.assign(extended)
-        scratch.far_share.assign(far_share)
-        return learning
+        scratch.far_share.assign(ops.where(learning, 0.0, far_share))
+        limit = ops.where(far_rows > 0, WRONG_UNITS_LOSS, math.inf)
+        return ops.where(learning, 0.0, limit)
 
     def check(self, scratch: Scratch, dtype: str) -> None:
         """Raise as `adapt` would have, had it been given the targets."""
@@ -96,14 +111,11 @@ class Adaptation:
             require_range(typical[target], spread, dtype)
 
 
-def _running_far_share(before: Array, rows: Array, scaling: Scaling) -> Array:
-    """The share of recent rows that lie far from where any component starts."""
-    offsets = ops.abs(rows[:, :-1, None] - scaling.start)
+def _are_far(latent: Array, scaling: Scaling) -> Array:
+    """Whether each row lies far from where any component starts."""
+    offsets = ops.abs(latent[..., None] - scaling.start)
     distances = ops.min(offsets / (scaling.unit * scaling.reach), axis=-1)
-    counted = ops.cast(rows[:, -1] > 0, rows.dtype)
-    far = ops.where(ops.max(distances, axis=-1) > NEAR, counted, 0.0)
-    share = ops.divide_no_nan(ops.sum(far), ops.sum(counted))
-    return share + (before - share) * ops.exp(-ops.sum(counted) / _RECENT_ROWS)
+    return ops.max(distances, axis=-1) > NEAR
 
 
 def _extend(sample: Array, rows: Array) -> Array:

@@ -171,7 +171,8 @@ class Head(keras.layers.Layer):
             weights: The sample weights with any mask applied, shape `(n,)`.
 
         Returns:
-            Whether the head is still taking the target's units; None if it has them.
+            While the head's units may be wrong, what to scale a huge loss down to for
+            its gradient; and otherwise None.
         """
         self.state["tuned_threshold"] = self.state["log_widening"] = 0.0
         return None
