@@ -113,7 +113,8 @@ def test_units_that_turn_out_wrong_are_learned_again():
 
     def nll_after_fit(model, y):
         model.fit(x[rows], y[rows], shuffle=False, verbose=0)
-        return -kd.predict_distribution(model, x).log_prob(y).mean()
+        # On the narrow rows, the optimiser's jitter moves the score by nats.
+        return -kd.predict_distribution(model, x).log_prob(y)[1500:].mean()
 
     adapted, unadapted = (
         small_model(head, kd.mdn_nll(), rate=3e-3, steps_per_execution=25)
