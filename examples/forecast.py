@@ -5,8 +5,7 @@ A series that switches regime
 Sampled futures of a series that switches between two regimes.
 
 .. image:: /images/forecast.png
-   :alt: Sampled futures stay near one of two levels, while their mean drifts between
-   them.
+   :alt: Sampled futures stay near one of two levels; their mean drifts between them.
 
 A GRU with `MixtureSampler`. The futures switch at 4% of steps, as the series does.
 """
