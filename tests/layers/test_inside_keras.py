@@ -32,6 +32,7 @@ def test_adapting_again_needs_no_new_compile(before, after):
     used.layers[0].projection.set_weights(fresh.layers[0].projection.get_weights())
     for model in used, fresh:
         model.layers[0].state["steps"] = 1500.0
+        model.reset_metrics()
     assert used.train_on_batch(X, Y) == pytest.approx(fresh.train_on_batch(X, Y), 1e-5)
 
 
@@ -39,6 +40,7 @@ def test_without_adapt_an_epoch_tells_the_number_of_rows():
     head = kd.KernelMixtureHead([-1, 0, 1], [4], [4])
     model = linear_model(head, loss=kd.kmn_nll(head.centers))
     for _ in range(3):
+        model.reset_metrics()  # as `train_on_batch` does itself, in Keras 3.16
         model.train_on_batch(X[:8], Y[:8])
     assert head.bumps.state.numpy("rows") == 0
     for rows in 40, 64:
