@@ -1,7 +1,6 @@
 """Gathering a model's outputs on held-out rows, batch by batch."""
 
 import math
-from collections import Counter
 from typing import Any
 
 import keras
@@ -37,6 +36,7 @@ class Collector:
         self.loss_weights = [1.0 if each is None else each for each in weights]
 
         self.plain: list[tuple[int, Any, Any, Any]] = []
+        self.rows = 0
 
         heads = find_heads(model)
         lone = heads[0] if len(heads) == 1 else None
@@ -45,14 +45,12 @@ class Collector:
 
     def plain_loss(self) -> float:
         """The weighted losses of the outputs that are no mixtures."""
-        rows: Counter[int] = Counter()
         total = 0.0
         for i, y, output, weights in self.plain:
             loss = keras_compat.as_loss(self.losses[i], y, output)
             value = float(to_numpy(loss(y, output, weights)).mean())
             total += self.loss_weights[i] * value * len(output)
-            rows[i] += len(output)
-        return total / max(rows.values(), default=1)
+        return total / self.rows
 
     def add(self, x: Any, outputs: Any, y: Any, sample_weight: Any) -> int:
         """Keep a batch, and give the number of its samples."""
@@ -66,6 +64,7 @@ class Collector:
             has_target = targets[i] is not None and targets[i] is not y
             if i not in self.parts and has_target and self.losses[i] is not None:
                 self.plain.append((i, targets[i], output, weights[i]))
+        self.rows += len(flat[0])
         return samples
 
     def _add_mixture(self, i: int, x: Any, output: Any, y: Any, weights: Any) -> int:
