@@ -135,7 +135,9 @@ class MixtureHead(Head):
         self.supports = lambda: supports
         self.atoms = None
         self._format = output_layout(self.layout, supports)
-        atoms = SupportArrays.of(supports, self.dim).atoms
+        arrays = SupportArrays.of(supports, self.dim)
+        self._support_arrays = lambda: arrays
+        atoms = arrays.atoms
         if atoms.size:
             start = np.where(np.isinf(atoms), NO_ODDS, -np.log(1 + atoms.shape[1]))
             self.atoms = Atoms(start.reshape(-1, 1), self.k, dtype=self.dtype_policy)
@@ -297,7 +299,7 @@ class MixtureHead(Head):
             self._trained_in.add(model)
         components = self.components(inputs, mask, training and self.trainable)
         components = self.extent.with_wide_tail(components, training)
-        support = SupportArrays.of(self.supports(), self.dim)
+        support = self._support_arrays()
         if not training:
             components = self.form.for_inference(components, self.adaptation.read())
             pruned = self._pruned(components.log_weights)
