@@ -145,6 +145,7 @@ def after_one_step(model, x, y, sample_weight=None):
     """The loss, and the change from a step of gradient descent, which is undone."""
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(1.0), model.loss)
+    model.reset_metrics()  # `train_on_batch` does not in Keras 3.12
     loss = model.train_on_batch(x, y, sample_weight)
     change = np.concatenate(
         [np.ravel(a - b) for a, b in zip(model.get_weights(), before, strict=True)]
