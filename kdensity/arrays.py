@@ -20,6 +20,9 @@ type Seed = int | np.random.Generator | None
 
 TINY = 1e-300  # keeps a quotient or a logarithm finite, and changes no other value
 
+SMALL = 1e-9  # nothing beside a number of about 1, but more than its rounding error
+LEAST_LOG = -200.0  # a term below this is nothing, and the exponential is slow there
+
 
 class _NumPy:
     """NumPy, plus the functions that it lacks, under their `keras.ops` names."""
@@ -33,8 +36,7 @@ class _NumPy:
         """SciPy's takes several times as long."""
         top = np.max(values, axis, keepdims=True)
         with np.errstate(invalid="ignore"):  # where all are -inf
-            # The exponential is slow where it underflows.
-            terms = np.fmax(values - top, -50.0)
+            terms = np.fmax(values - top, -50.0)  # a `LEAST_LOG` for float32 too
         return np.squeeze(top, axis) + np.log(np.exp(terms, out=terms).sum(axis))
 
     def log_softmax(self, values: Array, axis: int = -1) -> Array:
@@ -67,3 +69,8 @@ NUMPY: Namespace = _NumPy()
 def normalised(weights: Floats, axis: int = -1) -> Floats:
     """Weights that sum to 1 along `axis`, or to 0 where all are 0."""
     return weights / np.maximum(weights.sum(axis, keepdims=True), TINY)
+
+
+def floored_exp(logs: Floats) -> Floats:
+    """The exponential, from `LEAST_LOG` up. It overwrites `logs`."""
+    return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs)

@@ -81,11 +81,8 @@ def as_floats(values: Any, name: str) -> Floats:
 def column_names(values: Any) -> tuple[str, ...] | None:
     """Those of a pandas, Polars or Arrow table, or the name of a series."""
     names = getattr(values, "column_names", getattr(values, "columns", None))
-    if (
-        names is None
-        and isinstance(name := getattr(values, "name", None), str)
-        and name
-    ):
+    name = getattr(values, "name", None)
+    if names is None and isinstance(name, str) and name:
         names = [name]
     return None if names is None else tuple(map(str, names))
 

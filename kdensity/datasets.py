@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from kdensity.arrays import NUMPY, Bools, Floats, Ints, Seed
+from kdensity.arrays import NUMPY, SMALL, Bools, Floats, Ints, Seed
 from kdensity.checks import as_count, as_floats
 from kdensity.families import NORMAL
 from kdensity.families.components import Components
@@ -26,6 +26,8 @@ from kdensity.families.components import Components
 # Weight, location and scale: each a number or an array like x.
 Curve = tuple[Any, Any, Any]
 
+
+_ROWS = 4000  # that a shape draws by default
 
 class Shape(abc.ABC):
     """A known joint distribution of one input and one target.
@@ -37,13 +39,13 @@ class Shape(abc.ABC):
         >>> x, y = kd.datasets.two_circles(1000, seed=0)
     """
 
-    def __call__(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats]:
+    def __call__(self, n: int = _ROWS, seed: Seed = 0) -> tuple[Floats, Floats]:
         """Draw `x` of shape `(n, 1)` and `y` of shape `(n,)`."""
         x, y, _ = self.labelled(n, seed)
         return x, y
 
     @abc.abstractmethod
-    def labelled(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
+    def labelled(self, n: int = _ROWS, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
         """Draw `x` and `y`, with the curve that each row came from, shape `(n,)`.
 
         Args:
@@ -115,7 +117,7 @@ class Curves(Shape):
         )
         return weights / weights.sum(axis=1, keepdims=True), loc, scale
 
-    def labelled(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
+    def labelled(self, n: int = _ROWS, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
         rng = np.random.default_rng(seed)
         x = rng.uniform(-1, 1, (as_count(n, "n", 0), 1))
         weights, loc, scale = self.parameters(x)
@@ -156,11 +158,8 @@ class Curves(Shape):
         pairs = np.triu(weights[:, :, None] * weights[:, None] > 0, 1)
         grid = np.linspace(-1, 1, 2001)
         counts = self.n_branches(grid)
-        steady = ndimage.maximum_filter1d(counts, 201) == ndimage.minimum_filter1d(
-            counts,
-            201,
-        )
-        overlap = (pairs & (apart < 6 - 1e-9)).any(axis=(1, 2))
+        steady = ndimage.morphological_gradient(counts, 201) == 0
+        overlap = (pairs & (apart < 6 - SMALL)).any(axis=(1, 2))
         return ~overlap & (np.interp(_flat(x), grid, steady) == 1)
 
 
@@ -179,7 +178,7 @@ class InverseSine(Shape):
     def _forward(y: Any) -> Floats:
         return y + 0.3 * np.sin(2 * np.pi * y)
 
-    def labelled(self, n: int = 4000, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
+    def labelled(self, n: int = _ROWS, seed: Seed = 0) -> tuple[Floats, Floats, Ints]:
         rng = np.random.default_rng(seed)
         y = rng.random(as_count(n, "n", 0))
         x = self._forward(y) + rng.uniform(-self._NOISE, self._NOISE, n)

@@ -6,7 +6,7 @@ import sys
 _MOVED = {
     "core": "support",
     "core.support": "support.support",
-    "distribution.solvers.branches": "distribution.branches.branching",
+    "distribution.solvers.branches": "tracks.format_2",
     "tracks.crossings": "tracks.format_2",
     "tracks.fingerprints": "tracks.format_2",
 }

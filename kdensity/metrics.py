@@ -48,11 +48,8 @@ class MixtureMetric(DirectedMean):
         y_pred: Array,
         sample_weight: Array = None,
     ) -> None:
-        y_pred = (
-            y_pred
-            if ops.is_tensor(y_pred)
-            else ops.convert_to_tensor(y_pred, self.dtype)
-        )
+        if not ops.is_tensor(y_pred):
+            y_pred = ops.convert_to_tensor(y_pred, self.dtype)
         y, weights = self.reader.hide_ignored(
             ops.cast(y_true, self.dtype),
             y_pred,

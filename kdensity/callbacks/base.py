@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from kdensity.callbacks.validation import Validation
 from kdensity.layers import keras_compat
@@ -45,15 +46,19 @@ class HeadCallback(keras.callbacks.Callback):
             )
 
 
+def has_diverged(model: keras.Model) -> bool:
+    """Whether any trained weight is NaN or infinite."""
+    return not all(np.isfinite(each.numpy()).all() for each in model.trainable_weights)
+
 def _refuse_plain_metrics(model: keras.Model) -> None:
     """Keras's own metrics would compare y with a mixture's raw parameters."""
     losses = model.loss if isinstance(model.loss, dict | list | tuple) else [model.loss]
     keys = list(losses) if isinstance(losses, dict) else list(range(len(losses)))
     names = getattr(model, "output_names", None) or keys
     for metrics in keras_compat.compiled_metrics(model):
-        for key in (
-            key for key in keys if metrics and isinstance(losses[key], MixtureLoss)
-        ):
+        for key in keys:
+            if not (metrics and isinstance(losses[key], MixtureLoss)):
+                continue
             if len(keys) == 1 and len(names) == 1:
                 own = metrics
             elif isinstance(metrics, dict):

@@ -71,7 +71,7 @@ def read_held_out_targets(
     """`y` with shape `(*shape, dim, 2)`, and a weight for each row."""
     y = as_floats(y, "The validation y")
     weights = read_weights(sample_weight, shape)
-    (low, high) = recording.ends(y, NUMPY)
+    low, high = recording.ends(y, NUMPY)
     wanted = (*shape, dim)
     if low.shape not in (wanted, shape if dim == 1 else wanted):
         raise ValueError(

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from kdensity.arrays import Floats
-from kdensity.callbacks.base import HeadCallback
+from kdensity.callbacks.base import HeadCallback, has_diverged
 from kdensity.callbacks.held_out import HeldOut
 from kdensity.callbacks.running_fit import after_other_callbacks, running_fit
 from kdensity.checks import as_count
@@ -145,13 +145,13 @@ class KeepBest(HeadCallback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         model, progress = self.model, self._progress
-        current = _values(model.trainable_weights)
-        if not all(np.isfinite(values).all() for values in current.values()):
+        if has_diverged(model):
             model.stop_training = True  # no later epoch can recover
             return
         super().on_epoch_end(epoch, logs)
         steps = max(self._steps() - self._first_step, 1)
         memory = math.exp(-steps / _AVERAGED_STEPS)
+        current = _values(model.trainable_weights)
         progress.average = averaged(
             progress.average,
             current,

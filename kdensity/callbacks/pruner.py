@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import keras
-import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.callbacks.base import HeadCallback
+from kdensity.callbacks.base import HeadCallback, has_diverged
 from kdensity.callbacks.held_out import HeldOut
 from kdensity.callbacks.refit import refit_heads
 from kdensity.callbacks.running_fit import after_other_callbacks
@@ -118,9 +117,7 @@ class ComponentPruner(HeadCallback):
 
     def _finish(self) -> None:
         model = self.model
-        if all(
-            np.isfinite(variable.numpy()).all() for variable in model.trainable_weights
-        ):
+        if not has_diverged(model):
             if self.refit and self.threshold == "auto":
                 self.refitted_ = refit_heads(model, self._validation)
             self._prune_model(model, self._validation.predict(model))

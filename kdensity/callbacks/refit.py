@@ -71,7 +71,7 @@ def _try(head: Head, sample: Sample, judge: HeldOut) -> bool:
 
 def _can_refit(head: Head, rows: HeldOut) -> bool:
     """Experts learn from exact values, so censoring or a bound would bias them."""
-    (low, high) = np.moveaxis(rows.y, -1, 0)
+    low, high = np.moveaxis(rows.y, -1, 0)
     dist = rows.dist
     return bool(
         rows.values is not None

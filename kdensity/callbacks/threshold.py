@@ -8,7 +8,7 @@ from kdensity.arrays import Floats
 from kdensity.callbacks.held_out import HeldOut
 from kdensity.distribution.mixture import as_batch
 from kdensity.families.components import SAFE_THRESHOLD
-from kdensity.heads.cover import WIDE
+from kdensity.heads.cover import WIDE, widest_scale
 
 # The highest threshold tried; above it, one of two even branches would go.
 _HIGHEST = 0.4
@@ -53,9 +53,7 @@ def choose_threshold(held_out: HeldOut) -> float:
 def _widest(held_out: HeldOut) -> Floats:
     """The greatest scale among each row's live components."""
     dist = held_out.dist
-    scale = dist.scale.reshape(*dist.weights.shape, -1)
-    geometric_mean = np.exp(np.log(scale).mean(axis=-1))
-    return np.where(dist.weights > 0, geometric_mean, 0).max(axis=-1)
+    return widest_scale(dist.weights, dist.scale.reshape(*dist.weights.shape, -1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,22 +2,23 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import Array, Floats, Ints, normalised
+from kdensity.arrays import NUMPY, Array, Floats, Ints, normalised
 from kdensity.checks import require_memory
 from kdensity.distribution.kinds import kind_of
 from kdensity.distribution.kinds.plain import Plain
 from kdensity.families import Family
 from kdensity.families.components import (
     Components,
+    ParameterArrays,
     as_fields,
     cholesky_factors,
     lower_indices,
-    present_arrays,
 )
 from kdensity.support.support import SupportArrays, Supports
 
@@ -39,7 +40,7 @@ class Block(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class Batch(ParameterArrays):
     """Checked parameters with one batch axis: `Components`, but with components second.
 
     Attributes:
@@ -77,7 +78,7 @@ class Batch:
     names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        arrays = {name: _frozen(array) for name, array in present_arrays(self).items()}
+        arrays = {name: _frozen(array) for name, array in self.arrays().items()}
         vars(self).update(as_fields(self.family, arrays))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -86,9 +87,6 @@ class Batch:
         vars(self).update(state)
         self.__post_init__()
 
-    def replace(self, **fields: Any) -> Batch:
-        """The same batch, but for these fields."""
-        return dataclasses.replace(self, **fields)
 
     def with_factors(self, loc: Floats, factors: Floats) -> Batch:
         """With these locations, and Cholesky factors of shape `(n, k, d, d)`."""
@@ -96,10 +94,6 @@ class Batch:
         lower = factors[(..., *lower_indices(dim))] if dim > 1 else None
         return self.replace(loc=loc, scale=factors.diagonal(0, -2, -1), lower=lower)
 
-    def widen(self, factor: float) -> Batch:
-        """With every scale multiplied by `factor`."""
-        lower = None if self.lower is None else self.lower * factor
-        return self.replace(scale=self.scale * factor, lower=lower)
 
     @classmethod
     def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> Batch:
@@ -136,16 +130,19 @@ class Batch:
         """The components that have a track."""
         return np.flatnonzero(np.array(self.tracks or ()) >= 0)
 
-    def take(self, rows: Ints | slice) -> Batch:
-        """Some of the rows."""
-        arrays = {name: array[rows] for name, array in present_arrays(self).items()}
-        return self.replace(**as_fields(self.family, arrays))
+    @property
+    def last_seen(self) -> float:
+        """The y at which follow-up ends; inf if it does not."""
+        if self.follow_up is None:
+            return math.inf
+        return self.family.from_latent(self.follow_up, NUMPY)
+
 
     def select(self, components: Ints) -> Batch:
         """Some of the components, with weights that sum to 1 unless all are 0."""
-        arrays = {n: array[:, components] for n, array in present_arrays(self).items()}
-        arrays["weights"] = normalised(arrays["weights"])
-        return self.replace(**as_fields(self.family, arrays), members=None, tracks=None)
+        chosen = self.map(lambda array: array[:, components])
+        weights = normalised(chosen.weights)
+        return chosen.replace(weights=weights, members=None, tracks=None)
 
     def factor(self) -> Floats:
         """The Cholesky factors, shape `(n, k, d, d)`."""
@@ -167,10 +164,8 @@ class Batch:
                 rows = np.flatnonzero(counts == count)
                 size = max(BLOCK_VALUES // (cost(int(count)) * self.dim), 1)
                 for some in np.split(rows, range(size, len(rows), size)):
-                    live = (
-                        np.flatnonzero(alive[some]).reshape(-1, count) % alive.shape[1]
-                    )
-                    yield self._block(start + some, live)
+                    live = np.flatnonzero(alive[some]) % alive.shape[1]
+                    yield self._block(start + some, live.reshape(-1, count))
 
     def _block(self, rows: Ints, live: Ints) -> Block:
         # Gather with the rows innermost in memory: NumPy is slow over a short last
@@ -181,12 +176,12 @@ class Batch:
             flat = array.reshape(-1, *array.shape[2:])
             return np.moveaxis(flat.take(places, axis=0), 0, -1)
 
-        arrays = present_arrays(self)
+        arrays = self.arrays()
         fields = {name: gather(arrays[name]) for name in arrays if name != "cover"}
         fields["log_weights"] = np.log(fields.pop("weights"))
         return Block(rows, live, Components(**as_fields(self.family, fields)))
 
-    def map(
+    def solve(
         self,
         solver: Callable[[Components], Array],
         tail: tuple[int, ...] = (),
@@ -199,7 +194,7 @@ class Batch:
             result[block.rows] = solver(block.components)
         return result
 
-    def map_values(
+    def solve_values(
         self,
         solver: Callable[[Block, Floats], Array],
         values: Floats,
@@ -207,7 +202,7 @@ class Batch:
         cost: Callable[[int], int] = int,
         dtype: type = np.float64,
     ) -> Array:
-        """Like `map`, for a solver of a block and its `values`, `(m, n, ...)`."""
+        """Like `solve`, for a solver of a block and its `values`, `(m, n, ...)`."""
         require_memory((*values.shape[:2], *tail), "The result")
         result: Array = np.empty((*values.shape[:2], *tail), dtype)
         for block in self.blocks(
@@ -225,8 +220,8 @@ class Batch:
         values: Floats,
         cost: Callable[[int], int] = int,
     ) -> Floats:
-        """Like `map_values`, for a method of `kind` that gives one number a value."""
-        return self.map_values(lambda b, y: query(b.components, y), values, cost=cost)
+        """Like `solve_values`, for a method of `kind` that gives one number a value."""
+        return self.solve_values(lambda b, y: query(b.components, y), values, cost=cost)
 
 
 def _frozen(array: Floats) -> Floats:

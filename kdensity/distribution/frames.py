@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kdensity.arrays import Array
+from kdensity.arrays import Array, Bools
 from kdensity.checks import require_memory
 from kdensity.distribution.batch import Batch, Block
 
@@ -23,6 +23,21 @@ def tidy(columns: Columns, targets: tuple[str, ...] | None) -> pd.DataFrame:
             for i, column in enumerate(values.T):
                 flat[f"{name}_{targets[i] if targets else i}"] = column
     return pd.DataFrame(flat, copy=False)
+
+def lines_where(
+    present: Bools,
+    name: str,
+    columns: Columns,
+    targets: tuple[str, ...] | None,
+) -> pd.DataFrame:
+    """A line for each row and part that is `present`, with `name` for the part's index.
+
+    Args:
+        present: Shape `(n, parts)`, which the shape of each column starts with.
+    """
+    rows, parts = np.nonzero(present)
+    lines = {key: values[present] for key, values in columns.items()}
+    return tidy({"row": rows, name: parts} | lines, targets)
 
 
 def collect(
@@ -49,16 +64,7 @@ def collect(
 
 def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     """A line for each live component."""
-    require_memory(
-        (int(np.count_nonzero(batch.weights)), 4 + 2 * batch.dim),
-        "The table",
-    )
     live = batch.weights > 0
-    fields = {
-        "weight": batch.weights,
-        "loc": batch.loc,
-        "scale": scale,
-    } | batch.family.parameters
-    columns = {name: values[live] for name, values in fields.items()}
-    places = dict(zip(("row", "component"), np.nonzero(live), strict=True))
-    return tidy(places | columns, batch.names)
+    require_memory((int(live.sum()), 4 + 2 * batch.dim), "The table")
+    columns = {"weight": batch.weights, "loc": batch.loc, "scale": scale}
+    return lines_where(live, "component", columns | batch.family.parameters, batch.names)

@@ -27,7 +27,7 @@ def marginal(batch: Batch, targets: list[int]) -> Batch:
 
 def _independent_marginal(batch: Batch, targets: list[int]) -> Batch:
     dim = len(targets)
-    (n, k) = batch.weights.shape
+    n, k = batch.weights.shape
     support = batch.support and as_supports([batch.support[i] for i in targets], dim)
     atoms = None
     if most := max((len(each.atoms) for each in support or ()), default=0):

@@ -262,7 +262,7 @@ class Mixture:
             shares = np.exp(components.log_shares(NUMPY))[:, :, 1:]
             return components.average(shares[:, is_atom], NUMPY)
 
-        return self._shaped(self._batch.map(solve, (int(is_atom.sum()),)))
+        return self._shaped(self._batch.solve(solve, (int(is_atom.sum()),)))
 
     @property
     def n_components(self) -> Ints:
@@ -384,8 +384,8 @@ class Mixture:
         least, greatest = Recording(censored, allow_missing).ends(y, NUMPY)
         if least is greatest or np.array_equal(least, greatest):
             return self._ask(self._kind.log_prob, least)
-        (low, shape) = self._read_y(least)
-        (high, _) = self._read_y(greatest)
+        low, shape = self._read_y(least)
+        high, _ = self._read_y(greatest)
         Recording(True).check(low.swapaxes(0, 1), high.swapaxes(0, 1), True, "y")
         ends = np.stack([low, high], axis=-1)
         return self._batch.ask(self._kind.censored_log_prob, ends).reshape(shape)[()]
@@ -534,7 +534,7 @@ class Mixture:
             >>> dist.mean()
             array([3.])
         """
-        return self._per_target(self._batch.map(self._kind.mean, (self.dim,)))
+        return self._per_target(self._batch.solve(self._kind.mean, (self.dim,)))
 
     def std(self) -> Floats:
         """The standard deviation, √Var[Y].
@@ -553,7 +553,7 @@ class Mixture:
             moments = self._kind.component_moments(components)
             return mixture_moments(components.weights(NUMPY), *moments, NUMPY)[1] ** 0.5
 
-        return self._per_target(self._batch.map(solve, (self.dim,)))
+        return self._per_target(self._batch.solve(solve, (self.dim,)))
 
     def covariance(self) -> Floats:
         """The covariance of the targets.
@@ -568,7 +568,7 @@ class Mixture:
             [[1.0, 0.6], [0.6, 1.0]]
         """
         dim = self.dim
-        found = self._batch.map(self._kind.covariance, (dim, dim), lambda k: k * dim)
+        found = self._batch.solve(self._kind.covariance, (dim, dim), lambda k: k * dim)
         return self._shaped(found)
 
     def quantile(self, q: ArrayLike) -> Floats:
@@ -587,7 +587,7 @@ class Mixture:
         """
         self._require_one_target("quantile")
         levels = as_levels(q, "q")
-        found = self._batch.map(
+        found = self._batch.solve(
             lambda components: self._kind.quantiles(components, levels.ravel()),
             (levels.size,),
             lambda k: k * max(levels.size, 1),
@@ -719,7 +719,7 @@ class Mixture:
             return self._kind.sample(block.components, *numbers, temperature)
 
         slots = np.broadcast_to(0.0, (m, len(self._batch)))
-        draws = self._batch.map_values(solve, slots, (self.dim,))
+        draws = self._batch.solve_values(solve, slots, (self.dim,))
         return draws.reshape(m, *self._shape, *(self.dim,) * (self.dim > 1))
 
     # Components and branches
@@ -741,9 +741,7 @@ class Mixture:
 
         def solve(block: Block, y: Floats) -> Floats:
             result = np.zeros((*y.shape[:2], self.k))
-            shares = np.exp(
-                NUMPY.log_softmax(self._kind.log_terms(block.components, y))
-            )
+            shares = self._kind.responsibilities(block.components, y)
             np.put_along_axis(result, block.live[None], shares, axis=-1)
             return result
 
@@ -834,15 +832,13 @@ class Mixture:
             0    0       0     0.7   0.0  1.0
             1    0       1     0.3  10.0  2.0
         """
-        table = self._branching.table
-        counts = self._branching.counts
-        exists = np.arange(self._branching.most) < counts[:, None]
-        rows, branch = at = np.nonzero(exists)
-        columns = {"row": rows, "branch": branch, "weight": table.weight[at]}
-        columns |= {"mean": table.mean[at], "std": table.std[at]}
+        branching = self._branching
+        weight, mean, std = branching.moments
+        columns = {"weight": weight, "mean": mean, "std": std}
         if self._batch.members:
-            columns["agreement"] = self._branching.agreement()[at]
-        return frames.tidy(columns, self.target_names)
+            columns["agreement"] = branching.agreement()
+        exists = np.arange(branching.most) < branching.counts[:, None]
+        return frames.lines_where(exists, "branch", columns, self.target_names)
 
     # Several targets
 
@@ -878,8 +874,7 @@ class Mixture:
         if not isinstance(known, Mapping) or not 0 < len(known) < self.dim:
             raise ValueError(
                 f"condition needs values for some of the {self.dim} target(s) but not "
-                "all, by "
-                "index: dist.condition({0: values})."
+                "all, by index: dist.condition({0: values})."
             )
         targets = target_indices(self, list(known))
         columns = []
@@ -977,13 +972,13 @@ class Mixture:
     ) -> Array:
         """Ask where each `y` came from, which has no answer for an impossible one."""
         values, shape = self._read_y(self._possible(y))
-        result = self._batch.map_values(solver, values, **how)
+        result = self._batch.solve_values(solver, values, **how)
         return result.reshape((*shape, *result.shape[2:]))[()]
 
-    def _require_one_target(self, query: str, case: str = "") -> None:
+    def _require_one_target(self, query: str) -> None:
         if self.dim > 1:
             raise ValueError(
-                f"{query} has no meaning for {self.dim} targets {case}at once. Take "
+                f"{query} has no meaning for {self.dim} targets at once. Take "
                 f"one first, as dist.marginal(0).{query}(...), or use log_prob or "
                 "hdr(level).contains(y)."
             )
@@ -999,8 +994,6 @@ class Mixture:
         return self._shaped(self._batch.ask(query, values).T)
 
     def _modes(self) -> frames.Columns:
-        if self.support:
-            self._require_one_target("modes", "with a support ")
         none = np.empty(0)
         return frames.collect(
             self._batch,
@@ -1015,11 +1008,11 @@ class Mixture:
 
     def _possible(self, y: ArrayLike) -> Floats:
         values = as_named_floats(y, "y", self.target_names)
-        impossible = ~self._kind.can_score(values, self._batch.family) & ~np.isnan(
-            values
-        )
         if self.support:
             impossible = np.isinf(self.log_prob(values))
+        else:
+            can_score = self._kind.can_score(values, self._batch.family)
+            impossible = ~(can_score | np.isnan(values))
         problem = f"No {self.family} component can produce y"
         refuse_rows(impossible, problem, "Leave those rows out: dist[mask].")
         return values

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Bools, Floats
+from kdensity.arrays import NUMPY, SMALL, Bools, Floats
 from kdensity.checks import as_floats, refuse_rows, require_memory
 from kdensity.distribution.batch import BLOCK_VALUES, Batch
 from kdensity.families import FAMILIES, Family
@@ -40,10 +40,8 @@ def read_parameters(
     """Check and copy the arguments of `Mixture`."""
     weights = _read_weights(weights)
     loc = _read("loc", loc)
-    if (
-        weights.shape not in (loc.shape, loc.shape[:-1])
-        or 0 in loc.shape[weights.ndim :]
-    ):
+    has_no_targets = 0 in loc.shape[weights.ndim :]
+    if has_no_targets or weights.shape not in (loc.shape, loc.shape[:-1]):
         raise ValueError(
             f"With weights of shape {weights.shape}, loc must have that shape, or one "
             f"more axis for the targets, but it has {loc.shape}."
@@ -60,11 +58,8 @@ def read_parameters(
         return batch, weights.shape[:-1]
     factor = _read_factor(scale_tril, (*weights.shape, dim, dim))
     factor = factor.reshape(-1, k, dim, dim)
-    if scale is not None and not np.allclose(
-        scale,
-        np.linalg.norm(factor, axis=-1),
-        atol=0,
-    ):
+    lengths = np.linalg.norm(factor, axis=-1)
+    if scale is not None and not np.allclose(scale, lengths, atol=0):
         raise ValueError(
             "scale is not the length of each row of scale_tril. Give only one."
         )
@@ -94,7 +89,7 @@ def with_support(batch: Batch, support: Any, atom_weights: Any) -> Batch:
     rest = 1 - weights.sum(axis=-1, keepdims=True)
     problem = "atom_weights are negative, or sum to over 1"
     refuse_rows(
-        (weights < 0) | (rest < -1e-9),
+        (weights < 0) | (rest < -SMALL),
         problem,
         "Pass each atom's probability.",
     )
@@ -186,8 +181,7 @@ def read_output(output: Any, centers: Any) -> Shaped:
     if centers is None:
         unpack = _row_reader(output)
     else:
-        centers = as_centers(centers)
-        unpack = _kernel_reader(output, centers)
+        unpack = _kernel_reader(output, as_centers(centers))
     shape = output.shape[: -len(layout.event_shape(1)) if layout else -1]
     flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
     runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)

@@ -49,7 +49,7 @@ class Region:
             empty = dict.fromkeys(("lower", "upper", "mass"), np.empty(0))
             self._pieces = frames.collect(batch, solve, empty)
         else:
-            edge = batch.map(
+            edge = batch.solve(
                 lambda components: kind.joint_region_edge(components, level) - margin,
                 cost=lambda k: k * _POINTS_AT_ONCE,
             )

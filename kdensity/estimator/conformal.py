@@ -9,10 +9,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Bools, Floats
+from kdensity.arrays import NUMPY, SMALL, Bools, Floats
 from kdensity.distribution import Mixture, Region
 from kdensity.distribution.mixture import as_batch
 from kdensity.support.support import SupportArrays
@@ -38,13 +39,9 @@ class Calibration:
         return [dataclasses.replace(self, y=column[:, None]) for column in self.y.T]
 
     @functools.cached_property
-    def _known(self) -> dict[object, object]:
+    def _known(self) -> dict[object, Any]:
         return {}
 
-    def _once(self, key: object, compute: Callable[[], object]) -> object:
-        if key not in self._known:
-            self._known[key] = compute()
-        return self._known[key]
 
     def _bound(
         self,
@@ -52,11 +49,13 @@ class Calibration:
         level: float,
         predict: Predict,
     ) -> float:
-        def compute() -> float:
-            seen = self._once("mixture", lambda: predict(self.x, self.extra_spread))
-            return _order_statistic(score(seen, level, self.y), level)
-
-        return float(np.asarray(self._once((score, level), compute)))
+        known = self._known
+        if not known:
+            known["mixture"] = predict(self.x, self.extra_spread)
+        if (score, level) not in known:
+            scores = score(known["mixture"], level, self.y)
+            known[score, level] = _order_statistic(scores, level)
+        return known[score, level]
 
     def interval(
         self,
@@ -71,7 +70,7 @@ class Calibration:
         # Inwards to possible values, which leaves out no target. A guessed bound that a
         # calibration row has passed is none.
         support = _support(dist)
-        (below, above) = _passed_bounds(dist, self.y)
+        below, above = _passed_bounds(dist, self.y)
         support = support._replace(
             lower=np.where(below.any(), -np.inf, support.lower),
             upper=np.where(above.any(), np.inf, support.upper),
@@ -93,22 +92,17 @@ def _interval(dist: Mixture, level: float) -> tuple[Floats, Floats, Floats]:
     lower, upper = dist.interval(level)
     if (upper > lower).all():
         return lower, upper, upper - lower
-    typical = as_batch(dist).map(
-        lambda components: components.typical_scale(NUMPY)[:, 0]
-    )
-    return (
-        lower,
-        upper,
-        np.where(upper > lower, upper - lower, typical + _support(dist).step[0]),
-    )
+    batch = as_batch(dist)
+    typical = batch.solve(lambda components: components.typical_scale(NUMPY)[:, 0])
+    width = np.where(upper > lower, upper - lower, typical + batch.kind.step)
+    return lower, upper, width
 
 
 def _support(dist: Mixture) -> SupportArrays:
     """With the family's own lower bound."""
-    support = as_batch(dist).kind.support
-    return support._replace(
-        lower=np.maximum(support.lower, as_batch(dist).family.lower_bound)
-    )
+    batch = as_batch(dist)
+    lower = np.maximum(batch.kind.support.lower, batch.family.lower_bound)
+    return batch.kind.support._replace(lower=lower)
 
 
 def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
@@ -118,7 +112,7 @@ def _passed_bounds(dist: Mixture, y: Floats) -> Bools:
 
 
 def _interval_scores(dist: Mixture, level: float, y: Floats) -> Floats:
-    (lower, upper, width) = _interval(dist, level)
+    lower, upper, width = _interval(dist, level)
     support = _support(dist)
     # An interval ends on multiples of the step, so it must reach those on both sides of
     # y.
@@ -134,9 +128,9 @@ def _region_scores(dist: Mixture, level: float, y: Floats) -> Floats:
 
 
 def _order_statistic(scores: Floats, level: float) -> float:
-    rank = math.ceil(round((len(scores) + 1) * level, 9))
+    rank = math.ceil((len(scores) + 1) * level - SMALL)
     if rank > len(scores):
-        needed = math.ceil(round(level / (1 - level), 9))
+        needed = math.ceil(level / (1 - level) - SMALL)
         raise ValueError(
             f"A guarantee at level {level:g} needs at least {needed} calibration "
             f"rows, but conformalize got {len(scores)}. Give it more, or lower the "

@@ -8,7 +8,6 @@ import pandas as pd
 
 from kdensity.arrays import TINY, Bools, Floats, Ints
 from kdensity.estimator.folds import Folds
-from kdensity.tables.columns import MISSING
 
 REACH = 5.0  # every encoded value lies within ±REACH
 _CLIP = 0.005  # of the rows at each end, which do not set the scale
@@ -69,18 +68,10 @@ class Scale:
         spread = min(clipped.std(), _WIDEST * quartiles or np.inf)
         center = clipped.mean() if spread == clipped.std() else fill
         places = np.unique(np.quantile(known, _KNOTS, method="nearest"))
-        ranks = (
-            known.searchsorted(places) + known.searchsorted(places, "right")
-        ) / len(known)
-        knots = np.stack([places, (ranks - 1) * 3**0.5])
-        return cls(
-            fill,
-            center,
-            spread,
-            knots,
-            flag,
-            *_stretches(known, center, spread),
-        )
+        twice_ranks = known.searchsorted(places) + known.searchsorted(places, "right")
+        knots = np.stack([places, (twice_ranks / len(known) - 1) * 3**0.5])
+        stretches = _stretches(known, center, spread)
+        return cls(fill, center, spread, knots, flag, *stretches)
 
     @property
     def width(self) -> int:
@@ -148,9 +139,8 @@ class Levels:
         shared = folds.span_groups(codes)
         many = shared.sum() > _MOST_LEVELS
         is_id = shared.sum() < (counts > 1).sum() / 2
-        order = np.argsort(-counts, kind="stable")[
-            : _COMMON_LEVELS if many else _MOST_LEVELS
-        ]
+        most = _COMMON_LEVELS if many else _MOST_LEVELS
+        order = np.argsort(-counts, kind="stable")[:most]
         common = distinct[np.sort(order[shared[order]])].tolist()
         levels = cls(common, len(common) < len(distinct), [], np.empty((1, 0)))
         if not many and not is_id:
@@ -194,9 +184,6 @@ class Levels:
         """Which labels have no feature or mean of their own."""
         return self._indexes[bool(self.known)].get_indexer(pd.Index(labels, object)) < 0
 
-    def missing_share(self, labels: np.ndarray) -> float:
-        """Of these labels."""
-        return float(np.mean(labels == MISSING))
 
     def describe(self) -> str:
         """In a few words."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kdensity.arrays import Array, Namespace
-from kdensity.families import NORMAL, get_family
+from kdensity.families import NORMAL
 from kdensity.families.components import Components
 from kdensity.heads.follow_up import FollowUp
 from kdensity.heads.output_format import Layout
@@ -52,8 +52,7 @@ class Architecture:
     @functools.cached_property
     def layout(self) -> Layout:
         """That of the head."""
-        full = self.covariance == "full" and self.dim > 1
-        return Layout(get_family(self.family), self.dim, full)
+        return Layout.of(self.family, self.dim, self.covariance)
 
     @property
     def has_kernels(self) -> bool:
@@ -120,7 +119,7 @@ class Architecture:
     ) -> Components:
         scaling = Scaling._make(weights[name] for name in Scaling._fields)
         dense = weights["head_kernel"], weights["head_bias"]
-        return SHARED.components(
+        components, _ = SHARED.components(
             values,
             *dense,
             self.layout,
@@ -128,7 +127,8 @@ class Architecture:
             xp.softplus,
             weights["gate_start"],
             xp,
-        )[0]
+        )
+        return components
 
     def _kernel_head(
         self,

@@ -12,7 +12,7 @@ import functools
 import numpy as np
 from scipy import linalg, special
 
-from kdensity.arrays import TINY, Floats, Ints
+from kdensity.arrays import TINY, Floats, Ints, floored_exp
 from kdensity.estimator.folds import Folds
 from kdensity.estimator.units import Units
 
@@ -117,18 +117,14 @@ def _matern(a: Floats, b: Floats, amplitude: float) -> tuple[Floats, Floats]:
     right = np.c_[b, np.ones(len(b)), (b * b).sum(axis=1)]
     r = left @ right.T
     np.sqrt(np.abs(r, out=r), out=r)
-    falls = np.log(amplitude) - r
-    np.exp(np.maximum(falls, -200.0, out=falls), out=falls)
+    falls = floored_exp(np.log(amplitude) - r)
     r += 1
     return np.multiply(r, falls, out=r), falls
 
 
 def _inverse(matrix: Floats) -> Floats:
-    lower = linalg.lapack.dpotri(
-        linalg.cholesky(matrix.T, True, True, False),
-        True,
-        True,
-    )[0]
+    factor = linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    lower, _ = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)
     return lower.T + np.tril(lower, -1)
 
 
@@ -231,14 +227,8 @@ class Process:
         for fold in range(folds.count):
             rows = rest & (folds.labels == fold)
             trend[rows] = _predict(kernel, x[rows], basis, coefficients[fold]) + mean
-        return cls(
-            features,
-            basis,
-            kernel,
-            coefficients[-1],
-            mean,
-            u[order].min(axis=0) if root else None,
-        ), trend
+        least_root = u[order].min(axis=0) if root else None
+        return cls(features, basis, kernel, coefficients[-1], mean, least_root), trend
 
     def in_units(self, predicted: Floats, units: Units) -> Floats:
         """A prediction as the members' own target."""
@@ -248,10 +238,8 @@ class Process:
 
     def predict(self, x: np.ndarray) -> Floats:
         """Shape `(n, d)`."""
-        return (
-            _predict(self.kernel, x[:, self.features], self.basis, self.coefficients)
-            + self.mean
-        )
+        x = x[:, self.features]
+        return _predict(self.kernel, x, self.basis, self.coefficients) + self.mean
 
 
 def _predict(

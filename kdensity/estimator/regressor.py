@@ -237,9 +237,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             "Leave those rows out only if chance alone picked them. Otherwise check "
             "the coverage with kd.plots.calibration.",
         )
-        impossible = np.isinf(
-            self._model.predict(x, extra_spread).log_prob(targets.values)
-        )
+        dist = self._model.predict(x, extra_spread)
+        impossible = np.isinf(dist.log_prob(targets.values))
         problem = "y holds values that the stated support or family excludes"
         refuse_rows(impossible, problem, "Correct them, or fit with 'auto' for both.")
         calibration = Calibration(x, extra_spread, targets.values)
@@ -402,9 +401,8 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = (
-            True
-        )
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.string = inputs.sparse = True
         tags.target_tags.multi_output = self.method != "kmn"
         return tags
 

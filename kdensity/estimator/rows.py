@@ -53,7 +53,7 @@ def read_rows(
     for name, values in ("y", y), ("sample_weight", sample_weight), ("groups", groups):
         require_same_order(X, values, name)
     count = len(frame)
-    (low, high) = recording.ends(as_named_floats(y, "y", fitted_names), NUMPY)
+    low, high = recording.ends(as_named_floats(y, "y", fitted_names), NUMPY)
     if low.ndim not in (1, 2) or len(low) != count or not low.size:
         raise ValueError(
             f"X has {count} rows, so y needs as many, but has shape {np.shape(y)}."

@@ -11,7 +11,7 @@ from kdensity.arrays import Bools, Floats, Ints
 from kdensity.estimator.encodings import Levels, Scale
 from kdensity.estimator.folds import Folds
 from kdensity.limits import LIMITS
-from kdensity.tables.columns import Reader
+from kdensity.tables.columns import MISSING, Reader
 from kdensity.tables.dates import date_features
 
 
@@ -84,16 +84,11 @@ class Column:
     @property
     def width(self) -> int:
         """The number of its features."""
-        return sum(scale.width for scale in self.scales) + (
-            self.levels.width if self.levels else 0
-        )
+        return sum(part.width for part in (*self.scales, self.levels) if part)
 
     def encode(self, cells: Cells) -> np.ndarray:
         """Shape `(n, width)`."""
-        parts = [
-            scale.encode(v)
-            for scale, v in zip(self.scales, cells.numbers.T, strict=True)
-        ]
+        parts = list(map(Scale.encode, self.scales, cells.numbers.T, strict=True))
         if self.levels and cells.labels is not None:
             parts.append(self.levels.encode(cells.labels))
         return np.concatenate(parts, axis=1)
@@ -117,19 +112,15 @@ class Column:
         if reader.unit:
             notes.append(f"in {reader.unit}")
         if reader.formats:
-            notes.append(
-                {"%d": "day", "%m": "month", "%y": "year"}[reader.formats[0][:2]]
-                + " first"
-            )
+            first = {"%d": "day", "%m": "month", "%y": "year"}[reader.formats[0][:2]]
+            notes.append(f"{first} first")
         if reader.codes:
             notes.append(f"codes {', '.join(reader.codes[:5])}")
-        kind = reader.kind
-        notes_text = "; ".join(notes)
         return {
-            "kind": kind,
+            "kind": reader.kind,
             "missing": self.missing,
             "features": self.width,
-            "notes": notes_text,
+            "notes": "; ".join(notes),
         }
 
 
@@ -154,20 +145,18 @@ class Table:
         folds: Folds,
     ) -> tuple[Table, np.ndarray]:
         """The table, and its training rows encoded without their own fold's targets."""
-        fitted, parts, width = [], [], 0
+        fitted, width = [], 0
+        parts: list[np.ndarray] = []
         for name, (reader, (numbers, labels)) in columns.items():
             scales = [Scale.fit(values) for values in numbers.T]
-            parts += [
-                scale.encode(v) for scale, v in zip(scales, numbers.T, strict=True)
-            ]
+            parts += map(Scale.encode, scales, numbers.T, strict=True)
             levels = None
             missing = float(np.isnan(numbers[:, :1]).any(axis=1).mean())
             if labels is not None:
                 levels, encoded = Levels.fit(labels, y, weights, folds)
-                missing = (
-                    levels.missing_share(labels) if reader.kind == "label" else missing
-                )
                 parts.append(encoded)
+            if reader.kind == "label":
+                missing = float(np.mean(labels == MISSING))
             fitted.append(Column(name, reader, scales, levels, missing))
             width += fitted[-1].width
             if width > LIMITS.features:
@@ -195,16 +184,12 @@ class Table:
             if column.missing == 1 and not column.levels:
                 given = pd.Series(np.nan, given.index)
             cells = Cells.read(column.reader, given)
-            if (
-                column.scales
-                and (distance := column.scales[0].beyond(cells.numbers[:, 0])).any()
-            ):
+            if column.scales:
+                distance = column.scales[0].beyond(cells.numbers[:, 0])
                 if column.is_key:
-                    cells = Cells(
-                        np.where(distance[:, None], np.nan, cells.numbers),
-                        cells.labels,
-                    )
-                else:
+                    numbers = np.where(distance[:, None], np.nan, cells.numbers)
+                    cells = cells._replace(numbers=numbers)
+                elif distance.any():
                     beyond[start] = distance
             x[:, start : start + column.width] = column.encode(cells)
             unknown[:, i] = column.is_unknown(cells)
@@ -222,10 +207,8 @@ class Table:
         names = [column.name for column in self.columns]
         given = [as_name(name) for name in frame.columns]
         if named and self.named and given != names:
-            unseen, missing = (
-                [n for n in a if n not in b]
-                for a, b in ((given, names), (names, given))
-            )
+            unseen = [name for name in given if name not in names]
+            missing = [name for name in names if name not in given]
             if unseen or missing:
                 raise ValueError(
                     "The feature names should match those that were passed during "

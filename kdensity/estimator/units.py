@@ -6,7 +6,7 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, Floats
 from kdensity.families import get_family
-from kdensity.families.components import Components, lower_indices
+from kdensity.families.components import Components
 from kdensity.heads.follow_up import FollowUp
 from kdensity.heads.scaling import Scaling
 from kdensity.support.intervals import Intervals
@@ -75,11 +75,6 @@ class Units:
     def restore(self, components: Components) -> Components:
         """The network's mixtures in the user's units."""
         unit = self.unit[:, None]
-        rows = lower_indices(len(self.unit))[0]
-        family = get_family(self.family)
-        return components.replace(
-            family=family.with_parameters(**components.family.parameters),
-            loc=components.loc * unit + self.offset[:, None],
-            scale=components.scale * unit,
-            lower=None if components.lower is None else components.lower * unit[rows],
-        )
+        family = get_family(self.family).with_parameters(**components.family.parameters)
+        loc = components.loc * unit + self.offset[:, None]
+        return components.widen_targets(unit, NUMPY).replace(family=family, loc=loc)

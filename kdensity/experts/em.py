@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats
+from kdensity.arrays import NUMPY, Floats, floored_exp
 from kdensity.experts.basis import Features
 from kdensity.experts.gate import Gate
 from kdensity.experts.regression import Regression, regress
@@ -83,11 +83,9 @@ class Rows:
     def fit(self, shares: Floats, steps: int, parent: Fit | None = None) -> Fit:
         """Fit experts to these shares of the rows, from the noise of any `parent`."""
         shares = shares[shares @ self.weights > 1e-3 * self.weights.mean()]
-        noise = (
-            (parent.shares * parent.log_scale).sum(1, keepdims=True)
-            if parent
-            else 0 * self.y
-        )
+        noise = np.zeros_like(self.y)
+        if parent:
+            noise = (parent.shares * parent.log_scale).sum(1, keepdims=True)
         variances = self._first_variances(noise, parent)
         fit = Fit(shares, self.y, noise + 0 * shares, Gate.even(shares, variances[2]))
         for _ in range(_HELD_STEPS):
@@ -135,11 +133,10 @@ class Rows:
         )
 
     def _step(self, fit: Fit, variances: list[Floats]) -> Fit:
-        df = _DF
         counts = fit.shares * self.weights
         precision = np.exp(-2 * fit.log_scale)
         # An outlier counts for less.
-        precision *= (df + 1) / (df + (self.y - fit.loc) ** 2 * precision)
+        precision *= (_DF + 1) / (_DF + (self.y - fit.loc) ** 2 * precision)
         of_loc = regress(self.features, self.y, counts * precision, variances[0])
         loc = of_loc.coefficients @ self.features.values
 
@@ -155,9 +152,8 @@ class Rows:
             counts,
             variances[1],
         )
-        log_scale = (of_scale.coefficients @ self.slow_features.values).clip(
-            *_LOG_SCALES
-        )
+        log_scale = of_scale.coefficients @ self.slow_features.values
+        log_scale = log_scale.clip(*_LOG_SCALES)
 
         gate = fit.gate.step(self.slow_features, counts)
         terms = self.log_terms(Fit(fit.shares, loc, log_scale, gate))
@@ -165,7 +161,7 @@ class Rows:
         evidence = (
             total @ self.weights - of_loc.cost - of_scale.cost - gate.regression.cost
         )
-        shares = np.exp(np.maximum(terms - total, -200))
+        shares = floored_exp(terms - total)
         return Fit(shares, loc, log_scale, gate, (of_loc, of_scale), evidence)
 
     def _fit_scales(

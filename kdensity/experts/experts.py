@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kdensity.arrays import NUMPY, Floats
+from kdensity.arrays import LEAST_LOG, NUMPY, Floats, floored_exp
 from kdensity.experts.basis import Basis, Features, affine, principal_axes
 from kdensity.experts.em import Fit, Rows
 from kdensity.experts.grouping import group
@@ -74,7 +74,7 @@ class Experts:
     def refit(self, old: Sample, new: Sample, tracks: int | None = None) -> Experts:
         """The same experts on the same rows, but with the values of a `new` sample."""
         terms = NUMPY.log_softmax(self.predict(old.values).log_terms(old.y, NUMPY))
-        return _Standardised(new).settle(np.exp(terms.clip(-200)).T, tracks)
+        return _Standardised(new).settle(floored_exp(terms).T, tracks)
 
     def widen(self, factor: Floats | float) -> Experts:
         """With every scale multiplied by `factor`, which is broadcast to `(d, k)`."""
@@ -85,9 +85,8 @@ class Experts:
 
     def predict(self, values: Floats) -> Components:
         """The mixtures of the latent values, for `values` of shape `(n, m)`."""
-        log_weights = gated(self.log_shares, -affine(values, self.opening), NUMPY).clip(
-            -200
-        )
+        closure = -affine(values, self.opening)
+        log_weights = gated(self.log_shares, closure, NUMPY).clip(LEAST_LOG)
         scale = np.exp(affine(values, self.log_scale).clip(*self.log_scale_range))
         return Components(NORMAL, log_weights, affine(values, self.loc), scale)
 

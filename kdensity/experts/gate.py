@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats
+from kdensity.arrays import LEAST_LOG, NUMPY, SMALL, Floats
 from kdensity.experts.basis import Features
 from kdensity.experts.regression import Regression, regress
 from kdensity.heads.parameterization import SHARED, gated
@@ -50,7 +50,7 @@ class Gate:
     @cached_property
     def log_weights(self) -> Floats:
         """Shape `(k, n)`."""
-        return gated(self.log_shares.T, -self.opening.T, NUMPY).T.clip(-200)
+        return gated(self.log_shares.T, -self.opening.T, NUMPY).T.clip(LEAST_LOG)
 
     def step(self, features: Features, counts: Floats, damping: float = 2.0) -> Gate:
         """A Gauss-Newton step for each gate, damped since they all move at once.
@@ -61,10 +61,10 @@ class Gate:
         if len(counts) == 1:
             return self
         rows = counts.sum(axis=0)
-        sizes = counts.sum(axis=1) + 1e-9
+        sizes = counts.sum(axis=1) + SMALL
         expected = np.exp(self.log_weights)
         slope = np.exp(-self.opening.clip(0, 20))
-        curvature = damping * rows * (expected * (1 - expected) + 1e-9)
+        curvature = damping * rows * (expected * (1 - expected) + SMALL)
         change = (counts - rows * expected) / (curvature * slope)
         unshared = np.minimum(self.regression.variances, _STEEPEST) * [[0], [1]] + 1e-12
         targets = self.opening + change - SHARED.gate_start
@@ -86,11 +86,8 @@ class Gate:
         prior = self.regression._replace(variances=factors * self.regression.variances)
         gate, damping = self, 2.0
         for _ in range(_SHARPENING_STEPS):
-            tried = dataclasses.replace(gate, regression=prior).step(
-                features,
-                counts,
-                damping,
-            )
+            loosened = dataclasses.replace(gate, regression=prior)
+            tried = loosened.step(features, counts, damping)
             gains = tried._log_likelihood(counts) > gate._log_likelihood(counts)
             gate = tried if gains else gate
             damping = max(damping / 2, 2) if gains else damping * 4

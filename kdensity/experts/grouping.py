@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, SMALL, Floats, Ints
 from kdensity.experts.em import Fit, Rows
 from kdensity.families.moments import mixture_moments
 
@@ -84,7 +84,7 @@ class _Grouping:
         assigned = min((share > 0.5).sum() for share in shares)
         too_few = assigned < max(_LEAST_ROWS, _LEAST_SHARE * len(gaps))
         if too_few or both.sum() < _SIDE_BY_SIDE * (weight @ self.rows.weights).min():
-            return float(1 / (1 / max(distance, 1e-9) + 1 / _APART))
+            return float(1 / (1 / max(distance, SMALL) + 1 / _APART))
         return float(distance)
 
     def is_one_hump(self, experts: list[int]) -> bool:

@@ -141,21 +141,21 @@ def _sides(
             false change of sign has to pass through zero where the two are apart.
     """
     x = features.values
-    root = np.sqrt(weights / weights.sum())
+    shares = weights / weights.sum()
+    root = np.sqrt(shares)
     solver = np.linalg.pinv(x * root, 1e-6) * root[:, None]
     flips = np.array([*_first_guesses(features, gap, weights)])
     for _ in range(10):
         fitted = np.where(flips, -gap, gap) @ solver @ x
         flips = fitted * gap < 0
-    errors = (np.abs(fitted) - np.abs(gap)) ** 2 @ root**2
+    errors = (np.abs(fitted) - np.abs(gap)) ** 2 @ shares
     found = [np.zeros(len(gap), bool)]
-    typical_gap = np.sqrt(gap**2 @ root**2)
+    typical_gap = np.sqrt(gap**2 @ shares)
     is_cut = np.abs(fitted) < 0.5 * np.abs(gap) - 0.1 * typical_gap
-    cut = is_cut @ root**2
+    cut = is_cut @ shares
     for flip in flips[[i for i in np.argsort(errors) if cut[i] <= most_cut]]:
-        if all(
-            abs((flip != other) @ root**2 - 0.5) < 0.5 - _LEAST_SIDE for other in found
-        ):
+        differences = (flip != found) @ shares
+        if (np.abs(differences - 0.5) < 0.5 - _LEAST_SIDE).all():
             found.append(flip)
     return found[1:3]
 

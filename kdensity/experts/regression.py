@@ -58,10 +58,8 @@ def regress(
     alone = own_covariance @ ((precisions * targets) @ x.T)[..., None]  # δ, if β were 0
     yields = own_covariance @ grams  # how far δ falls as β rises
 
-    shared_precision = identity * shared_prior + own_prior * yields.sum(
-        -3,
-        keepdims=True,
-    )
+    total_yield = yields.sum(-3, keepdims=True)
+    shared_precision = identity * shared_prior + own_prior * total_yield
     shared_covariance = np.linalg.inv(shared_precision)
     shared = shared_covariance @ (own_prior * alone.sum(-3, keepdims=True))
     own = alone - yields @ shared
@@ -79,9 +77,8 @@ def regress(
     cost = 0.5 * (log_volume + (squares / variances + counts * np.log(variances)).sum())
 
     together = identity + np.outer(features.is_curve, features.is_curve) > 0
-    updated = (squares @ together + _INERTIA * variances) / (
-        freedom @ together + _INERTIA
-    )
+    pooled_squares = squares @ together + _INERTIA * variances
+    updated = pooled_squares / (freedom @ together + _INERTIA)
     coefficients = (shared + own)[..., 0]
     return Regression(
         coefficients,

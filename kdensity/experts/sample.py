@@ -86,8 +86,7 @@ class Sample(NamedTuple):
 
 def bounds(dist: Mixture) -> Floats:
     """Those of the `points` that are no atoms."""
-    supports = as_batch(dist).support
-    return np.setdiff1d(points(dist), supports[0].atoms if supports else ())
+    return np.setdiff1d(points(dist), as_batch(dist).kind.support.atoms)
 
 
 def points(dist: Mixture) -> Floats:
@@ -95,10 +94,10 @@ def points(dist: Mixture) -> Floats:
 
     On a grid, a bound is one more value.
     """
-    supports = as_batch(dist).support
-    if supports and dist.dim == 1 and supports[0].step:
-        return np.array(supports[0].atoms, float)
-    return as_batch(dist).kind.points
+    kind = as_batch(dist).kind
+    if kind.step.any():
+        return np.intersect1d(kind.points, kind.support.atoms)
+    return kind.points
 
 
 def _resolution(y: Floats) -> Floats:

@@ -135,7 +135,7 @@ class Family(abc.ABC):
         xp: Namespace,
     ) -> tuple[Array, Array]:
         """The same for y - `centre` in place of z."""
-        (first, second) = self.standard_moments(z, xp)
+        first, second = self.standard_moments(z, xp)
         shift = loc - centre
         cdf = self.cdf(z, xp)
         mean = shift * cdf + scale * first

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,8 +18,40 @@ SAFE_THRESHOLD = 1e-3  # prunes nothing that a few thousand rows could show to b
 LEAST_MASS = 0.005  # of a branch or a point: a thin tail has less, a 1% branch has more
 
 
+class ParameterArrays:
+    """What the dataclasses that hold a mixture's parameters can all do."""
+
+    family: Family
+    scale: Array
+    lower: Array
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def arrays(self) -> dict[str, Array]:
+        """The arrays that are present, with those of the family, by name."""
+        fields = vars(self).items()
+        own = {name: value for name, value in fields if hasattr(value, "shape")}
+        return own | self.family.parameters
+
+    def replace(self, **fields: Any) -> Self:
+        """The same, but for these fields."""
+        return dataclasses.replace(self, **fields)
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """The result of applying `function` to each array."""
+        changed = {name: function(value) for name, value in self.arrays().items()}
+        return self.replace(**as_fields(self.family, changed))
+
+    def take(self, rows: Array) -> Self:
+        """Some rows of the first batch axis."""
+        return self.map(lambda value: value[rows])
+
+    def widen(self, factor: Array) -> Self:
+        """The same mixtures with every scale multiplied by `factor`."""
+        lower = None if self.lower is None else self.lower * factor
+        return self.replace(scale=self.scale * factor, lower=lower)
+
 @dataclasses.dataclass(frozen=True)
-class Components:
+class Components(ParameterArrays):
     """The parameters of k components for d targets, in either array namespace.
 
     Components lie along the last axis, where they vectorise best.
@@ -47,27 +79,18 @@ class Components:
         """The number of targets."""
         return int(self.loc.shape[-2])
 
-    def arrays(self) -> dict[str, Array]:
-        """The parameters that are present, by name."""
-        return present_arrays(self)
 
-    def map(self, function: Callable[[Array], Array]) -> Components:
-        """The result of applying `function` to each parameter."""
-        changed = {name: function(value) for name, value in self.arrays().items()}
-        return Components(**as_fields(self.family, changed))
 
-    def replace(self, **fields: Any) -> Components:
-        """The same components, but for these fields."""
-        return dataclasses.replace(self, **fields)
 
-    def take(self, rows: Array) -> Components:
-        """Some rows of the first batch axis."""
-        return self.map(lambda value: value[rows])
 
-    def widen(self, factor: Array) -> Components:
-        """The same mixtures with every scale multiplied by `factor`."""
-        lower = None if self.lower is None else self.lower * factor
-        return self.replace(scale=self.scale * factor, lower=lower)
+
+    def widen_targets(self, factors: Array, xp: Namespace) -> Components:
+        """Like `widen`, with a factor for each target: shape `(..., d, k or 1)`."""
+        lower = self.lower
+        if lower is not None:
+            rows, _ = lower_indices(self.dim)
+            lower = lower * xp.take(factors, rows, axis=-2)
+        return self.replace(scale=self.scale * factors, lower=lower)
 
     def log_terms(self, y: Array, xp: Namespace) -> Array:
         """log p_i + log f_i(y), shape `(..., k)`, for `y` of shape `(..., d)`."""
@@ -197,23 +220,13 @@ def concatenate(parts: list[Components], axis: int) -> Components:
     return Components(**as_fields(parts[0].family, joined))
 
 
-def present_arrays(record: Any) -> dict[str, Array]:
-    """The arrays of a record that has a `family`, and those of that family, by name."""
-    own = {
-        name: value for name, value in vars(record).items() if hasattr(value, "shape")
-    }
-    return own | record.family.parameters
 
 
 def as_fields(family: Family, arrays: dict[str, Array]) -> dict[str, Any]:
-    """The inverse of `present_arrays`: the family takes back its own parameters."""
-    own = {
-        name: value
-        for name, value in arrays.items()
-        if name not in family.parameter_names
-    }
-    extra = {name: arrays[name] for name in family.parameter_names}
-    return {"family": family.with_parameters(**extra), **own}
+    """The inverse of `arrays`: the family takes back its own parameters."""
+    fields = dict(arrays)
+    own = {name: fields.pop(name) for name in family.parameter_names}
+    return fields | {"family": family.with_parameters(**own)}
 
 
 def _mean_distance(loc: Array, scale: Array, xp: Namespace) -> Array:

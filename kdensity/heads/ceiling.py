@@ -6,12 +6,11 @@ an atom or on a few rows can have any scale, and so any mean. So every component
 whatever its weight, must get at least half of its mean from values below a ceiling.
 """
 
-import dataclasses
 
 import numpy as np
 
 from kdensity.arrays import Array, Floats, Namespace
-from kdensity.families.components import Components, lower_indices
+from kdensity.families.components import Components
 
 ENDLESS = 1e4  # a log y beyond every float, which keeps arithmetic and gradients finite
 _LEAST_RANGE = 0.01  # of the greatest target, so that a constant one still has a scale
@@ -34,12 +33,4 @@ def under_ceiling(components: Components, extent: Array, xp: Namespace) -> Compo
     loc = xp.minimum(components.loc, greatest + xp.log(1 + span))
     room = greatest + xp.log(1 + 2 * span) - loc
     factor = xp.sqrt(room / xp.maximum(components.latent_variances(xp), room))
-    lower = components.lower
-    if lower is not None:
-        lower = lower * xp.take(factor, lower_indices(components.dim)[0], axis=-2)
-    return dataclasses.replace(
-        components,
-        loc=loc,
-        scale=components.scale * factor,
-        lower=lower,
-    )
+    return components.widen_targets(factor, xp).replace(loc=loc)

@@ -98,6 +98,15 @@ def read_cover_marks(weights: Floats, loc: Floats) -> Bools:
     return marked & (weights < 2 * math.exp(_LOG_ADDED_WEIGHT))
 
 
+def widest_scale(weights: Floats, scale: Floats) -> Floats:
+    """The greatest among each row's live components, which is that of its tails.
+
+    Args:
+        scale: Shape `(n, k, d)`. Several targets count by their geometric mean.
+    """
+    sizes = np.exp(np.log(scale).mean(axis=-1))
+    return np.where(weights > 0, sizes, 0).max(axis=-1)
+
 def _lifted(log_weights: Array, lift: Array, xp: Namespace) -> Array:
     """Raised by `lift`, but no further than it takes to outlive pruning."""
     return xp.maximum(log_weights, xp.minimum(log_weights + lift, _LOG_KEPT_WEIGHT))

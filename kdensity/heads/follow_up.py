@@ -33,9 +33,8 @@ def remaining_time(values: Floats, is_open: Array, weights: Floats) -> float:
         return longest
     start = np.quantile(values[~is_open], 1 - _LATE_EVENTS)
     exposure = weights @ np.maximum(values - start, 0)
-    return (
-        min(exposure / (weights @ (~is_open & (values >= start))), longest) or longest
-    )
+    late_events = weights @ (~is_open & (values >= start))
+    return min(exposure / late_events, longest) or longest
 
 
 class FollowUp(NamedTuple):

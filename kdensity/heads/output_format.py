@@ -39,6 +39,11 @@ class Layout:
     dim: int
     full: bool
 
+    @classmethod
+    def of(cls, family: str, dim: int, covariance: str) -> Layout:
+        """For these arguments of a head. One target has nothing to correlate."""
+        return cls(get_family(family), dim, covariance == "full" and dim > 1)
+
     @property
     def sizes(self) -> dict[str, int]:
         """The number of columns for each field of `Components`, in order."""

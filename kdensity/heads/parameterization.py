@@ -39,9 +39,8 @@ class Separate:
 
     def gain(self, sharpness: Array, xp: Namespace) -> Array:
         """The factor on the logits."""
-        return self.gain_limit * xp.sigmoid(
-            self.gain_rate * sharpness + self.gain_start
-        )
+        share = xp.sigmoid(self.gain_rate * sharpness + self.gain_start)
+        return self.gain_limit * share
 
     def components(
         self,
@@ -52,22 +51,11 @@ class Separate:
         xp: Namespace,
     ) -> Components:
         """Constrain `raw`, which has k columns."""
-        log_weights = xp.log_softmax(
-            raw.log_weights * self.gain(sharpness, xp),
-            axis=-1,
-        )
+        log_weights = xp.log_softmax(raw.log_weights * self.gain(sharpness, xp))
         loc = raw.loc * scaling.unit + scaling.start
-        scale = (
-            activation(raw.scale * self.scale_rate + self.scale_start) * scaling.unit
-        )
-        return _completed(
-            raw,
-            log_weights,
-            loc,
-            scale + scaling.floor,
-            scaling.unit,
-            xp,
-        )
+        relative = activation(raw.scale * self.scale_rate + self.scale_start)
+        scale = relative * scaling.unit + scaling.floor
+        return _completed(raw, log_weights, loc, scale, scaling.unit, xp)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,11 +202,8 @@ def _completed(
     # Unit-free slopes keep the factor well conditioned as scales narrow.
     if raw.lower is not None:
         rows, columns = lower_indices(raw.dim)
-        lower = (
-            raw.lower
-            * xp.take(scale / unit, columns, axis=-2)
-            * xp.take(unit, rows, axis=0)
-        )
+        lower = raw.lower * xp.take(scale / unit, columns, axis=-2)
+        lower = lower * xp.take(unit, rows, axis=0)
     return Components(raw.family.constrain(xp), log_weights, loc, scale, lower)
 
 
@@ -258,9 +243,6 @@ def kernel_units(centers: Floats) -> tuple[Floats, Floats]:
     """Each kernel's unit of variance, its squared gap, and its least variance."""
     gaps = center_gaps(centers)
     # A far-off centre may still stand for a tight cluster, so its floor is capped.
-    floor = (
-        FLOOR_PER_GAP * np.minimum(gaps, np.median(gaps))
-        if len(gaps) > 1
-        else 1e-3 * gaps
-    )
+    share = FLOOR_PER_GAP if len(gaps) > 1 else 1e-3
+    floor = share * np.minimum(gaps, np.median(gaps))
     return gaps**2, floor**2

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from kdensity.arrays import NUMPY, Array, Floats, Ints, Namespace
+from kdensity.families.base import FAR
 
 # On a grid of spacing h, a normal of scale 0.4 h has a density of about 1 / h
 # at its peak: the most that a value rounded to that grid can honestly earn.
@@ -29,7 +30,6 @@ _STRAY_RULES = ((0.05, 30.0), (0.3, 300.0))
 _VOID = 6.0
 NEAR = 8.0  # units from the centre, within which a component needs no longer reach
 COARSEST_RESOLUTION = 0.02  # of the target's spread, that the float type may round by
-_UNIT_RANGE = (1e-15, 1e15)  # whose squares still fit in float32
 
 
 class Scaling(NamedTuple):
@@ -85,9 +85,8 @@ class Scaling(NamedTuple):
         """
         columns = _Columns(values, weights, xp)
         center = columns.quantile(0.5)
-        stray_weights = (
-            weights * xp.cast(columns.is_stray(values), weights.dtype) * (k > 2)
-        )
+        is_stray = xp.cast(columns.is_stray(values), weights.dtype)
+        stray_weights = weights * is_stray * (k > 2)
         rest = _Columns(values, weights - stray_weights, xp)
         spread = rest.spread(_CLIPPED_TAIL)
         unit = xp.where(spread > 0, spread, _size(center, xp))
@@ -118,12 +117,9 @@ class _Columns:
         self.below = xp.cumsum(self.weights, axis=0)
 
     def quantile(self, level: float) -> Array:
-        reached = self.xp.logical_and(self.below >= level, self.weights > 0)
-        return self.xp.min(
-            self.xp.where(reached, self.values, math.inf),
-            axis=0,
-            keepdims=True,
-        )
+        xp = self.xp
+        reached = xp.logical_and(self.below >= level, self.weights > 0)
+        return xp.min(xp.where(reached, self.values, math.inf), axis=0, keepdims=True)
 
     def is_stray(self, values: Array) -> Array:
         """Whether each row lies far out in any column, shape `(n,)`."""
@@ -239,11 +235,9 @@ def _size(values: Array, xp: Namespace) -> Array:
 def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
     """Refuse `(n, d)` values that `dtype` would blur, or that it cannot square."""
     columns = _Columns(values, np.ones(len(values)), NUMPY)
-    for typical, spread in zip(
-        columns.quantile(0.5)[0],
-        columns.spread(_CLIPPED_TAIL)[0],
-        strict=True,
-    ):
+    medians = columns.quantile(0.5)[0]
+    spreads = columns.spread(_CLIPPED_TAIL)[0]
+    for typical, spread in zip(medians, spreads, strict=True):
         require_range(float(typical), float(spread), dtype, name)
 
 
@@ -257,10 +251,8 @@ def require_range(typical: float, spread: float, dtype: str, name: str = "y") ->
             "first (y - y.mean()), or use MixtureDensityRegressor, which does that "
             "for you."
         )
-    if (
-        dtype == "float32"
-        and not _UNIT_RANGE[0] < (spread or abs(typical) or 1) < _UNIT_RANGE[1]
-    ):
+    size = spread or abs(typical) or 1
+    if dtype == "float32" and not 1 / FAR < size < FAR:
         raise ValueError(
             f"float32 cannot hold the variance of {name}, whose spread is "
             f"{spread:.3g}. Rescale it first (y / y.std()), or use "

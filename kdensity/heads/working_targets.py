@@ -47,7 +47,7 @@ def _infer(low: Floats, high: Floats, weights: Floats) -> Support | None:
     guess = Support.infer(low[exact], weights[exact])
     ends = np.r_[low[~exact], high[~exact]]
     ends = ends[np.isfinite(ends)]
-    (least, most) = guess.bounds
+    least, most = guess.bounds
     if not len(ends):
         return guess
     step = guess.step and Support.infer(np.r_[low[exact], ends]).step

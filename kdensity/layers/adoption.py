@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats
+from kdensity.arrays import NUMPY, SMALL, Floats
 from kdensity.experts import Experts
 from kdensity.experts.basis import affine
 from kdensity.heads.output_format import Layout
@@ -80,6 +80,6 @@ def _softplus_line(
     shares = np.exp(NUMPY.log_softmax(fitted.log_weights, axis=0))[:, None]
     centre = (shares * log_scale).sum(axis=0)
     offsets = log_scale - centre
-    variance = (shares * offsets**2).sum(axis=0) + 1e-9
+    variance = (shares * offsets**2).sum(axis=0) + SMALL
     slope = (shares * offsets * raw).sum(axis=0) / variance
     return slope, (shares * raw).sum(axis=0) - slope * centre

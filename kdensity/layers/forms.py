@@ -15,7 +15,7 @@ from kdensity.heads.cover import cover_components
 from kdensity.heads.output_format import Layout
 from kdensity.heads.parameterization import SEPARATE, SHARED, split_columns
 from kdensity.heads.scaling import Scaling
-from kdensity.layers import format_2
+from kdensity.layers import format_1, format_2
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.prior import FREE_FROM_ROWS, Prior
 from kdensity.layers.state import State
@@ -48,6 +48,18 @@ class PaperForm:
         """Give the head the trainable weights that it has beside its projection."""
         head.sharpness = head.add_weight((), "zeros", name="sharpness")
 
+    def copy_weights(self, source: Any, head: Any) -> None:
+        """Give `head` the values that those weights have in another."""
+        head.sharpness.assign(source.sharpness.numpy())
+
+    def load_weights(self, head: Any, saved: list[Floats]) -> None:
+        """Give them the values of a head's own variables in a file."""
+        if not saved:
+            raise ValueError(
+                "These weights are of a head with a prior. Build it with prior='auto'."
+            )
+        head.sharpness.assign(saved[0])
+
     def components(
         self,
         head: Any,
@@ -73,7 +85,7 @@ class PaperForm:
     def restart(self, rows: int) -> None:
         """Begin training anew, on this many rows; 0 if that is not known."""
 
-    def observe(self, weights: Array, epoch_rows: Array) -> None:
+    def observe(self, row_weight: Array, epoch_rows: Array) -> None:
         """Learn of a training step from its loss."""
 
 
@@ -100,6 +112,12 @@ class PriorForm(PaperForm):
 
     def build(self, head: keras.layers.Layer) -> None:
         """It has none."""
+
+    def copy_weights(self, source: Any, head: Any) -> None:
+        """It has none."""
+
+    def load_weights(self, head: Any, saved: list[Floats]) -> None:
+        format_1.load_into_prior(head, saved)
 
     def components(
         self,
@@ -140,9 +158,9 @@ class PriorForm(PaperForm):
     def restart(self, rows: int) -> None:
         self.state.update(rows=float(rows), steps=0.0)
 
-    def observe(self, weights: Array, epoch_rows: Array) -> None:
-        self.prior.observe(weights, epoch_rows)
-        self.state["tracks"] = -ops.ones(self.k, weights.dtype)
+    def observe(self, row_weight: Array, epoch_rows: Array) -> None:
+        self.prior.observe(row_weight, epoch_rows)
+        self.state["tracks"] = -ops.ones(self.k, row_weight.dtype)
 
     def _is_refitted(self) -> Array:
         return ops.max(self.state["tracks"]) >= 0

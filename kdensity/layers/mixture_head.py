@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from kdensity.arrays import Array, Floats
 from kdensity.checks import as_choice, as_count
 from kdensity.experts import Experts
-from kdensity.families import get_family
 from kdensity.families.components import NO_ODDS, Components
 from kdensity.heads.output_format import Layout, output_layout
 from kdensity.heads.scaling import Scaling, require_resolution
@@ -95,27 +94,17 @@ class MixtureHead(Head):
             ("softplus", "sigmoid"),
         )
         self.k = as_count(k, "k", most=LIMITS.components)
-        self.dim = as_count(
-            dim,
-            "dim",
-            most=LIMITS.correlated_targets if covariance == "full" else LIMITS.targets,
-        )
-        self.layout = Layout(
-            get_family(family),
-            self.dim,
-            covariance == "full" and self.dim > 1,
-        )
-        as_count(
-            self.layout.used * self.k,
-            "k × the numbers a component",
-            most=LIMITS.head_outputs,
-        )
+        most = LIMITS.correlated_targets if covariance == "full" else LIMITS.targets
+        self.dim = as_count(dim, "dim", most=most)
+        self.layout = Layout.of(family, self.dim, covariance)
+        outputs = self.layout.used * self.k
+        as_count(outputs, "k × the numbers a component", most=LIMITS.head_outputs)
         self.adaptation = Adaptation(self.state, self.k, self.dim, self.layout.family)
         self.extent = Extent(self.state, self.dim, self.layout.family)
         form = PriorForm if prior else PaperForm
         self.form = form(self.state, self.layout, self.k, self.scale_activation)
         self.projection = self.make_dense(
-            self.layout.used * self.k + self.form.shared_columns,
+            outputs + self.form.shared_columns,
             # Small, so that the components start where the scaling puts them.
             kernel_initializer=keras.initializers.VarianceScaling(0.01),
             name="projection",
@@ -231,9 +220,8 @@ class MixtureHead(Head):
         """
         keep = np.arange(self.k)[np.asarray(components)]
         scaling = self.adaptation.numpy().select(keep)._asdict()
-        head = self.from_config(
-            self.get_config() | {"k": len(keep), "scaling": scaling}
-        )
+        config = self.get_config() | {"k": len(keep), "scaling": scaling}
+        head = self.from_config(config)
         kernel = ops.convert_to_numpy(self.projection.kernel)  # with any LoRA added
         bias = self.projection.bias.numpy()
         head.build((None, len(kernel)))
@@ -244,8 +232,7 @@ class MixtureHead(Head):
         if self.atoms is not None and head.atoms is not None:
             kernel, bias = self.atoms.get_weights()
             head.atoms.set_weights([kernel, bias[:, keep]])
-        if hasattr(self, "sharpness"):
-            head.sharpness.assign(self.sharpness.numpy())
+        self.form.copy_weights(self, head)
         state = {name: self.state.numpy(name) for name in self.state.names}
         state |= {name: state[name][..., keep] for name in self.form.per_component}
         head.state.update(**state | scaling)
@@ -324,12 +311,10 @@ class MixtureHead(Head):
     def observe(self, y: Array, weights: Array) -> Array:
         super().observe(y, weights)
         self.extent.observe(y, weights)
-        if self.scratch is None:
-            self.form.observe(weights, None)
-            return None
         rows = ops.sum(ops.cast(weights > 0, weights.dtype))
-        self.form.observe(weights, self.scratch.count_rows(rows))
-        if not self._learns_units:
+        epoch_rows = None if self.scratch is None else self.scratch.count_rows(rows)
+        self.form.observe(ops.divide_no_nan(ops.sum(weights), rows), epoch_rows)
+        if self.scratch is None or not self._learns_units:
             return None
         return self.adaptation.observe(y, weights, self.scratch)
 
@@ -339,14 +324,7 @@ class MixtureHead(Head):
 
     def load_own_variables(self, store: Any) -> None:
         own = [np.array(store[str(i)]) for i in range(len(store.keys()))]
-        if not hasattr(self, "sharpness"):
-            format_1.load_into_prior(self, own)
-        elif own:
-            self.sharpness.assign(own[0])
-        else:
-            raise ValueError(
-                "These weights are of a head with a prior. Build it with prior='auto'."
-            )
+        self.form.load_weights(self, own)
         format_1.load_scaling(self, own)
 
     def get_config(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 Every check here is of static shapes, so it costs a training step nothing.
 """
 
-import math
 from typing import Any, NoReturn
 
 from kdensity.arrays import Array
@@ -24,7 +23,6 @@ from kdensity.support.intervals import (
     Intervals,
     log_likelihood,
     require_independent,
-    typical_value,
 )
 from kdensity.support.targets import EXACT, Recording
 
@@ -113,12 +111,9 @@ class OutputReader:
 
     def typical_targets(self, y: Array, output: Array) -> Array:
         """One value for each target, to take units from; NaN for none."""
-        components = self.components(output)
-        observed = self.observe(y, output, components)
-        if isinstance(observed, Exact):
-            return y
-        values = typical_value(*self.recording.ends(y, ops), components.family, ops)
-        return ops.where(ops.any(observed.hits > 0, axis=(-2, -1)), math.nan, values)
+        kind = self.kind(output)
+        low, high = self.recording.ends(y, ops)
+        return kind.typical_value(low, high, self.components(output).family, ops)
 
     def targets(self, y: Array, output: Array) -> Array:
         """`y` as `(..., d)`, or `(..., d, 2)` if censored, so nothing broadcasts."""

@@ -43,10 +43,9 @@ class Prior:
         """The number of training rows."""
         return ops.where(self._state["rows"] > 0, self._state["rows"], _ASSUMED_ROWS)
 
-    def observe(self, weights: Array, epoch_rows: Array) -> None:
-        """Note the loss's scale, which the charges follow, and the rows so far."""
-        counted = ops.sum(ops.cast(weights > 0, weights.dtype))
-        self._state["row_weight"] = ops.divide_no_nan(ops.sum(weights), counted)
+    def observe(self, row_weight: Array, epoch_rows: Array) -> None:
+        """Note the mean weight, which the charges follow, and the rows so far."""
+        self._state["row_weight"] = row_weight
         if epoch_rows is not None:
             self._state["rows"] = ops.maximum(self._state["rows"], epoch_rows)
 

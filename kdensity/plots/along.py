@@ -169,10 +169,8 @@ def counts(dist: Mixture, x: ArrayLike, ax: "Axes | None" = None) -> "Axes":
         lw=2,
         label="branches",
     )
-    ax.set(
-        ylabel="count",
-        ylim=(0, max(dist.n_components.max(), dist.n_branches.max()) * 1.2 + 0.5),
-    )
+    most = np.max([dist.n_components, dist.n_branches])
+    ax.set(ylabel="count", ylim=(0, 1.2 * most + 0.5))
     ax.locator_params(axis="y", integer=True)
     ax.legend(frameon=False, ncols=2, loc="upper center")
     return ax

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Floats
+from kdensity.arrays import NUMPY, SMALL, Floats
 from kdensity.checks import as_floats, column_names
 from kdensity.distribution import Mixture
 from kdensity.distribution.mixture import as_batch
@@ -107,12 +107,7 @@ def target_range(dist: Mixture, observed: Floats | None = None) -> tuple[float, 
     lower, upper = dist.interval(0.998 if dist.family == "normal" else 0.99)
     low = np.quantile(lower, 0.01)
     high = np.quantile(upper, 0.99)
-    batch = as_batch(dist)
-    end = (
-        np.inf
-        if batch.follow_up is None
-        else batch.family.from_latent(batch.follow_up, NUMPY)
-    )
+    end = as_batch(dist).last_seen
     return padded(low, min(high, end) if low < end else high)
 
 
@@ -141,4 +136,4 @@ def shading(dist: Mixture, edges: Floats) -> Floats:
     # An atom's cell is dark whatever it holds, and would leave all the others pale.
     points = np.histogram(as_batch(dist).kind.points, edges)[0] > 0
     top = np.where(points, 1e-3 * mass, mass).max(axis=1, keepdims=True)
-    return np.sqrt(np.minimum(mass / np.maximum(top, 1e-12), 1))
+    return np.sqrt(np.minimum(mass / np.maximum(top, SMALL), 1))

@@ -62,12 +62,7 @@ def profile(
     X: TableLike,
     feature: Hashable,
     y: ArrayLike | None = None,
-    at: int
-    | pd.Series
-    | pd.DataFrame
-    | Mapping[Hashable, object]
-    | ArrayLike
-    | None = None,
+    at: int | Mapping[Hashable, object] | ArrayLike | None = None,
     ax: "Axes | None" = None,
     target: int | str | None = None,
 ) -> "Axes":
@@ -157,10 +152,8 @@ def _title(name: Any) -> str:
 def _find(frame: pd.DataFrame, feature: Any) -> Any:
     if feature in frame.columns:
         return feature
-    if (
-        isinstance(feature, int | np.integer)
-        and -frame.shape[1] <= feature < frame.shape[1]
-    ):
+    count = frame.shape[1]
+    if isinstance(feature, int | np.integer) and -count <= feature < count:
         return frame.columns[feature]
     raise ValueError(
         f"X has no feature {feature!r}. Its columns are {list(frame.columns)[:30]}."
@@ -178,19 +171,12 @@ def _anchor(
     distance = np.zeros(len(sample))
     for _, cells in sample.items():
         if (reader := Reader.settle(cells)).kind == "label":
-            shares = (
-                pd.Series(reader.labels(cells))
-                .pipe(lambda s: s.map(s.value_counts()))
-                .to_numpy()
-            )
-            distance += 0.5 * (1 - shares / shares.max())
+            codes, _ = pd.factorize(reader.labels(cells))
+            counts = np.bincount(codes)[codes]
+            distance += 0.5 * (1 - counts / counts.max())
         else:
-            distance += (
-                (pd.Series(reader.values(cells)).rank(pct=True) - 0.5)
-                .abs()
-                .fillna(1)
-                .to_numpy()
-            )
+            ranks = pd.Series(reader.values(cells)).rank(pct=True)
+            distance += np.nan_to_num(np.abs(ranks - 0.5), nan=1)
     row = sample.iloc[[distance.argmin()]].copy()
     if isinstance(at, pd.DataFrame) and len(at) == 1:
         at = at.iloc[0]
@@ -232,8 +218,9 @@ def _lay_out(
         )
     low, high = np.nanquantile(values, [0.002, 0.998], method="nearest")
     places = np.linspace(low, high, _POINTS)
-    distinct = np.unique(values[(values >= low) & (values <= high)])
-    rows = np.where((values >= low) & (values <= high), values, np.nan)
+    is_shown = (values >= low) & (values <= high)
+    distinct = np.unique(values[is_shown])
+    rows = np.where(is_shown, values, np.nan)
     is_whole = len(distinct) <= _POINTS and (distinct % 1 == 0).all()
     places = distinct if is_whole else places
     if reader.kind == "time":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kdensity.arrays import Floats
+from kdensity.arrays import SMALL, Floats
 from kdensity.checks import as_levels
 from kdensity.distribution import Mixture
 from kdensity.distribution.mixture import as_batch
@@ -36,11 +36,11 @@ def row(dist: Mixture, level: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     dist = _one_row(dist, 1)
     ax = canvas.axes(ax)
     kind = as_batch(dist).kind
-    (low, high) = canvas.target_range(dist)
+    low, high = canvas.target_range(dist)
     step = kind.step.item()
     points = kind.points
     modes = dist.modes()
-    label = f"{100 * level:g}% region"
+    label = f"{_percent(level)} region"
     if step and high - low <= _MOST_BARS * step:
         values = np.union1d(np.arange(np.ceil(low / step), high / step) * step, points)
         values = values[(dist[0].mass(values) > 0) & (values >= low) & (values <= high)]
@@ -145,7 +145,7 @@ def contour(
         edge = np.exp(dist.hdr(share).log_density[0])
         style: dict[str, Any] = {"alpha": alpha, "colors": COLORS[0]}
         ax.contourf(*sides, height.reshape(CELLS, CELLS), [edge, np.inf], **style)
-        ax.fill([], [], color=COLORS[0], alpha=alpha, lw=0, label=f"{100 * share:g}%")
+        ax.fill([], [], color=COLORS[0], alpha=alpha, lw=0, label=_percent(share))
     ax.plot(
         *dist.modes().filter(regex="^value_").to_numpy().T,
         "o",
@@ -187,7 +187,7 @@ def calibration(dist: Mixture, y: ArrayLike, ax: "Axes | None" = None) -> "Axes"
     ranks = dist.cdf(high)
     levels = np.linspace(0, 1, 101)
     ax = canvas.axes(ax)
-    span = ranks - dist.cdf(low) + dist.mass(low) + 1e-12
+    span = ranks - dist.cdf(low) + dist.mass(low) + SMALL
     below = [np.clip(1 + (level - ranks) / span, 0, 1).mean() for level in levels]
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(ranks))
     ax.fill_between(
@@ -216,3 +216,7 @@ def _one_row(dist: Mixture, dim: int) -> Mixture:
             "row with dist[i], and targets with dist.marginal."
         )
     return dist[np.ones(dist.batch_shape, bool)]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"

@@ -61,9 +61,8 @@ def infer_fields(y: Floats, weights: Floats) -> dict[str, Any]:
     floor = values[0] == 0 or (step and values[0] > 0)
     fields: dict[str, Any] = {"step": step, "lower": 0 if floor else None}
     atoms = []
-    for value in values[
-        _piles(values, counts, counts - np.sqrt(variances), spread, bool(step))
-    ]:
+    sure = counts - np.sqrt(variances)
+    for value in values[_piles(values, counts, sure, spread, bool(step))]:
         if not step and SAME_VALUE * abs(value) > 1e-3 * np.ptp(values):
             continue  # its neighbours would be taken for it
         if value == values[-1]:
@@ -124,9 +123,8 @@ def _piles(
     if len(values) < PILES.least_values and (on_step or (counts <= 1).sum() < 2):
         return np.empty(0, np.intp)
     heaps, piles = _heaps(counts), []
-    for i in np.flatnonzero(
-        counts >= max(PILES.least_rows, PILES.least_share * counts.sum())
-    ):
+    least = max(PILES.least_rows, PILES.least_share * counts.sum())
+    for i in np.flatnonzero(counts >= least):
         rivals = heaps & (np.abs(values - values[i]) < 2 * spread)
         rivals &= (PILES.ratio * counts > sure[i]) & (values != values[i])
         inside = 0 < i < len(values) - 1

@@ -77,8 +77,9 @@ class Intervals(NamedTuple):
         exact = xp.equal(low, high)
         beyond = xp.logical_or(low > support.upper, high < support.lower)
         forgive = xp.logical_and(support.inferred > 0, xp.logical_or(exact, beyond))
-        low, low_miss = _moved(low, support, forgive, xp)
-        high, high_miss = _moved(high, support, forgive, xp)
+        # Both ends at once, which halves the graph.
+        ends, misses = _moved(xp.stack([low, high]), support, forgive, xp)
+        low, high = ends[0], ends[1]
         hits = xp.logical_and(
             xp.expand_dims(low, -2) <= support.atoms,
             support.atoms <= xp.expand_dims(high, -2),
@@ -100,10 +101,9 @@ class Intervals(NamedTuple):
         point = xp.logical_and(point, xp.logical_not(xp.any(hits, axis=-2)))
         width = xp.where(xp.logical_and(point, width < 0), 0.0, width)
         width = xp.where(xp.logical_or(xp.isnan(low), xp.isnan(high)), math.nan, width)
-        jacobian = xp.zeros_like(width) + family.log_jacobian(
-            xp.where(closed, first, 0.0)
-        )
-        miss = xp.minimum(low_miss, high_miss)[..., 0]
+        safe_first = xp.where(closed, first, 0.0)
+        jacobian = xp.zeros_like(width) + family.log_jacobian(safe_first)
+        miss = xp.min(misses, axis=0)[..., 0]
         return cls(first, last, width, jacobian, xp.cast(hits, low.dtype), miss)
 
     def log_terms(self, components: Components, xp: Namespace) -> Array:
@@ -196,11 +196,8 @@ def _miss_unit(components: Components, xp: Namespace) -> Array:
 def to_latent(values: Array, family: Family, xp: Namespace) -> Array:
     """Like the family's own, but -inf for a value that is too low for it."""
     too_low = values <= family.lower_bound
-    return xp.where(
-        too_low,
-        -math.inf,
-        family.to_latent(xp.where(too_low, 1.0, values), xp),
-    )
+    latent = family.to_latent(xp.where(too_low, 1.0, values), xp)
+    return xp.where(too_low, -math.inf, latent)
 
 
 def typical_value(low: Array, high: Array, family: Family, xp: Namespace) -> Array:

@@ -58,11 +58,10 @@ def _summed(
 ) -> Interior:
     """For components of any shape, summing an even number of `cells` for each."""
     step = support.step
-    (start, end) = support.interior(xp)
-    centre = support.record(
-        family.from_latent(family.peak(loc, xp.square(scale)), xp),
-        xp,
-    )
+    start, end = support.interior(xp)
+    peak = family.from_latent(family.peak(loc, xp.square(scale)), xp)
+    centre = support.record(peak, xp)
+    rounding_variance = xp.square(step) / 12
 
     def standardised(y: Array) -> Array:
         return xp.clip((to_latent(y, family, xp) - loc) / scale, -FAR, FAR)
@@ -74,11 +73,10 @@ def _summed(
         first, second = family.partial_moments(z, loc, scale, centre, xp)
         y = xp.where(inside, y, 1.0)
         log_density = family.log_density(xp.square(z), 1, xp)
-        density = (
-            xp.exp(log_density - family.log_jacobian(family.to_latent(y, xp))) / scale
-        )
-        correction = xp.where(inside, xp.square(step) / 12 * density, 0.0)
-        second = second - 2 * (y - centre) * correction + xp.square(step) / 12 * cdf
+        log_jacobian = family.log_jacobian(family.to_latent(y, xp))
+        density = xp.exp(log_density - log_jacobian) / scale
+        correction = xp.where(inside, rounding_variance * density, 0.0)
+        second = second - 2 * (y - centre) * correction + rounding_variance * cdf
         return [cdf, first - correction, second]
 
     below = integrals(start + xp.zeros_like(loc))

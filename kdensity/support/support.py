@@ -239,10 +239,8 @@ class SupportArrays(NamedTuple):
     def allows(self, values: Floats) -> Array:
         """Whether each of `values`, of shape `(..., d)`, can be recorded."""
         values = values[..., None]
-        return (self.snap(values, NUMPY) == self.snap(values, NUMPY, forgive=True))[
-            ...,
-            0,
-        ]
+        nearest = self.snap(values, NUMPY, forgive=True)
+        return (self.snap(values, NUMPY) == nearest)[..., 0]
 
     def is_same(self, values: Array, point: Array, xp: Namespace) -> Array:
         """Whether only rounding to float32 parts each of `values` from `point`."""
@@ -251,29 +249,20 @@ class SupportArrays(NamedTuple):
 
     def edge_above(self, values: Array, xp: Namespace) -> Array:
         """The greatest Z that is recorded as at most `values`."""
-        edge = xp.where(
-            values < self.lower,
-            -math.inf,
-            self._cell_edge(values, 1.0, xp),
-        )
+        edge = self._cell_edge(values, 1.0, xp)
+        edge = xp.where(values < self.lower, -math.inf, edge)
         return xp.where(values >= self.upper, math.inf, edge)
 
     def edge_below(self, values: Array, xp: Namespace) -> Array:
         """The least Z that is recorded as at least `values`."""
-        edge = xp.where(
-            values > self.upper,
-            math.inf,
-            self._cell_edge(values, -1.0, xp),
-        )
+        edge = self._cell_edge(values, -1.0, xp)
+        edge = xp.where(values > self.upper, math.inf, edge)
         return xp.where(values <= self.lower, -math.inf, edge)
 
     def interior(self, xp: Namespace) -> tuple[Array, Array]:
         """The range of Z that is recorded as neither bound."""
-        return self._cell_edge(self.lower, 1.0, xp), self._cell_edge(
-            self.upper,
-            -1.0,
-            xp,
-        )
+        start = self._cell_edge(self.lower, 1.0, xp)
+        return start, self._cell_edge(self.upper, -1.0, xp)
 
     def multiples_around(self, values: Floats) -> tuple[Floats, Floats]:
         """For one target, the multiples of the step on both sides of each value."""
@@ -292,11 +281,8 @@ class SupportArrays(NamedTuple):
         cell = xp.round(safe / self._unit(xp))
         multiple = cell * self.step
         reached = xp.logical_or(multiple <= safe, self.is_same(safe, multiple, xp))
-        edge = (
-            side
-            * (cell + xp.where(reached, 0.5, xp.zeros_like(cell) - 0.5))
-            * self.step
-        )
+        last_cell = xp.where(reached, cell, cell - 1)
+        edge = side * (last_cell + 0.5) * self.step
         return xp.where(xp.logical_and(finite, self.step > 0), edge, values)
 
     def _unit(self, xp: Namespace) -> Array:

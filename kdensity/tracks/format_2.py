@@ -11,13 +11,39 @@ from scipy import spatial, special
 
 from kdensity.arrays import NUMPY, TINY, Bools, Floats, Ints, normalised
 from kdensity.distribution import Mixture
-from kdensity.distribution.branches.branching import Branching, BranchTable
+from kdensity.distribution.branches.branching import Branching
 from kdensity.distribution.mixture import as_batch
 from kdensity.families.moments import mixture_moments
 from kdensity.tracks.grouped import by_row
 
 # The log ratio of weights up to which two rows have the same branches.
 _MOST_UNLIKE = 0.7
+
+_PURE = 0.9  # a branch with this share of its weight on a point is that point
+
+
+class BranchTable(NamedTuple):
+    """The `moments` of a `Branching`, and which bound or atom each branch is, or -1."""
+
+    weight: Floats
+    mean: Floats
+    std: Floats
+    point: Ints
+
+    @classmethod
+    def of(cls, dist: Mixture) -> BranchTable:
+        """For a prediction with one batch axis."""
+        batch = as_batch(dist)
+        branching = Branching(batch)
+        weight, mean, std = branching.moments
+        point = np.full(weight.shape, -1)
+        for rows, _, components in batch.blocks() if len(branching.points) else ():
+            masses = batch.kind.on_points(components).sum(axis=-1)
+            for i, mass in enumerate(masses.T):
+                branch = rows, branching.labels[rows, dist.k + i]
+                is_pure = mass > _PURE * weight[branch]
+                point[branch] = np.where(is_pure, i, point[branch])
+        return cls(weight, mean, std, point)
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
@@ -84,8 +110,8 @@ class Traced:
 
     def probabilities(self, dist: Mixture, y: Floats) -> Floats:
         """Of each track, once `y` is seen."""
-        (shares, offsets) = self._place(dist)
-        table = Branching(as_batch(dist)).table
+        shares, offsets = self._place(dist)
+        table = BranchTable.of(dist)
         errors = (y[:, None] - table.mean) / np.maximum(table.std, 1e-100) ** 2
         lean = np.einsum("nbd,ntd->nbt", errors, offsets)
         shares = special.softmax(np.where(shares > 0, lean, -1e300), axis=-1)
@@ -94,12 +120,12 @@ class Traced:
 
     def moments(self, dist: Mixture) -> tuple[Floats, Floats, Floats]:
         """Each track's weight, mean and deviation."""
-        return _moments(Branching(as_batch(dist)).table, *self._place(dist))
+        return _moments(BranchTable.of(dist), *self._place(dist))
 
     def _place(self, dist: Mixture) -> tuple[Floats, Floats]:
         """Each branch's shares in the tracks, and the offsets of tracks that meet."""
-        (places, features) = self.prints(dist)
-        table = Branching(as_batch(dist)).table
+        places, features = self.prints(dist)
+        table = BranchTable.of(dist)
         shares = np.eye(self.count)[self._label(places, table)]
         offsets = np.zeros((len(dist), self.count, dist.dim))
         for first, second, direction, coefficients, reach in self.crossings:

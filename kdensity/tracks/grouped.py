@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Bools, Floats, Ints, normalised
+from kdensity.arrays import LEAST_LOG, NUMPY, Array, Bools, Floats, Ints, normalised
 from kdensity.distribution import Mixture
 from kdensity.distribution.batch import Batch
 from kdensity.distribution.mixture import as_batch, as_mixture
@@ -92,10 +92,8 @@ class Grouped:
         curves = count and count - len(heavy)
         own = as_batch(dist).experts
         if y is None and len(own):
-            labels = np.unique(
-                np.array(as_batch(dist).tracks)[own],
-                return_inverse=True,
-            )[1]
+            tracks = np.array(as_batch(dist).tracks)[own]
+            _, labels = np.unique(tracks, return_inverse=True)
             if curves in (None, labels.max() + 1):
                 return cls(labels, heavy, own)._numbered(dist)
         is_drawn = y is None
@@ -107,13 +105,8 @@ class Grouped:
         if len(sample.y) < LEAST_ROWS:  # nearly all the mass is on points
             return cls(np.zeros(dist.k, int), heavy, np.arange(dist.k))._numbered(dist)
         experts = Experts.search(sample, curves)
-        fitted = cls(
-            np.array(experts.tracks),
-            heavy,
-            None,
-            experts,
-            fingerprint,
-        )._numbered(dist)
+        tracks = np.array(experts.tracks)
+        fitted = cls(tracks, heavy, None, experts, fingerprint)._numbered(dist)
         return fitted._as_own_components(dist[sample.rows], y[sample.rows])
 
     @property
@@ -150,7 +143,7 @@ class Grouped:
         on_points = y[:, :1] == self.points
         batch = as_batch(curves)
         if batch.family.is_logarithmic:  # a count of zero lies below every curve
-            lowest = np.exp(batch.loc.min(axis=1).clip(-600, 600))
+            lowest = np.exp(batch.loc.min(axis=1).clip(LEAST_LOG, -LEAST_LOG))
             y = np.where(y > 0, y, lowest / 4)
         shares = curves.responsibilities(y) * ~on_points.any(axis=1, keepdims=True)
         return np.c_[shares, on_points] @ np.eye(self.count)[self.tracks]
@@ -176,11 +169,8 @@ class Grouped:
             variances,
         )
         with np.errstate(divide="ignore"):
-            return (
-                np.exp(prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)),
-                mean,
-                std,
-            )
+            log_weight = prune_log_weights(np.log(weight), LEAST_MASS, NUMPY)
+        return np.exp(log_weight), mean, std
 
     def _curves(self, dist: Mixture) -> Mixture:
         batch = as_batch(dist)
@@ -220,11 +210,8 @@ def heavy_points(dist: Mixture) -> Floats:
 
 
 def _masses(dist: Mixture, values: Floats) -> Floats:
-    return (
-        np.array([dist.mass(value) for value in values])
-        .reshape(len(values), len(dist))
-        .T
-    )
+    masses = [dist.mass(value) for value in values]
+    return np.reshape(masses, (len(values), len(dist))).T
 
 
 def _cover(batch: Batch) -> Bools:
@@ -237,7 +224,5 @@ def _drawn(dist: Mixture) -> tuple[Mixture, Floats]:
     rows = max(len(dist), 2 * SEARCH_ROWS)
     dist = dist[np.arange(rows) % len(dist)]
     y = dist.sample(seed=2**31)[0].reshape(len(dist), dist.dim)
-    batch = as_batch(dist)
-    if batch.follow_up is not None:
-        y[y > batch.family.from_latent(batch.follow_up, NUMPY)] = np.nan
+    y[y > as_batch(dist).last_seen] = np.nan
     return dist, y

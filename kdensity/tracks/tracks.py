@@ -149,10 +149,8 @@ class Tracks:
             0    0      0     1.0  -0.3  0.1
         """
         weight, mean, std = self._moments(dist)
-        rows, track = at = np.nonzero(weight)
-        columns = {"row": rows, "track": track, "weight": weight[at]}
-        columns |= {"mean": mean[at], "std": std[at]}
-        return frames.tidy(columns, dist.target_names)
+        columns = {"weight": weight, "mean": mean, "std": std}
+        return frames.lines_where(weight > 0, "track", columns, dist.target_names)
 
     def drivers(self, model: "Model | BaseEstimator", X: TableLike) -> pd.DataFrame:
         """What drives the split: how far shuffling each feature moves the tracks.

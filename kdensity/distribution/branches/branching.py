@@ -6,16 +6,14 @@ it puts between the bounds.
 """
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import TINY, Array, Floats, Ints, normalised
+from kdensity.arrays import LEAST_LOG, TINY, Array, Floats, Ints, normalised
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.branches import votes
 from kdensity.distribution.branches.points import label_with_points
-from kdensity.distribution.solvers.recorded import RecordedMixtures
 from kdensity.families.components import LEAST_MASS
 from kdensity.families.moments import grouped_moments
 
@@ -23,22 +21,8 @@ _BLUR = 0.5  # in steps: no valley between neighbouring multiples of a step is r
 # A branch with this share of its mass past follow-up was not seen to end.
 _PAST_THE_END = 0.01
 
-_PURE = 0.9  # a branch with this share of its weight on a point is that point
 
 
-class BranchTable(NamedTuple):
-    """Each row's branches, from the lowest, filled up with a weight of 0.
-
-    Attributes:
-        weight: Shape `(n, b)`.
-        mean: Shape `(n, b, d)`, as is `std`.
-        point: The index of the bound or atom that a branch is, or -1.
-    """
-
-    weight: Floats
-    mean: Floats
-    std: Floats
-    point: Ints
 
 
 class Branching:
@@ -74,28 +58,20 @@ class Branching:
         return block.rows[:, None], np.c_[block.live, points]
 
     @functools.cached_property
-    def table(self) -> BranchTable:
-        """The weight, mean and deviation of each branch."""
-        shape = (len(self.batch), self.most)
+    def moments(self) -> tuple[Floats, Floats, Floats]:
+        """Each branch's weight `(n, most)`, and its mean and deviation `(n, most, d)`.
+
+        Branches are from the lowest, filled up with a weight of 0.
+        """
         dim = self.batch.dim
-        weight = np.zeros(shape)
-        point = np.full(shape, -1)
-        mean, std = np.zeros((2, *shape, dim))
+        weight = np.zeros((len(self.batch), self.most))
+        mean, std = np.zeros((2, *weight.shape, dim))
         for block in self.batch.blocks(lambda k: k * dim):
-            rows = block.rows
             labels = self.labels[self._places(block)]
             parts = self.batch.kind.parts(block.components)
-            weight[rows], mean[rows], std[rows] = grouped_moments(
-                labels,
-                self.most,
-                *parts,
-            )
-            for i in range(len(self.points)):
-                part = block.live.shape[1] + i
-                branch = rows, labels[:, part]
-                is_pure = parts[0][:, part] > _PURE * weight[branch]
-                point[branch] = np.where(is_pure, i, point[branch])
-        return BranchTable(weight, mean, std, point)
+            moments = grouped_moments(labels, self.most, *parts)
+            weight[block.rows], mean[block.rows], std[block.rows] = moments
+        return weight, mean, std
 
     def posterior(self, block: Block, y: Floats) -> Floats:
         """The probability that `y` came from each branch, shape `(m, n, most)`."""
@@ -132,10 +108,8 @@ class Branching:
         """What each component puts on each point, shape `(n, points, k)`."""
         batch = self.batch
         masses = np.zeros((len(batch), len(self.points), self.k))
-        if batch.support and len(self.points):
-            for rows, live, components in batch.blocks():
-                own = RecordedMixtures(components, batch.support[0]).on_points
-                masses[rows[:, None], :, live] = own.mT
+        for rows, live, components in batch.blocks() if len(self.points) else ():
+            masses[rows[:, None], :, live] = batch.kind.on_points(components).mT
         return masses
 
 
@@ -148,7 +122,7 @@ def _smooth_part(batch: Batch) -> Batch:
         slope = np.maximum(slope, batch.family.is_logarithmic * step + TINY)
         batch = batch.replace(scale=np.hypot(batch.scale, _BLUR * step / slope))
     if batch.atoms is not None and batch.dim == 1:
-        odds = np.exp(np.minimum(batch.atoms, 200)).sum(axis=-1)
+        odds = np.exp(np.minimum(batch.atoms, -LEAST_LOG)).sum(axis=-1)
         batch = batch.replace(weights=normalised(batch.weights / (1 + odds)))
     return batch.replace(atoms=None, support=None)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, TINY, Array, Bools, Floats, Ints
+from kdensity.arrays import NUMPY, SMALL, TINY, Array, Bools, Floats, Ints
 from kdensity.distribution.batch import Batch, Block
 from kdensity.distribution.branches.valleys import numbered
 from kdensity.distribution.solvers.recorded import RecordedMixtures
@@ -44,7 +44,7 @@ def label_with_points(batch: Batch, block: Block, labels: Array) -> Ints:
     joined = np.where(is_branch, np.arange(is_branch.shape[1]), nearest)
     owner = np.take_along_axis(joined, owner, axis=1)
     # A nudge puts a group that leans on a bound on the inner side of it.
-    nudge = np.sign(inside - centres) * 1e-9 * (1 + abs(inside))
+    nudge = np.sign(inside - centres) * SMALL * (1 + abs(inside))
     values[:, : labels.shape[1]] += nudge
     return numbered(owner.T, weights.T, (weights * values).T)
 

@@ -14,7 +14,7 @@ import dataclasses
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Bools, Floats, Ints
+from kdensity.arrays import NUMPY, SMALL, Bools, Floats, Ints
 from kdensity.families import NORMAL
 from kdensity.families.components import LEAST_MASS, Components
 
@@ -82,8 +82,9 @@ def label_branches(components: Components) -> Ints:
     peaks = np.array([normals.log_prob(normals.loc[..., i], NUMPY) for i in range(k)])
     floors = np.array([_lowest_point(normals, link) for link in links])
     rule = _ONE_TARGET if dim == 1 else _SEVERAL_TARGETS
-    owner = _join(links, floors, peaks, _sums(normals), rule)
-    return numbered(owner, *_sums(normals)[:2])
+    sums = _sums(normals)
+    owner = _join(links, floors, peaks, sums.copy(), rule)
+    return numbered(owner, *sums[:2])
 
 
 def _sums(normals: Components) -> Floats:
@@ -136,7 +137,7 @@ def _lowest_point(normals: Components, link: Ints) -> Floats:
     """
     rows = np.arange(link.shape[1])
     start, end = normals.loc[rows, :, link]
-    far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], 1e-9)
+    far = np.maximum(_distances(normals, (end - start)[..., None])[rows, link], SMALL)
     feet = np.minimum(_FOOT / far, _FURTHEST_FOOT)
     equally_far = far[1] / far.sum(axis=0)
     shares = np.array([feet[0], equally_far, 1 - feet[1]])

@@ -21,6 +21,7 @@ from kdensity.support.intervals import (
     miss_for,
     require_independent,
     to_latent,
+    typical_value,
 )
 from kdensity.support.support import SupportArrays
 
@@ -56,6 +57,16 @@ class Plain:
             return Exact(low)
         support = SupportArrays._make(xp.array(v, low.dtype) for v in self.support)
         return Intervals.of(low, high, support, family, xp)
+
+    def typical_value(
+        self,
+        low: Array,
+        high: Array,
+        family: Family,
+        xp: Namespace,
+    ) -> Array:
+        """One value of the mixture for each such observation; NaN if it shows none."""
+        return low if low is high else typical_value(low, high, family, xp)
 
     def record(self, y: Array, xp: Namespace) -> Array:
         """What is observed when the mixture gives `y`, of shape `(..., d)`."""
@@ -145,7 +156,7 @@ class Plain:
     def censored_log_prob(self, components: Components, ends: Floats) -> Floats:
         """The same for least and greatest values, shape `(m, n, d, 2)`."""
         family = components.family
-        (low, high) = np.moveaxis(ends, -1, 0)
+        low, high = np.moveaxis(ends, -1, 0)
         require_independent(family, components.dim, components.lower is not None)
         low = np.where(low == high, self._substituted(low), low)
         observed = self.observe(low, self._substituted(high), family, NUMPY)
@@ -211,9 +222,17 @@ class Plain:
         """
         return np.exp(components.log_weights), *self.component_moments(components)
 
-    def part_shares(self, components: Components, y: Floats) -> Floats:
-        """The probability that `y` came from each part, shape `(m, n, parts)`."""
+    def responsibilities(self, components: Components, y: Floats) -> Floats:
+        """The probability that `y` came from each component, shape `(m, n, k)`."""
         return np.exp(NUMPY.log_softmax(self.log_terms(components, y)))
+
+    def part_shares(self, components: Components, y: Floats) -> Floats:
+        """The same for each of the `parts`."""
+        return self.responsibilities(components, y)
+
+    def on_points(self, components: Components) -> Floats:
+        """What each component puts on each of the `points`, shape `(n, points, k)`."""
+        return components.loc[:, :0]
 
     def quantiles(self, components: Components, levels: Floats) -> Floats:
         """Shape `(n, levels)`, solved as one problem to save the overhead."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, TINY, Array, Bools, Floats, Namespace
+from kdensity.arrays import NUMPY, SMALL, TINY, Array, Bools, Floats, Namespace
 from kdensity.distribution.kinds.plain import Plain, each_value
 from kdensity.distribution.solvers import scores
 from kdensity.distribution.solvers.level_sets import Pieces
@@ -17,7 +17,7 @@ from kdensity.distribution.solvers.recorded_regions import highest_mass
 from kdensity.families import Family
 from kdensity.families.components import Components, temper_log_weights
 from kdensity.support import moments
-from kdensity.support.intervals import Intervals, log_likelihood
+from kdensity.support.intervals import Intervals, log_likelihood, typical_value
 from kdensity.support.support import Supports, point_values
 
 # Beside a density, a point's mass counts as spread over this share of the row's scale.
@@ -45,6 +45,19 @@ class Recorded(Plain):
         xp: Namespace,
     ) -> Intervals:
         return Intervals.of(low, high, self.support, family, xp)
+
+    def typical_value(
+        self,
+        low: Array,
+        high: Array,
+        family: Family,
+        xp: Namespace,
+    ) -> Array:
+        values = typical_value(low, high, family, xp)
+        if not self.support.each_atom():
+            return values
+        hits = self.observe(low, high, family, xp).hits
+        return xp.where(xp.any(hits > 0, axis=(-2, -1)), math.nan, values)
 
     def record(self, y: Array, xp: Namespace) -> Array:
         return self.support.record(xp.expand_dims(y, -1), xp)[..., 0]
@@ -134,7 +147,7 @@ class Recorded(Plain):
             return super().parts(components)
         mixtures = self.univariate(components)
         interior = moments.interior(components, self.support, NUMPY)
-        mass = np.maximum(interior.mass, 1e-9)
+        mass = np.maximum(interior.mass, SMALL)
         shift = interior.first / mass
         variances = np.maximum(interior.second / mass - shift**2, 0)
         points = np.tile(self.points, (len(mass), 1, 1))
@@ -154,12 +167,20 @@ class Recorded(Plain):
         rest = (1 - of_points.sum(axis=-1, keepdims=True)).clip(0)
         return np.c_[shares * rest, of_points]
 
+    def on_points(self, components: Components) -> Floats:
+        return self.univariate(components).on_points
+
     def quantiles(self, components: Components, levels: Floats) -> Floats:
         mixtures = self.univariate(components)
         found = [mixtures.quantile(level) for level in levels]
         return np.reshape(found, (len(levels), len(mixtures))).T
 
     def modes(self, components: Components) -> Modes:
+        if components.dim > 1:
+            raise ValueError(
+                f"modes has no meaning for {components.dim} targets with a support at "
+                "once. Take one first, as dist.marginal(0).modes()."
+            )
         return find_recorded_modes(self.univariate(components))
 
     # Highest-density regions

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import NUMPY, Floats, Ints
+from kdensity.arrays import NUMPY, Floats, Ints, floored_exp
 from kdensity.distribution.solvers.peaks import Modes
 from kdensity.families import Family
 from kdensity.families.components import Components
@@ -110,7 +110,7 @@ class _Hills:
 
     def _terms(self, rows: Ints, u: Floats) -> tuple[Floats, Floats, Floats]:
         """z of shape `(rows, k, d, points)`, its squared length, and the log terms."""
-        (n, points, dim) = u.shape
+        n, points, dim = u.shape
         whiteners = self.whiteners[rows]
         origin = self.loc[rows, :1]  # near the points, so that no large offset cancels
         offsets = whiteners @ (origin - self.loc[rows])[..., None]
@@ -167,7 +167,7 @@ class _Hills:
         padded[at] = u
         z, r2, terms = self._terms(used, padded)
         log_total = NUMPY.logsumexp(terms, axis=1)
-        share = np.exp(np.maximum(terms - log_total[:, None], -50.0))
+        share = floored_exp(terms - log_total[:, None])
         precision, change = self._family(used).precision(r2, dim)
         inverse = self.inverse[used].reshape(len(used), -1, dim * dim)
         metric = (share * precision).mT @ inverse
@@ -203,6 +203,5 @@ def _is_positive_definite(matrices: Floats) -> np.ndarray:
 
 
 def _length(vectors: Floats, metric: Floats) -> Floats:
-    return np.sqrt(
-        np.abs((vectors * np.einsum("pij,pj->pi", metric, vectors)).sum(axis=1))
-    )
+    squares = vectors * np.einsum("pij,pj->pi", metric, vectors)
+    return np.sqrt(np.abs(squares.sum(axis=1)))

@@ -53,25 +53,17 @@ def find_peaks(mixtures: Univariate) -> Peaks:
         return sign[cells] * slope, sign[cells] * bend
 
     # The start stays off the ends, which can be turns of the neighbouring cells.
-    secant = low + (high - low) * np.clip(
-        low_slope / (low_slope - high_slope),
-        0.01,
-        0.99,
-    )
+    share = np.clip(low_slope / (low_slope - high_slope), 0.01, 0.99)
+    secant = low + (high - low) * share
     turn = find_roots(evaluate, low, high, secant, 1e-8)
     new_row = rows[1:] != rows[:-1]
     first, last = mixtures.bounds()
     left = np.where(np.r_[True, new_row], first[rows], np.roll(turn, 1))
     right = np.where(np.r_[new_row, True], last[rows], np.roll(turn, -1))
-    height, _, bend = mixtures.profile(turn[falling], rows[falling])
-    return Peaks(
-        rows[falling],
-        turn[falling],
-        height,
-        bend,
-        left[falling],
-        right[falling],
-    )
+    top = turn[falling]
+    rows = rows[falling]
+    height, _, bend = mixtures.profile(top, rows)
+    return Peaks(rows, top, height, bend, left[falling], right[falling])
 
 
 def _turning_cells(mixtures: Univariate) -> tuple[Ints, Floats, Floats]:

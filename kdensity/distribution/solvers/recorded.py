@@ -4,15 +4,12 @@ import functools
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, TINY, Array, Floats, Ints
+from kdensity.arrays import LEAST_LOG, NUMPY, TINY, Array, Floats, Ints
 from kdensity.distribution.solvers.quantiles import quantile
 from kdensity.distribution.solvers.univariate import Univariate
 from kdensity.families.components import Components
 from kdensity.support.intervals import to_latent
 from kdensity.support.support import Support, SupportArrays, point_values
-
-# A component keeps this much of its weight beside an atom that is certain.
-_LEAST_LOG_SHARE = -300.0
 
 
 class RecordedMixtures:
@@ -32,7 +29,8 @@ class RecordedMixtures:
         self.atoms = np.array(self.support.atoms)
         self.step = self.support.step or 0.0
         self.points = point_values(self.support)
-        log_shares = np.maximum(components.log_shares(NUMPY)[:, 0], _LEAST_LOG_SHARE)
+        # A component keeps some weight beside an atom that is certain.
+        log_shares = np.maximum(components.log_shares(NUMPY)[:, 0], LEAST_LOG)
         self._log_masses = log_shares + components.log_weights[:, None]
         log_totals = NUMPY.logsumexp(self._log_masses, axis=-1)
         self.rest = np.exp(log_totals[:, 0])
@@ -67,11 +65,8 @@ class RecordedMixtures:
     def smooth_cdf(self, y: Floats, rows: Ints, smooth: Array) -> Floats:
         """Like `cdf`, but where `smooth`, a curve through the middles of its steps."""
         edge, passed = self._edge(y)
-        edge = np.where(
-            smooth & np.isfinite(edge),
-            to_latent(y, self.family, NUMPY),
-            edge,
-        )
+        unrounded = to_latent(y, self.family, NUMPY)
+        edge = np.where(smooth & np.isfinite(edge), unrounded, edge)
         return self._below(edge, passed, rows)
 
     def _below(self, edge: Floats, passed: Array, rows: Ints) -> Floats:

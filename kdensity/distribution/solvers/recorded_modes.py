@@ -33,7 +33,7 @@ def find_recorded_modes(mixtures: RecordedMixtures) -> Modes:
 def _basins(mixtures: RecordedMixtures) -> tuple[Array, ...]:
     """The fields of `Modes` for each latent peak, and whether it is a mode."""
     latent = mixtures.latent
-    (start, end) = mixtures.interior
+    start, end = mixtures.interior
     rows, top, log_density, _, left, right = find_peaks(latent)
     rest = mixtures.rest[rows]
     mass = rest * latent.between(left.clip(start, end), right.clip(start, end), rows)

@@ -6,7 +6,7 @@ density, with a point's mass counted as if it were spread over a sliver of the s
 
 import numpy as np
 
-from kdensity.arrays import Floats, Ints
+from kdensity.arrays import SMALL, Floats, Ints
 from kdensity.distribution.solvers.level_sets import Flanks, Pieces
 from kdensity.distribution.solvers.recorded import RecordedMixtures
 
@@ -92,7 +92,7 @@ def _by_density(
     lightest = _last_needed(masses, level)
     rest = recorded.rest[rows]
     flanks = Flanks(recorded.latent.take(rows), recorded.interior)
-    left = np.clip((level - masses.sum(axis=1)) / rest, 1e-9, 1 - 1e-9)
+    left = np.clip((level - masses.sum(axis=1)) / rest, SMALL, 1 - SMALL)
     smooth = flanks.height_for(left) + np.log(rest) + log_unit
     edge = np.where(lightest > 0, np.log(lightest) - log_width, smooth) - margin
     flanks.cut_at(edge - np.log(rest) - log_unit, np.arange(len(rows)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints
+from kdensity.arrays import NUMPY, Array, Floats, Ints, floored_exp
 from kdensity.families import Family
 from kdensity.families.components import Components
 
@@ -14,7 +14,6 @@ from kdensity.families.components import Components
 _CACHED_VALUES = 2**14
 # A probability that float64 loses beside any that a query can ask for.
 _FAR_TAIL = 1e-25
-_LEAST_LOG = -500.0  # exp is slow where it underflows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,10 +95,7 @@ class Univariate:
         result = np.empty(len(u))
         for some, z, _, family, terms in self._chunks(u, rows, self._log_amplitude):
             terms += family.log_falloff(z * z, 1, NUMPY)
-            result[some] = np.exp(
-                np.maximum(terms, _LEAST_LOG, out=terms),
-                out=terms,
-            ).sum(axis=0)
+            result[some] = floored_exp(terms).sum(axis=0)
         return result
 
     def between(self, low: Floats, high: Floats, rows: Ints) -> Floats:
@@ -120,7 +116,7 @@ class Univariate:
             terms += family.log_falloff(r2, 1, NUMPY)
             top = terms.max(axis=0)
             terms -= top
-            share = np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms)
+            share = floored_exp(terms)
             total = share.sum(axis=0)
             precision, change = family.precision(r2, 1)
             share /= scale
@@ -128,10 +124,8 @@ class Univariate:
             result[:2, some] = top + np.log(total), slope
             if bend:
                 share /= scale
-                curve = (
-                    _dot(share, r2 * (precision**2 - 2 * change) - precision) / total
-                )
-                result[2, some] = curve - slope**2
+                bends = r2 * (precision**2 - 2 * change) - precision
+                result[2, some] = _dot(share, bends) / total - slope**2
         result[0] -= self.family.log_jacobian(u)
         result[1] -= self.family.is_logarithmic
         return result

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from kdensity.arrays import Floats
+from kdensity.arrays import SMALL, Floats
 from kdensity.estimator.ensemble import centered
 from kdensity.estimator.training.batches import log_scores
 from kdensity.families.components import Components
@@ -52,7 +52,7 @@ def calibrate(
     rng: np.random.Generator,
 ) -> Pooling:
     """From each design's mixtures for the held-out rows."""
-    shares = rng.dirichlet(np.full(len(designs), 0.5), _DRAWS) + 1e-9
+    shares = rng.dirichlet(np.full(len(designs), 0.5), _DRAWS) + SMALL
     prior = _PRIOR_ROWS * np.log(shares).sum(axis=1)
 
     def evidence(members: list[Components], factor: float) -> Floats:

@@ -101,10 +101,8 @@ class _Probe:
 
     def is_key(self, values: Floats, shifts: Floats) -> bool:
         """Whether a column numbers the rows or subjects: its `shifts` are flat."""
-        if (values % 1).any() or len(np.unique(values)) < max(
-            self.subjects,
-            _LEAST_KEYS,
-        ):
+        least = max(self.subjects, _LEAST_KEYS)
+        if (values % 1).any() or len(np.unique(values)) < least:
             return False
         trends = stats.zscore(values[self.rows]) @ shifts / len(shifts)
         noise = self.seeing[1].mean(axis=0)

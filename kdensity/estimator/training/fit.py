@@ -155,20 +155,15 @@ def _amounts(targets: Targets, working: WorkingTargets, units: Units) -> Floats:
     """Those of `Examples`."""
     if not units.is_logarithmic:
         return np.zeros(working.values.shape)
-    amounts = (
-        working.values / np.exp(units.offset) * (working.known & (targets.high > 0))
-    )
+    is_amount = working.known & (targets.high > 0)
+    amounts = working.values / np.exp(units.offset) * is_amount
     return np.where(np.isinf(targets.high), np.nan, amounts)
 
 
 def _warn_of_unused(table: Table, rows: int) -> None:
     for column in table.columns:
-        if (
-            column.width == 1
-            and column.levels
-            and not column.levels.common
-            and rows > 20
-        ):
+        is_unused = column.width == 1 and column.levels and not column.levels.common
+        if is_unused and rows > 20:
             warnings.warn(
                 f"No value repeats in column {column.name!r}, so as labels it teaches "
                 "nothing. Drop it if it is an ID; convert it if it holds numbers or "

@@ -7,10 +7,20 @@ import numpy as np
 
 from kdensity.checks import as_choice, as_count, as_widths
 from kdensity.estimator.folds import Folds
-from kdensity.estimator.training.designs import NETWORKS, NOISY, Design
+from kdensity.estimator.training.designs import BRANCHING, NETWORKS, NOISY, Design
 from kdensity.limits import LIMITS
 from kdensity.tracks.tracks import as_track_count
 
+# By the number of rows, with straight lines between.
+_STEPS = {
+    0: 100,
+    200: 2400,
+    1500: 2400,
+    4000: 4800,
+    10_000: 6000,
+    50_000: 10_000,
+    500_000: 30_000,
+}
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -39,20 +49,19 @@ class Plan:
         k = options["k"]
         method = as_choice(options["method"], "method", ("mdn", "cec", "kmn"))
         # Where rows are few, members differ most, so averaging gains most.
-        members = _given(
-            options["n_members"],
-            16 if folds.independent_rows < 500 else 8,
-        )
+        usual_members = 16 if folds.independent_rows < 500 else 8
+        members = _given(options["n_members"], usual_members)
         members = as_count(members, "n_members", 2, LIMITS.members)
         if members % 2:
             raise ValueError(f"n_members must be even, but got {members}.")
         networks: list[tuple[tuple[Design, ...], float]] = list(NETWORKS)
         if members % 4:  # one design of each network
             networks = [
-                (NETWORKS[0][0][:1], NETWORKS[0][1]),
-                ((NOISY,), NETWORKS[1][1]),
+                (tuple(each for each in designs if each in (BRANCHING, NOISY)), rate)
+                for designs, rate in NETWORKS
             ]
-        hidden = _given(options["hidden_units"], (64, 64) if rows < 6000 else (96, 96))
+        is_small = rows < 6000
+        hidden = _given(options["hidden_units"], [64 if is_small else 96] * 2)
         if k is not None:
             k = as_count(k, "k", 1, LIMITS.components)
         steps = _given(options["max_steps"], default_steps(rows))
@@ -65,20 +74,14 @@ class Plan:
             repeats=members // sum(len(designs) for designs, _ in networks),
             hidden_units=tuple(as_widths(np.ravel(hidden), "hidden_units")),
             steps=as_count(steps, "max_steps"),
-            batch_size=64 if rows < 6000 else 128 if rows < 20_000 else 256,
+            batch_size=64 if is_small else 128 if rows < 20_000 else 256,
             n_tracks=as_track_count(options["n_tracks"]),
         )
 
 
 def default_steps(rows: int) -> int:
     """Enough for precise data; noisy data stops earlier."""
-    return int(
-        np.interp(
-            rows,
-            [0, 200, 1500, 4000, 10_000, 50_000, 500_000],
-            [100, 2400, 2400, 4800, 6000, 10_000, 30_000],
-        )
-    )
+    return int(np.interp(rows, list(_STEPS), list(_STEPS.values())))
 
 
 def _given(value: Any, default: Any) -> Any:

@@ -36,8 +36,7 @@ _lock = threading.Lock()
 class Trainer(keras.Model):
     """From inputs of shape `(members, rows, features + 2d)` to the loss.
 
-    They end with the
-    `trend` and the `amounts` of `Examples`.
+    They end with the `trend` and the `amounts` of `Examples`.
 
     The weights lie end to end in three variables. A step of so small a network is
     mostly overhead, and that grows with the number of variables.

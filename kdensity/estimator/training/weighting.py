@@ -94,12 +94,9 @@ def trim_weights(
     inputs = np.c_[x, np.abs(x)]
     traits = np.c_[inputs, ranks, np.abs(ranks), x * ranks[:, :1]]
     for rows, columns in (on_any, inputs), (~on_any, traits):
-        if excess[rows].any() and not _stand_apart(
-            columns[rows],
-            excess[rows],
-            columns,
-        ):
-            cut[rows] = excess[rows]
+        own = excess[rows]
+        if own.any() and not _stand_apart(columns[rows], own, columns):
+            cut[rows] = own
     # The other rows keep their sum, and so the atoms keep their shares.
     kept = weights - cut
     if not on_any.all():
