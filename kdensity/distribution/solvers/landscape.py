@@ -183,7 +183,7 @@ class _Hills:
         spread = (share * (precision**2 - 2 * change))[places]
         bend = metric[near] - (scores * spread[..., None]).swapaxes(1, 2) @ scores
         bend += slope[near, :, None] * slope[near, None, :]
-        concave = _is_positive_definite(bend)
+        concave = np.linalg.eigvalsh(bend)[:, 0] > 0
         near = near[concave]
         newton = np.linalg.solve(bend[concave], gradient[near])[..., 0]
         overshoot = np.maximum(_length(newton, metric[near]) / _NEWTON_REACH, 1)
@@ -191,15 +191,6 @@ class _Hills:
         return step, metric, log_total[at] - self.family.log_jacobian(u.sum(axis=-1))
 
 
-def _is_positive_definite(matrices: Floats) -> np.ndarray:
-    """By elimination. NumPy's Cholesky would raise for the whole stack."""
-    positive = np.ones(len(matrices), bool)
-    while matrices.shape[-1]:
-        positive &= matrices[:, 0, 0] > 0
-        pivots = np.where(positive, matrices[:, 0, 0], np.inf)
-        ratios = matrices[:, 1:, :1] / pivots[:, None, None]
-        matrices = matrices[:, 1:, 1:] - ratios * matrices[:, :1, 1:]
-    return positive
 
 
 def _length(vectors: Floats, metric: Floats) -> Floats:
