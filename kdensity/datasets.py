@@ -29,6 +29,7 @@ Curve = tuple[Any, Any, Any]
 
 _ROWS = 4000  # that a shape draws by default
 
+
 class Shape(abc.ABC):
     """A known joint distribution of one input and one target.
 

@@ -50,6 +50,7 @@ def has_diverged(model: keras.Model) -> bool:
     """Whether any trained weight is NaN or infinite."""
     return not all(np.isfinite(each.numpy()).all() for each in model.trainable_weights)
 
+
 def _refuse_plain_metrics(model: keras.Model) -> None:
     """Keras's own metrics would compare y with a mixture's raw parameters."""
     losses = model.loss if isinstance(model.loss, dict | list | tuple) else [model.loss]

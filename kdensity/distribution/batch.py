@@ -87,13 +87,11 @@ class Batch(ParameterArrays):
         vars(self).update(state)
         self.__post_init__()
 
-
     def with_factors(self, loc: Floats, factors: Floats) -> Batch:
         """With these locations, and Cholesky factors of shape `(n, k, d, d)`."""
         dim = loc.shape[-1]
         lower = factors[(..., *lower_indices(dim))] if dim > 1 else None
         return self.replace(loc=loc, scale=factors.diagonal(0, -2, -1), lower=lower)
-
 
     @classmethod
     def join(cls, parts: Iterable[Components], rows: int, **fields: Any) -> Batch:
@@ -136,7 +134,6 @@ class Batch(ParameterArrays):
         if self.follow_up is None:
             return math.inf
         return self.family.from_latent(self.follow_up, NUMPY)
-
 
     def select(self, components: Ints) -> Batch:
         """Some of the components, with weights that sum to 1 unless all are 0."""

@@ -24,6 +24,7 @@ def tidy(columns: Columns, targets: tuple[str, ...] | None) -> pd.DataFrame:
                 flat[f"{name}_{targets[i] if targets else i}"] = column
     return pd.DataFrame(flat, copy=False)
 
+
 def lines_where(
     present: Bools,
     name: str,
@@ -67,4 +68,6 @@ def component_frame(batch: Batch, scale: Array) -> pd.DataFrame:
     live = batch.weights > 0
     require_memory((int(live.sum()), 4 + 2 * batch.dim), "The table")
     columns = {"weight": batch.weights, "loc": batch.loc, "scale": scale}
-    return lines_where(live, "component", columns | batch.family.parameters, batch.names)
+    return lines_where(
+        live, "component", columns | batch.family.parameters, batch.names
+    )

@@ -1,7 +1,6 @@
 """Checking what a `Mixture` is built from, and the values that it is asked of."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from kdensity.families import FAMILIES, Family
 from kdensity.families.components import NO_ODDS, Components
 from kdensity.heads.centers import as_centers
 from kdensity.heads.cover import read_cover_marks
-from kdensity.heads.output_format import SupportLayout, read_layout, unpack_kernels
+from kdensity.heads.output_format import SupportLayout, read_layout
 from kdensity.support.intervals import require_independent
 from kdensity.support.support import SupportArrays, Supports, as_supports
 
 _SUM_TOLERANCE = 1e-4  # a float32 softmax is well within this of summing to 1
 _SOFTMAX_TOLERANCE = 0.02  # a softmax in bfloat16 is this far from summing to 1
+_PASS_CENTERS = "For a kernel head's output, pass its centers."
+
 _DIVERGED = (
     "The inputs hold NaN, or training diverged. Look for NaN in x and in any y of "
     "non-zero weight, and for a y of zero or less under family='lognormal'; or lower "
@@ -174,21 +175,25 @@ def read_output(output: Any, centers: Any) -> Shaped:
     """Read a head's raw output, in either format of `output_format`."""
     output = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output)
     require_memory(output.shape, "The mixtures")
-    layout = read_layout(output.shape) if centers is None else None
+    centers = None if centers is None else as_centers(centers)
+    layout = read_layout(output.shape, centers)
     has_ends = isinstance(layout, SupportLayout)  # which are infinite where open
     bad = np.isnan(output) if has_ends else ~(output < np.inf)
     refuse_rows(bad, "The model's output holds NaN or inf", _DIVERGED)
+    if layout is None:
+        raise ValueError(_wrong_shape(output.shape, centers))
     if centers is None:
-        unpack = _row_reader(output)
+        _check_rows(output, layout.unpack(output, NUMPY))
     else:
-        unpack = _kernel_reader(output, as_centers(centers))
-    shape = output.shape[: -len(layout.event_shape(1)) if layout else -1]
+        _check_kernels(output)
+
+    shape = output.shape[: -len(layout.event_shape(1))]
     flat = output.reshape(math.prod(shape), *output.shape[len(shape) :])
     runs = np.array_split(flat, flat.size // BLOCK_VALUES + 1)
     with np.errstate(divide="ignore"):
-        parts = (unpack(run.astype(np.float64)) for run in runs)
+        parts = (layout.unpack(run.astype(np.float64), NUMPY) for run in runs)
         batch = Batch.join(parts, len(flat))
-    if layout and len(flat):
+    if centers is None and len(flat):
         batch = batch.replace(
             support=_as_written(layout.support(output, NUMPY)),
             cover=read_cover_marks(batch.weights, batch.loc),
@@ -208,44 +213,33 @@ def _as_written(support: SupportArrays | None) -> Supports | None:
     return as_supports(written.to_supports(), len(written.step))
 
 
-def _row_reader(output: np.ndarray) -> Callable[[Floats], Components]:
-    layout = read_layout(output.shape)
-    problem = f"An output of shape {output.shape} is not that of a MixtureHead"
-    cure = "For a kernel head's output, pass its centers."
-    if layout is None:
-        raise ValueError(f"{problem}. {cure}")
-    parts = layout.unpack(output, NUMPY)
-    refuse_rows(
-        _unnormalised(np.exp(parts.log_weights)),
-        f"{problem}, by its weights",
-        cure,
-    )
-    refuse_rows(parts.scale <= 0, f"{problem}, by its scales", cure)
-    return lambda run: layout.unpack(run, NUMPY)
-
-
-def _kernel_reader(
-    output: np.ndarray,
-    centers: Floats,
-) -> Callable[[Floats], Components]:
-    k = len(centers)
-    if output.shape[-1:] != (2 * k,):
-        raise ValueError(
-            f"With {k} centers the output must be {2 * k} wide, but it has shape "
-            f"{output.shape}. Pass the centers that the model was trained with, or "
-            "none for a MixtureHead."
+def _wrong_shape(shape: tuple[int, ...], centers: Floats | None) -> str:
+    if centers is None:
+        return (
+            f"An output of shape {shape} is not that of a MixtureHead. {_PASS_CENTERS}"
         )
+    return (
+        f"With {len(centers)} centers the output must be {2 * len(centers)} wide, but "
+        f"it has shape {shape}. Pass the centers that the model was trained with, or "
+        "none for a MixtureHead."
+    )
+
+
+def _check_rows(output: np.ndarray, parts: Components) -> None:
+    problem = f"An output of shape {output.shape} is not that of a MixtureHead, by its"
+    unnormalised = _unnormalised(np.exp(parts.log_weights))
+    refuse_rows(unnormalised, f"{problem} weights", _PASS_CENTERS)
+    refuse_rows(parts.scale <= 0, f"{problem} scales", _PASS_CENTERS)
+
+
+def _check_kernels(output: np.ndarray) -> None:
     cure = (
         "End the network with a softmax for the K weights, then a softplus for the K "
         "variances."
     )
+    weights, _ = np.split(output, 2, axis=-1)
     refuse_rows(output < 0, "The output has negative weights or variances", cure)
-    refuse_rows(
-        _unnormalised(output[..., :k]),
-        "The output's weights do not sum to 1",
-        cure,
-    )
-    return lambda run: unpack_kernels(run, centers, NUMPY)
+    refuse_rows(_unnormalised(weights), "The output's weights do not sum to 1", cure)
 
 
 def _unnormalised(weights: np.ndarray) -> Bools:

@@ -42,7 +42,6 @@ class Calibration:
     def _known(self) -> dict[object, Any]:
         return {}
 
-
     def _bound(
         self,
         score: Callable[..., Floats],

@@ -184,7 +184,6 @@ class Levels:
         """Which labels have no feature or mean of their own."""
         return self._indexes[bool(self.known)].get_indexer(pd.Index(labels, object)) < 0
 
-
     def describe(self) -> str:
         """In a few words."""
         if self.known:

@@ -11,10 +11,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kdensity.arrays import Array, Namespace
-from kdensity.families import NORMAL
 from kdensity.families.components import Components
 from kdensity.heads.follow_up import FollowUp
-from kdensity.heads.output_format import Layout
+from kdensity.heads.output_format import Layout, kernel_components
 from kdensity.heads.parameterization import SHARED, atom_odds, kernel_stacks
 from kdensity.heads.scaling import Scaling
 
@@ -142,9 +141,8 @@ class Architecture:
         )
         _, logits, relative = kernel_stacks(values, *stacks, xp)
         variance = relative * weights["variance_unit"] + weights["variance_floor"]
-        scale = xp.expand_dims(xp.sqrt(variance), -2)
-        loc = xp.zeros_like(scale) + weights["centers"]
-        return Components(NORMAL, xp.log_softmax(logits, axis=-1), loc, scale)
+        log_weights = xp.log_softmax(logits)
+        return kernel_components(log_weights, weights["centers"], variance, xp)
 
     def hidden(
         self,

@@ -50,6 +50,7 @@ class ParameterArrays:
         lower = None if self.lower is None else self.lower * factor
         return self.replace(scale=self.scale * factor, lower=lower)
 
+
 @dataclasses.dataclass(frozen=True)
 class Components(ParameterArrays):
     """The parameters of k components for d targets, in either array namespace.
@@ -78,11 +79,6 @@ class Components(ParameterArrays):
     def dim(self) -> int:
         """The number of targets."""
         return int(self.loc.shape[-2])
-
-
-
-
-
 
     def widen_targets(self, factors: Array, xp: Namespace) -> Components:
         """Like `widen`, with a factor for each target: shape `(..., d, k or 1)`."""
@@ -218,8 +214,6 @@ def concatenate(parts: list[Components], axis: int) -> Components:
         for name in arrays[0]
     }
     return Components(**as_fields(parts[0].family, joined))
-
-
 
 
 def as_fields(family: Family, arrays: dict[str, Array]) -> dict[str, Any]:

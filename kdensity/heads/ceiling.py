@@ -6,7 +6,6 @@ an atom or on a few rows can have any scale, and so any mean. So every component
 whatever its weight, must get at least half of its mean from values below a ceiling.
 """
 
-
 import numpy as np
 
 from kdensity.arrays import Array, Floats, Namespace

@@ -107,6 +107,7 @@ def widest_scale(weights: Floats, scale: Floats) -> Floats:
     sizes = np.exp(np.log(scale).mean(axis=-1))
     return np.where(weights > 0, sizes, 0).max(axis=-1)
 
+
 def _lifted(log_weights: Array, lift: Array, xp: Namespace) -> Array:
     """Raised by `lift`, but no further than it takes to outlive pruning."""
     return xp.maximum(log_weights, xp.minimum(log_weights + lift, _LOG_KEPT_WEIGHT))

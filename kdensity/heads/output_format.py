@@ -197,6 +197,55 @@ class SupportLayout:
         return SupportArrays._make([*fields, lines[:, 2:, :1]])
 
 
+@dataclasses.dataclass(frozen=True)
+class KernelLayout:
+    """A flat output of K weights and then K variances, for K fixed centres.
+
+    Attributes:
+        least_weight: What a smaller weight is read as.
+    """
+
+    centers: Floats
+    least_weight: float
+    dim = 1
+
+    def event_shape(self, k: int) -> tuple[int, ...]:
+        """The shape of the output for one sample."""
+        return (2 * k,)
+
+    def unpack(self, output: Array, xp: Namespace) -> Components:
+        """The components.
+
+        A network built by hand can underflow to a variance of 0, so a floor far
+        below the spacing of the centres keeps the density finite.
+        """
+        weights, variances = xp.split(output, 2, axis=-1)
+        least_variance = float(1e-4 * center_gaps(self.centers).min()) ** 2
+        # Unlike `maximum`, `where` passes on a NaN, and no infinite gradient, on every
+        # back end.
+        weights = xp.where(weights < self.least_weight, self.least_weight, weights)
+        variances = xp.where(variances < least_variance, least_variance, variances)
+        centers = xp.array(self.centers, dtype=variances.dtype)
+        return kernel_components(xp.log(weights), centers, variances, xp)
+
+    def support(self, output: Array, xp: Namespace) -> None:
+        """This layout carries none."""
+
+
+type AnyLayout = Layout | SupportLayout | KernelLayout
+
+
+def kernel_components(
+    log_weights: Array,
+    centers: Array,
+    variances: Array,
+    xp: Namespace,
+) -> Components:
+    """Normals at fixed `centers`. The other two have shape `(..., K)`."""
+    scale = xp.expand_dims(xp.sqrt(variances), -2)
+    return Components(NORMAL, log_weights, xp.zeros_like(scale) + centers, scale)
+
+
 def output_layout(layout: Layout, supports: Supports | None) -> Layout | SupportLayout:
     """What a head emits: the short form, if its width alone can tell all."""
     if supports is None and (layout.family, layout.full) in _KINDS:
@@ -210,8 +259,15 @@ def output_layout(layout: Layout, supports: Supports | None) -> Layout | Support
     return SupportLayout(layout.family, layout.dim, atoms.shape[1])
 
 
-def read_layout(shape: tuple[int | None, ...]) -> Layout | SupportLayout | None:
-    """The layout of a `MixtureHead`'s output of this shape, if there is one."""
+def read_layout(
+    shape: tuple[int | None, ...],
+    centers: Floats | None = None,
+    least_weight: float = 0.0,
+) -> AnyLayout | None:
+    """That of an output of this shape, if any; with `centers`, a kernel head's."""
+    if centers is not None:
+        is_right = shape[-1:] == (2 * len(centers),)
+        return KernelLayout(centers, least_weight) if is_right else None
     if len(shape) < 2:
         return None
     if shape[-1] != 1:
@@ -233,28 +289,6 @@ def _layouts(kind: int) -> Iterator[tuple[Layout, int]]:
         layout = Layout(family, dim, full)
         odd = max(odd + 2, -(-layout.used // unit) | 1)
         yield layout, unit * odd
-
-
-def unpack_kernels(
-    output: Array,
-    centers: Floats,
-    xp: Namespace,
-    least_weight: float = 0.0,
-) -> Components:
-    """Read a flat output of K weights and then K variances.
-
-    A network built by hand can underflow to a variance of 0, so a floor far
-    below the spacing of the centres keeps the density finite.
-    """
-    weights, variances = xp.split(output, 2, axis=-1)
-    least_variance = float(1e-4 * center_gaps(centers).min()) ** 2
-    # Unlike `maximum`, `where` passes on a NaN, and no infinite gradient, on every back
-    # end.
-    weights = xp.where(weights < least_weight, least_weight, weights)
-    variances = xp.where(variances < least_variance, least_variance, variances)
-    scale = xp.expand_dims(xp.sqrt(variances), -2)
-    loc = xp.zeros_like(scale) + xp.array(centers, dtype=scale.dtype)
-    return Components(NORMAL, xp.log(weights), loc, scale)
 
 
 def center_gaps(centers: Floats) -> Floats:

@@ -3,7 +3,7 @@
 Every check here is of static shapes, so it costs a training step nothing.
 """
 
-from typing import Any, NoReturn
+from typing import Any
 
 from kdensity.arrays import Array
 from kdensity.checks import as_count
@@ -11,12 +11,7 @@ from kdensity.distribution.kinds import kind_of
 from kdensity.distribution.kinds.plain import Plain
 from kdensity.families.components import Components
 from kdensity.heads.centers import as_centers
-from kdensity.heads.output_format import (
-    Layout,
-    SupportLayout,
-    read_layout,
-    unpack_kernels,
-)
+from kdensity.heads.output_format import AnyLayout, read_layout
 from kdensity.layers.keras_compat import get_mask, ops
 from kdensity.support.intervals import (
     Exact,
@@ -70,25 +65,16 @@ class OutputReader:
         least_weight: float = LEAST_WEIGHT,
     ) -> Components:
         """The mixtures in `output`."""
-        shape = tuple(output.shape)
-        if self.centers is None:
-            return self._layout(shape).unpack(output, ops)
-        self.target_shape(shape)
-        return unpack_kernels(output, self.centers, ops, least_weight)
+        return self._layout(output.shape, least_weight).unpack(output, ops)
 
     def target_shape(self, shape: Shape) -> Shape:
         """The shape of the targets that an output of this shape describes."""
-        if self.centers is None:
-            return (*shape[: -self._event_rank(shape)], self._layout(shape).dim)
-        if shape[-1] != 2 * len(self.centers):
-            self._refuse_output(shape)
-        return (*shape[:-1], 1)
+        layout = self._layout(shape)
+        return (*shape[: -len(layout.event_shape(1))], layout.dim)
 
     def kind(self, output: Array) -> Plain:
         """The kind of target that `output` describes."""
-        if self.centers is not None:
-            return kind_of(None)
-        layout = self._layout(tuple(output.shape))
+        layout = self._layout(output.shape)
         return kind_of(layout.support(ops.stop_gradient(output), ops))
 
     def observe(
@@ -145,7 +131,7 @@ class OutputReader:
                 f"{self.owner} got {y.shape[-1]} targets, but kernel centres describe "
                 f"one. Use MixtureHead(dim={y.shape[-1]}) with mdn_nll() or cec_nll()."
             )
-        k = None if self.centers is not None else shape[-self._event_rank(shape)]
+        k = shape[len(wanted) - 1]
         if self.centers is None and not _agree((k, y.shape[-1]), (self.k, wanted[-1])):
             call = f"{self.owner}(k={self.k})" if self.k else self.owner
             raise ValueError(
@@ -160,11 +146,13 @@ class OutputReader:
             return y
         return ops.reshape(y, (*ops.shape(y)[:-1], wanted[-1]))
 
-    def _layout(self, shape: Shape) -> Layout | SupportLayout:
-        return read_layout(shape[1:]) or self._refuse_output(shape)
-
-    def _event_rank(self, shape: Shape) -> int:
-        return len(self._layout(shape).event_shape(1))
+    def _layout(self, shape: Shape, least_weight: float = 0.0) -> AnyLayout:
+        shape = tuple(shape)
+        if layout := read_layout(shape[1:] or shape, self.centers, least_weight):
+            return layout
+        raise ValueError(
+            f"{self.owner} cannot read an output of shape {shape}. {self._wiring}"
+        )
 
     @property
     def _wiring(self) -> str:
@@ -179,11 +167,6 @@ class OutputReader:
             f"{2 * len(self.centers)} wide, as from KernelMixtureHead(centers) with "
             "the same centres; after a MixtureHead, leave centers out and train with "
             "mdn_nll() or cec_nll()."
-        )
-
-    def _refuse_output(self, shape: Shape) -> NoReturn:
-        raise ValueError(
-            f"{self.owner} cannot read an output of shape {shape}. {self._wiring}"
         )
 
     def hide_ignored(

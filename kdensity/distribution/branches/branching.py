@@ -22,9 +22,6 @@ _BLUR = 0.5  # in steps: no valley between neighbouring multiples of a step is r
 _PAST_THE_END = 0.01
 
 
-
-
-
 class Branching:
     """The branches of a batch.
 

@@ -191,8 +191,6 @@ class _Hills:
         return step, metric, log_total[at] - self.family.log_jacobian(u.sum(axis=-1))
 
 
-
-
 def _length(vectors: Floats, metric: Floats) -> Floats:
     squares = vectors * np.einsum("pij,pj->pi", metric, vectors)
     return np.sqrt(np.abs(squares.sum(axis=1)))

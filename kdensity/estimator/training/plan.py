@@ -22,6 +22,7 @@ _STEPS = {
     500_000: 30_000,
 }
 
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """What to train.
