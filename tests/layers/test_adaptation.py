@@ -86,6 +86,16 @@ def test_a_step_in_the_wrong_units_moves_no_weight():
     assert model.evaluate(X, PRICES, 4000, verbose=0) < 14
 
 
+def test_a_far_row_moves_the_weights_but_not_without_limit():
+    model = frozen_model(head := kd.MixtureHead(3))
+    model.train_on_batch(X[:1024], PRICES[:1024])
+    places, bias = starts(head), head.projection.bias.numpy().copy()
+    model.optimizer.learning_rate.assign(1.0)
+    assert model.train_on_batch(X[:1024], np.r_[1e10, PRICES[1:1024]]) > 1e8
+    assert 1 < np.abs(head.projection.bias.numpy() - bias).max() < 1e4
+    assert starts(head) == places
+
+
 @pytest.mark.parametrize(
     ("offset", "spread", "message"),
     [(1.7e9, 50, "Subtract"), (1.7e9, 1, "Subtract"), (0, 1e25, "Rescale")],
