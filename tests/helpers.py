@@ -1,9 +1,11 @@
 """Random mixtures, SciPy's view of them, and small models."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -144,7 +146,8 @@ def coverage(estimator, x, y):
 def after_one_step(model, x, y, sample_weight=None):
     """The loss, and the change from a step of gradient descent, which is undone."""
     before = model.get_weights()
-    model.compile(keras.optimizers.SGD(1.0), model.loss)
+    if model.optimizer.name != "one_step":  # else its compiled step serves again
+        model.compile(keras.optimizers.SGD(1.0, name="one_step"), model.loss)
     model.reset_metrics()  # `train_on_batch` does not in Keras 3.12
     loss = model.train_on_batch(x, y, sample_weight)
     change = np.concatenate(
@@ -152,6 +155,11 @@ def after_one_step(model, x, y, sample_weight=None):
     )
     model.set_weights(before)
     return float(loss), change
+
+
+QUICKLY = (
+    "from tests import quick_backend; quick_backend.speed_up()\n"  # opens a script
+)
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):
@@ -163,3 +171,13 @@ def run_python(*arguments, cwd=ROOT, check=True, **environment):
     )
     assert not (check and done.returncode), done.stderr[-3000:]
     return done
+
+
+def run_example(name, *arguments):
+    """Run a script of `examples` in this process, which has imported Keras already."""
+    folder = ROOT / "examples"
+    with (
+        mock.patch.object(sys, "argv", [name, *map(str, arguments)]),
+        mock.patch.object(sys, "path", [str(folder), *sys.path]),
+    ):
+        runpy.run_path(str(folder / f"{name}.py"), run_name="__main__")

@@ -16,13 +16,15 @@ SHAPE = kd.datasets.cross
 (X, Y), (X_TEST, Y_TEST) = SHAPE(500), SHAPE(500, seed=1)
 
 
-def fitted(pruner, head=None, loss=None, data=(X, Y), **options):
+def fitted(pruner, head=None, loss=None, data=(X, Y), others=(), **options):
     hidden = keras.layers.Dense(32, "gelu", bias_initializer="random_normal")
     model = keras.Sequential(
         [keras.Input((1,)), hidden, head or kd.MixtureHead(k=8).adapt(Y)]
     )
     model.compile("adam", loss or kd.cec_nll())
-    model.fit(*data, verbose=0, shuffle=False, callbacks=[pruner], **options)
+    if len(data) > 1:
+        options["batch_size"] = 25  # a shorter last batch would be traced anew
+    model.fit(*data, verbose=0, shuffle=False, callbacks=[pruner, *others], **options)
     return model
 
 
@@ -48,7 +50,7 @@ def test_the_refit_keeps_few_components_that_are_saved_shrunk_and_trained_on(tmp
         assert_allclose(again.log_prob(Y_TEST), dist.log_prob(Y_TEST), atol=1e-4)
         assert_array_equal(again.n_branches, dist.n_branches)
 
-    model.fit(X, Y, verbose=0)
+    model.fit(X, Y, 25, verbose=0)
     assert model.layers[-1].tracks is None
     assert gap(model) < 0.5
 
@@ -85,10 +87,18 @@ def test_an_endless_dataset_gives_the_training_rows():
     assert gap(fitted(kd.ComponentPruner(), data=[rows], steps_per_epoch=2)) < 0.05
 
 
-@pytest.mark.parametrize("case", ["fixed", "off", "paper", "censored", "worse"])
+def head_with_lora():
+    head = kd.MixtureHead(8).adapt(Y)
+    head.build((None, 32))
+    head.projection.enable_lora(2)
+    return head
+
+
+@pytest.mark.parametrize("case", ["fixed", "off", "paper", "lora", "censored", "worse"])
 def test_the_weights_stay_as_they_were_trained(case):
     options = {
         "paper": {"head": lambda: kd.MixtureHead(8, prior=None)},
+        "lora": {"head": head_with_lora},
         "censored": {
             "loss": lambda: kd.cec_nll(censored=True),
             "data": lambda: (X, kd.right_censored(np.minimum(Y, 0.8), Y < 0.8)),
@@ -98,17 +108,17 @@ def test_the_weights_stay_as_they_were_trained(case):
     pruner = kd.ComponentPruner(
         0.01 if case == "fixed" else "auto", refit=case != "off"
     )
-
-    def trained(callback):
-        keras.utils.set_random_seed(0)
-        return fitted(callback, **{name: make() for name, make in options.items()})
-
-    pruned, plain = trained(pruner), trained(keras.callbacks.Callback())
+    trained = []
+    recorder = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: trained.extend(
+            each.numpy().copy() for each in recorder.model.trainable_weights
+        )
+    )
+    options = {name: make() for name, make in options.items()}
+    pruned = fitted(pruner, others=[recorder], **options)
     assert not pruner.refitted_
-    for ours, theirs in zip(
-        pruned.trainable_weights, plain.trainable_weights, strict=True
-    ):
-        assert_array_equal(ours.numpy(), theirs.numpy())
+    for now, before in zip(pruned.trainable_weights, trained, strict=True):
+        assert_array_equal(now.numpy(), before)
 
 
 def test_one_great_loss_does_not_pass_for_noise(rng):

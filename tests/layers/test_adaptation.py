@@ -27,6 +27,7 @@ def starts(head):
     return head.get_config()["scaling"]["start"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1, 1e-9])
 def test_raw_prices_fit_in_any_unit_without_a_warning(unit):
     with warnings.catch_warnings():

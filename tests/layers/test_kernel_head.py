@@ -35,6 +35,7 @@ def test_pruning_keeps_a_kernel_that_outliers_have_widened(variance, weight):
     assert to_numpy(head(np.zeros((1, 1))))[0, 2] == pytest.approx(weight, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_it_learns_two_branches():
     shape = kd.datasets.two_branches
     (x, y), (x_test, y_test) = shape(3000), shape(1000, seed=1)

@@ -11,16 +11,32 @@ from tests.helpers import after_one_step, oracle_terms, small_model, to_numpy
 Curves = kd.datasets.Curves
 
 
-def plain_recipe(x, y, epochs=100, k=20, refit=False):
-    """With its epochs joined into one, which is quicker; by default with no refit."""
+COMPILED = {}  # a model for each size, since compiling takes as long as a fit
+
+
+def fresh_model(features, k, y):
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
-    model = keras.Sequential(
-        [keras.Input(x.shape[1:]), *hidden, kd.MixtureHead(k).adapt(y)]
-    )
-    model.compile("adam", kd.cec_nll(), jit_compile=True, steps_per_execution=250)
+    head = kd.MixtureHead(k).adapt(y)
+    fresh = keras.Sequential([keras.Input((features,)), *hidden, head])
+    model = COMPILED.setdefault((features, k), fresh)
+    if model is fresh:
+        model.compile("adam", kd.cec_nll(), jit_compile=True, steps_per_execution=250)
+    model.set_weights(fresh.get_weights())
+    for variable in model.optimizer.variables:
+        if variable.name != "learning_rate":
+            variable.assign(np.zeros(variable.shape, variable.dtype))
+    return model
+
+
+def plain_recipe(x, y, epochs=100, k=20):
+    """With its epochs joined into one, which is quicker, and with no refit.
+
+    The result holds until the next fit.
+    """
+    model = fresh_model(x.shape[1], k, y)
     rng, mean, std = np.random.default_rng(0), x.mean(axis=0), x.std(axis=0)
     rows = np.concatenate([rng.permutation(len(y)) for _ in range(epochs)])
-    pruner = kd.ComponentPruner(refit=refit)
+    pruner = kd.ComponentPruner(refit=False)
     model.fit(
         (x[rows] - mean) / std, y[rows], shuffle=False, verbose=0, callbacks=[pruner]
     )
