@@ -1,27 +1,18 @@
 """Names for the doctests, and quiet, repeatable tests."""
 
 import copy
-import os
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("MPLBACKEND", "Agg")
-# Tests mostly compile.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # each core has a worker already
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+from tests import quick_backend
 
+quick_backend.speed_up()
+
+# ruff: noqa: E402
 import keras
 import numpy as np
 import pytest
 from matplotlib import pyplot
 
 import kdensity as kd
-from tests import quick_backend
-
-quick_backend.skip_autotuning()
-quick_backend.skip_graph_optimisation()
 
 
 def pytest_runtest_setup(item):

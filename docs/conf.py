@@ -1,21 +1,17 @@
 """Sphinx settings."""
 
 import inspect
-import os
 import re
 import runpy
 from pathlib import Path
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("MPLBACKEND", "Agg")
+runpy.run_path(str(Path(__file__).parents[1] / "tests/quick_backend.py"))["speed_up"]()
 
+# ruff: noqa: E402
 import keras
 from sphinx.util.nodes import make_refnode
 
 import kdensity
-
-_SETTINGS = Path(__file__).parents[1] / "tests" / "quick_backend.py"
-runpy.run_path(str(_SETTINGS))["skip_autotuning"]()
 
 project = "kdensity"
 release = kdensity.__version__

@@ -5,7 +5,7 @@ import pytest
 import kdensity as kd
 from benchmarks import table3
 from examples.read_table import read_table
-from tests.helpers import on_tensorflow, run_python
+from tests.helpers import on_tensorflow, run_example, run_python
 
 pytestmark = on_tensorflow
 ROWS = [(f"{i / 4}", f"{i % 3 - 0.5}") for i in range(24)]
@@ -101,10 +101,11 @@ def test_the_demo_writes_predictions_for_a_table(tmp_path):
     "name", ["circles", "zigzag_ellipse", "mouse", "car", "robot_arm", "forecast"]
 )
 def test_a_gallery_script_draws_its_figure(name, tmp_path):
-    run_python(f"examples/{name}.py", "--epochs", 1, "--out", tmp_path)
+    run_example(name, "--epochs", 1, "--out", tmp_path)
     assert (tmp_path / f"{name}.png").exists()
 
 
+@pytest.mark.extra
 def test_the_song_year_runner_scores_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "kdensity.estimator.training.plan.default_steps", lambda rows: 100

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kdensity as kd
-from tests.helpers import on_tensorflow, quick, run_python
+from tests.helpers import QUICKLY, on_tensorflow, quick, run_python
 
 X, Y = kd.datasets.two_branches(300)
 
@@ -41,7 +41,7 @@ for number, scope in (1, tf.device), (2, keras.device):
 @pytest.mark.extra
 @on_tensorflow
 def test_the_networks_train_on_the_device_of_the_scope():
-    run_python("-c", DEVICES)
+    run_python("-c", QUICKLY + DEVICES)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
