@@ -74,3 +74,9 @@ def normalised(weights: Floats, axis: int = -1) -> Floats:
 def floored_exp(logs: Floats) -> Floats:
     """The exponential, from `LEAST_LOG` up. It overwrites `logs`."""
     return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs)
+
+
+def runs(count: int, size: int) -> list[slice]:
+    """Slices that cover `count` items in turn, each with `size` but at least one."""
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from kdensity.arrays import runs
 from kdensity.callbacks.batches import (
     Data,
     as_arrays,
@@ -152,8 +153,8 @@ class Validation:
             end = count_rows(data)
             if recurrent_states(model):  # which take only whole batches
                 end -= end % size
-            for start in range(0, end, size):
-                yield take_rows(data, slice(start, start + size))
+            for run in runs(end, size):
+                yield take_rows(data, run)
         elif self.data is not None:
             for batch in itertools.islice(iterate_batches(self.data), self.steps):
                 if isinstance(batch, tuple | list) and len(batch) > 1:

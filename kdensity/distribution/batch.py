@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints, normalised
+from kdensity.arrays import NUMPY, Array, Floats, Ints, normalised, runs
 from kdensity.checks import require_memory
 from kdensity.distribution.kinds import kind_of
 from kdensity.distribution.kinds.plain import Plain
@@ -153,16 +153,16 @@ class Batch(ParameterArrays):
             cost: The size of a solver's working array for one row with this many
                 components.
         """
-        span = max(_SORTED_VALUES // self.weights.shape[1], 1)
-        for start in range(0, len(self), span):
-            alive = self.weights[start : start + span] > 0
+        for span in runs(len(self), _SORTED_VALUES // self.weights.shape[1]):
+            alive = self.weights[span] > 0
             counts = np.einsum("nk->n", alive, dtype=np.intp)
             for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
                 rows = np.flatnonzero(counts == count)
-                size = max(BLOCK_VALUES // (cost(int(count)) * self.dim), 1)
-                for some in np.split(rows, range(size, len(rows), size)):
+                size = BLOCK_VALUES // (cost(int(count)) * self.dim)
+                for run in runs(len(rows), size):
+                    some = rows[run]
                     live = np.flatnonzero(alive[some]) % alive.shape[1]
-                    yield self._block(start + some, live.reshape(-1, count))
+                    yield self._block(span.start + some, live.reshape(-1, count))
 
     def _block(self, rows: Ints, live: Ints) -> Block:
         # Gather with the rows innermost in memory: NumPy is slow over a short last
@@ -202,12 +202,10 @@ class Batch(ParameterArrays):
         """Like `solve`, for a solver of a block and its `values`, `(m, n, ...)`."""
         require_memory((*values.shape[:2], *tail), "The result")
         result: Array = np.empty((*values.shape[:2], *tail), dtype)
-        for block in self.blocks(
-            lambda count: cost(count) * min(max(len(values), 1), 8)
-        ):
-            size = max(BLOCK_VALUES // (len(block.rows) * cost(block.live.shape[1])), 1)
-            for start in range(0, len(values), size):
-                some = slice(start, start + size)
+        at_once = min(max(len(values), 1), 8)
+        for block in self.blocks(lambda count: cost(count) * at_once):
+            size = BLOCK_VALUES // (len(block.rows) * cost(block.live.shape[1]))
+            for some in runs(len(values), size):
                 result[some, block.rows] = solver(block, values[some, block.rows])
         return result
 

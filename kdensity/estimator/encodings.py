@@ -8,9 +8,9 @@ import pandas as pd
 
 from kdensity.arrays import TINY, Bools, Floats, Ints
 from kdensity.estimator.folds import Folds
+from kdensity.heads.scaling import CLIPPED_TAIL
 
 REACH = 5.0  # every encoded value lies within ±REACH
-_CLIP = 0.005  # of the rows at each end, which do not set the scale
 _WIDEST = 3.0  # times the interquartile range: a wider spread is that of a far cluster
 _ENDS = 3.0  # spreads from the centre to an ordinary feature's ends
 _KNOTS = np.linspace(0, 1, 17)
@@ -60,7 +60,7 @@ class Scale:
         if not len(known) or known[0] == known[-1]:
             value = known[:1].sum()  # 0 if there is none
             return cls(value, value, np.inf, np.empty((2, 0)), flag)
-        tail = int(_CLIP * len(known)) + (len(known) > 20)
+        tail = int(CLIPPED_TAIL * len(known)) + (len(known) > 20)
         fill = float(np.median(known))
         clipped = known.clip(known[tail], known[-1 - tail])
         clipped = clipped if clipped[0] < clipped[-1] else known

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Bools, Floats
+from kdensity.arrays import NUMPY, Array, Bools, Floats, runs
 from kdensity.estimator.members import Network
 from kdensity.estimator.process import Process
 from kdensity.estimator.units import Units
@@ -118,10 +118,8 @@ class Ensemble:
         """The pooled mixtures in the user's units, for a run of rows at a time."""
         shapes = [network.architecture for network in self.networks]
         width = max(shape.members * shape.ramps for shape in shapes)
-        size = max(_PREDICTED_VALUES // width, 1)
         added = extra_spread.reshape(len(x), -1, 1) * self.units.unit[:, None]
-        for start in range(0, len(x), size):
-            run = slice(start, start + size)
+        for run in runs(len(x), _PREDICTED_VALUES // width):
             yield self._finished(self._pooled(x[run]), added[run])
 
     def _pooled(self, x: np.ndarray) -> Components:

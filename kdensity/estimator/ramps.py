@@ -14,6 +14,7 @@ import pandas as pd
 
 from kdensity.arrays import TINY, Floats
 from kdensity.estimator.encodings import REACH
+from kdensity.heads.scaling import CLIPPED_TAIL
 
 # Ramps for a feature in each design, and the trees' best splits to keep as steps.
 _FINE_BINS, _COARSE_BINS, _STEPS = 32, 12, 32
@@ -145,7 +146,7 @@ def _tree_splits(x: Floats, y: Floats, rng: np.random.Generator) -> pd.Series:
     """
     splits = []
     for target in y.T[:4]:
-        target = target.clip(*np.quantile(target, [0.005, 0.995]))
+        target = target.clip(*np.quantile(target, [CLIPPED_TAIL, 1 - CLIPPED_TAIL]))
         fitted, gains = _boost(x, target, 40, rng)
         splits += [gains, _boost(x, np.abs(target - fitted), 15, rng)[1]]
     columns, thresholds, gains = np.concatenate(splits).T

@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from kdensity.arrays import Floats, Seed
+from kdensity.arrays import Floats, Seed, runs
 from kdensity.checks import as_level, refuse_rows
 from kdensity.distribution import Mixture, Region
 from kdensity.distribution.mixture import target_indices
@@ -154,11 +154,11 @@ class MixtureDensityRegressor(RegressorMixin, BaseEstimator):
             (1,)
         """
         x, extra_spread = self._model.encode(X)
-        runs = (
-            slice(i, i + _PREDICTED_ROWS) for i in range(0, len(x), _PREDICTED_ROWS)
-        )
-        dists = (self._model.predict(x[run], extra_spread[run]) for run in runs)
-        means = np.concatenate([dist.mean() for dist in dists])
+        parts = [
+            self._model.predict(x[run], extra_spread[run]).mean()
+            for run in runs(len(x), _PREDICTED_ROWS)
+        ]
+        means = np.concatenate(parts)
         return means.reshape(len(x), -1) if self._model.column_target else means
 
     def predict_distribution(self, X: TableLike) -> Mixture:

@@ -49,15 +49,11 @@ class Basis(NamedTuple):
         to_lines = axes[:, :1]
         if inputs is not None and len(variances):
             inputs = inputs[:, np.ptp(inputs, axis=0) > 0]
-            covariance = (
-                axes.T
-                @ values.T
-                @ ((inputs - inputs.mean(axis=0)) / inputs.std(axis=0))
-            )
+            standardised = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0)
+            covariance = axes.T @ values.T @ standardised
             chosen = np.argsort(-(covariance**2).sum(axis=0))[:_LINES]
-            to_lines = (
-                axes / (variances + _RIDGE * variances[0]) @ covariance[:, chosen]
-            )
+            damped = variances + _RIDGE * variances[0]
+            to_lines = axes / damped @ covariance[:, chosen]
         to_lines = to_lines / np.maximum((values @ to_lines).std(axis=0), TINY)
         explained = np.linalg.lstsq(values @ to_lines, values, 1e-6)[0]
         to_rest = np.eye(len(centre)) - to_lines @ explained

@@ -12,6 +12,7 @@ import numpy as np
 
 from kdensity.arrays import NUMPY, SMALL, Floats, Ints
 from kdensity.experts.em import Fit, Rows
+from kdensity.families.components import LEAST_MASS
 from kdensity.families.moments import mixture_moments
 
 # The distance between two tracks, in their deviations, averaged over the inputs where
@@ -24,8 +25,7 @@ _FINEST = 0.1
 # Groups with less in common than this share of the smaller one only hand over to each
 # other: the inputs say which applies, and nothing is hidden.
 _SIDE_BY_SIDE = 0.06
-_LEAST_ROWS = 5.0  # with _LEAST_SHARE, the least that a track is assigned
-_LEAST_SHARE = 0.005
+_LEAST_ROWS = 5.0  # with `LEAST_MASS`, the least that a track is assigned
 _FLATNESS = 10.0  # the power in the exponent of a hump with a flat top
 # In nats a row: experts follow the sharp edges of one better than it does.
 _FLAT_ALLOWANCE = 0.05
@@ -82,7 +82,7 @@ class _Grouping:
         distance = np.average(np.minimum(gaps, _FURTHEST), weights=both)
         shares = (self.fit.shares[each].sum(axis=0) for each in (first, second))
         assigned = min((share > 0.5).sum() for share in shares)
-        too_few = assigned < max(_LEAST_ROWS, _LEAST_SHARE * len(gaps))
+        too_few = assigned < max(_LEAST_ROWS, LEAST_MASS * len(gaps))
         if too_few or both.sum() < _SIDE_BY_SIDE * (weight @ self.rows.weights).min():
             return float(1 / (1 / max(distance, SMALL) + 1 / _APART))
         return float(distance)

@@ -73,11 +73,10 @@ class _Search:
 
     def _only_slices(self, fit: Fit) -> bool:
         count = len(fit.shares)
-        spare = _SPARE_EXPERTS
-        return (
-            count > max(self.least, spare)
-            and count - len(set(group(self.rows, fit))) >= spare
-        )
+        if count <= max(self.least, _SPARE_EXPERTS):
+            return False
+        tracks = len(set(group(self.rows, fit)))
+        return count - tracks >= _SPARE_EXPERTS
 
     def crossed(self, fit: Fit) -> Fit:
         """Let experts that meet cross, even at some loss.
@@ -87,10 +86,9 @@ class _Search:
         """
         least = fit.evidence - _CROSSING_LOSS * self.rows.weights.sum()
         for swapped in self._race(moves.swaps(self.rows, fit), fit):
-            same = (
-                len(swapped.shares) == len(fit.shares) and self._score(swapped) > least
-            )
-            if same and moves.adds_a_crossing(fit, swapped):
+            if len(swapped.shares) != len(fit.shares):
+                continue
+            if self._score(swapped) > least and moves.adds_a_crossing(fit, swapped):
                 return self.crossed(swapped)
         return fit
 
@@ -100,9 +98,9 @@ class _Search:
         trials = [self.rows.fit(shares, _TRIAL_STEPS, parent) for shares in allowed]
         finalists: list[Fit] = []
         for fit in sorted(trials, key=self._score, reverse=True):
-            if len(finalists) < _FINALISTS and not any(
-                _alike(fit, f) for f in finalists
-            ):
+            if len(finalists) == _FINALISTS:
+                break
+            if not any(_alike(fit, other) for other in finalists):
                 finalists.append(fit)
                 yield self.rows.run(fit, _FINAL_STEPS)
 

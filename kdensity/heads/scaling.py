@@ -20,7 +20,7 @@ FLOOR_PER_GAP = 0.4
 _FLOOR_PER_UNIT = 1e-6  # about the finest detail that float32 keeps
 # A value that over 1% of the rows share would draw a spike of unlimited likelihood.
 _TIED_SHARE, _TIED_FLOOR_PER_DEVIATION = 0.01, 1e-3
-_CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the spread
+CLIPPED_TAIL = 0.005  # of the rows at each end, which would otherwise set the spread
 # Strays, such as -9999 for "missing", lie far beyond the middle of the data. Each pair
 # is the share of rows left out of that middle at each end, and the distance in its
 # widths. The more rows there are, the further they must lie: nearer, they are a branch.
@@ -88,7 +88,7 @@ class Scaling(NamedTuple):
         is_stray = xp.cast(columns.is_stray(values), weights.dtype)
         stray_weights = weights * is_stray * (k > 2)
         rest = _Columns(values, weights - stray_weights, xp)
-        spread = rest.spread(_CLIPPED_TAIL)
+        spread = rest.spread(CLIPPED_TAIL)
         unit = xp.where(spread > 0, spread, _size(center, xp))
         starts = _starts((values - center) / unit, weights, stray_weights, k, xp)
         reach = xp.maximum(xp.abs(starts) / NEAR, 1.0)
@@ -236,7 +236,7 @@ def require_resolution(values: Floats, dtype: str, name: str = "y") -> None:
     """Refuse `(n, d)` values that `dtype` would blur, or that it cannot square."""
     columns = _Columns(values, np.ones(len(values)), NUMPY)
     medians = columns.quantile(0.5)[0]
-    spreads = columns.spread(_CLIPPED_TAIL)[0]
+    spreads = columns.spread(CLIPPED_TAIL)[0]
     for typical, spread in zip(medians, spreads, strict=True):
         require_range(float(typical), float(spread), dtype, name)
 

@@ -50,9 +50,8 @@ def as_dense(
 
     unit = scaling.unit * scaling.reach[:, slots]
     is_bias = np.eye(len(dense), 1)[..., None]
-    shared = (
-        trend * SHARED.trend_rate * scaling.unit + is_bias * scaling.start[:, slots]
-    )
+    shared = trend * SHARED.trend_rate * scaling.unit
+    shared = shared + is_bias * scaling.start[:, slots]
     own.loc[..., slots] = (experts.loc - shared) / unit
     slope, start = _softplus_line(experts, values, scaling.floor, unit)
     raw_scale = slope * experts.log_scale + is_bias * (start - SHARED.scale_start)

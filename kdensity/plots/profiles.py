@@ -13,6 +13,7 @@ from kdensity.checks import as_named_floats, column_names, require_same_order
 from kdensity.distribution import Mixture
 from kdensity.distribution.mixture import target_indices
 from kdensity.families import NORMAL
+from kdensity.heads.scaling import CLIPPED_TAIL
 from kdensity.plots import canvas
 from kdensity.plots.along import draw_bands, draw_density
 from kdensity.prediction.predict import predict_frame
@@ -135,7 +136,8 @@ def profile(
             own = markers == marker
             places = (axis.rows[near] + jitter)[own]
             canvas.draw_dots(ax, places, observed[near][own], marker)
-        low, high = canvas.padded(*np.quantile(observed[near], [0.005, 0.995]))
+        ends = np.quantile(observed[near], [CLIPPED_TAIL, 1 - CLIPPED_TAIL])
+        low, high = canvas.padded(*ends)
         limits = min(limits[0], low), max(limits[1], high)
     _draw(ax, dist, axis, limits, tracks)
     if isinstance(axis.cells, pd.DatetimeIndex):
@@ -234,11 +236,10 @@ def _lay_out(
     day = reader.values(held)[0] if predict is None else np.nan
     if np.isnan(day):
         week = np.nanquantile(values, 0.5, method="nearest") + np.arange(_WEEK)
-        day = (
-            week[np.argsort(predict(_as_dates(week)).median())[_WEEK // 2]]
-            if predict
-            else week[0]
-        )
+        day = week[0]
+        if predict:  # the day with the median prediction
+            order = np.argsort(predict(_as_dates(week)).median())
+            day = week[order[_WEEK // 2]]
     weeks = np.ceil((high - low) / _WEEK / _POINTS)
     places = np.arange(low + (day - low) % _WEEK, high, _WEEK * weeks)
     moved = pd.Series(_as_dates(day + _WEEK * np.round((values - day) / _WEEK)))

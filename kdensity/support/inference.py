@@ -86,9 +86,9 @@ def _step(values: Floats, rows: float, spread: float) -> float | None:
     # Ratings are too few values to rule out chance, but so many rows would have shown
     # another.
     clear = filled and rows >= _ROWS_A_VALUE * len(values)
-    clear |= (
-        multiple > 1 and float(multiple) ** (1 - np.count_nonzero(values)) < _BY_CHANCE
-    )
+    if multiple > 1:
+        chance = float(multiple) ** (1 - np.count_nonzero(values))
+        clear |= chance < _BY_CHANCE
     if not decimals:
         return step if clear else 1.0
     matters = multiple > 1 or spread < _DECIMAL_STEPS * step

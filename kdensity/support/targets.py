@@ -245,12 +245,9 @@ def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
     for batch in iterate_batches(stream):
         if isinstance(batch, list) and len(batch) == 1 and np.ndim(batch[0]):
             batch = batch[0]  # a DataLoader's batch of y alone
-        parts = (
-            list(batch)
-            if isinstance(batch, tuple) or _holds_arrays(batch)
-            else [None, batch]
-        )
-        y, weights = [*parts, None, None][1:3]
+        y, weights = batch, None
+        if isinstance(batch, tuple) or _holds_arrays(batch):
+            _, y, weights, *_ = *batch, None, None
         if y is None or isinstance(y, dict | tuple):
             raise ValueError(
                 "Expected a stream of y, (x, y) or (x, y, sample_weight) with y one "

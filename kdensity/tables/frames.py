@@ -25,11 +25,8 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         for name in X.columns[X.columns.duplicated()]:
             raise ValueError(f"X has two columns named {name!r}. Rename one.")
-        frame = (
-            _to_pandas(X)
-            if any(isinstance(kind, pd.ArrowDtype) for kind in X.dtypes)
-            else X
-        )
+        is_arrow = any(isinstance(kind, pd.ArrowDtype) for kind in X.dtypes)
+        frame = _to_pandas(X) if is_arrow else X
     else:
         frame = _to_pandas(X) if has_names(X) else pd.DataFrame(_as_matrix(X))
     if frame.empty:

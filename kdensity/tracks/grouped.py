@@ -58,13 +58,9 @@ class Fingerprint:
         Weights are squared, so that pruning hardly makes them jump.
         """
         steady = batch.select(self.steady)
-        loc, scale = (
-            each[..., :SEARCH_TARGETS]
-            for each in (steady.loc / self.unit, steady.scale)
-        )
         fields = (
-            loc,
-            self.scale_factor * np.log(scale),
+            (steady.loc / self.unit)[..., :SEARCH_TARGETS],
+            self.scale_factor * np.log(steady.scale[..., :SEARCH_TARGETS]),
             _MINOR * steady.weights[..., None] ** 2,
         )
         return by_row(np.concatenate(fields, axis=-1))
@@ -196,16 +192,11 @@ def heavy_points(dist: Mixture) -> Floats:
     batch = as_batch(dist)
     candidates = points(dist)
     masses = _masses(dist, candidates).mean(axis=0)
-    is_track = (
-        np.isin(candidates, batch.track_points)
-        if batch.tracks
-        else masses >= HEAVY_BOUND
-    )
-    is_track = np.where(
-        np.isin(candidates, bounds(dist)),
-        is_track,
-        masses >= LEAST_MASS,
-    )
+    is_heavy = masses >= HEAVY_BOUND
+    if batch.tracks:
+        is_heavy = np.isin(candidates, batch.track_points)
+    is_bound = np.isin(candidates, bounds(dist))
+    is_track = np.where(is_bound, is_heavy, masses >= LEAST_MASS)
     return candidates[is_track][np.argsort(-masses[is_track])]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kdensity.arrays import NUMPY, Array, Floats, Ints, floored_exp
+from kdensity.arrays import NUMPY, Array, Floats, Ints, floored_exp, runs
 from kdensity.families import Family
 from kdensity.families.components import Components
 
@@ -75,9 +75,7 @@ class Univariate:
         amplitude: Floats,
     ) -> Iterator[tuple[Array, ...]]:
         """For each run of points: its slice, z, scale, family and `amplitude`."""
-        size = max(_CACHED_VALUES // len(self.loc), 1)
-        for start in range(0, len(u), size):
-            some = slice(start, start + size)
+        for some in runs(len(u), _CACHED_VALUES // len(self.loc)):
             take = functools.partial(np.take, indices=rows[some], axis=1, mode="clip")
             loc, scale, taken = map(take, (self.loc, self.scale, amplitude))
             yield some, (u[some] - loc) / scale, scale, self.family.map(take), taken
