@@ -247,7 +247,7 @@ def _batches(stream: Any) -> Iterator[tuple[Floats, Any]]:
             batch = batch[0]  # a DataLoader's batch of y alone
         y, weights = batch, None
         if isinstance(batch, tuple) or _holds_arrays(batch):
-            _, y, weights, *_ = *batch, None, None
+            y, weights = [*batch, None, None][1:3]
         if y is None or isinstance(y, dict | tuple):
             raise ValueError(
                 "Expected a stream of y, (x, y) or (x, y, sample_weight) with y one "
