@@ -71,9 +71,9 @@ def normalised(weights: Floats, axis: int = -1) -> Floats:
     return weights / np.maximum(weights.sum(axis, keepdims=True), TINY)
 
 
-def floored_exp(logs: Floats) -> Floats:
-    """The exponential, from `LEAST_LOG` up. It overwrites `logs`."""
-    return np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs)
+def floored_exp(logs: Floats, least: float = LEAST_LOG) -> Floats:
+    """The exponential, from the `least` log up. It overwrites `logs`."""
+    return np.exp(np.maximum(logs, least, out=logs), out=logs)
 
 
 def runs(count: int, size: int) -> list[slice]:

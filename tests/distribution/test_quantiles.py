@@ -14,6 +14,11 @@ def test_both_tails_invert_scipys_cdf(family, q):
     assert_allclose(oracle(dist, "sf", dist.quantile(1 - q)), 1 - (1 - q), rtol=1e-8)
 
 
+def test_the_lower_tail_is_right_as_far_as_floats_go():
+    dist = random_mixture(n=100)
+    assert_allclose(oracle(dist, "cdf", dist.quantile(1e-250)), 1e-250, rtol=1e-7)
+
+
 def test_a_pruned_component_plays_no_part():
     levels = [1e-9, 0.2, 0.99]
     dist = kd.Mixture([[1, 0]], [[3, 50]], [[2, 1]])

@@ -14,6 +14,7 @@ from kdensity.families.components import Components
 _CACHED_VALUES = 2**14
 # A probability that float64 loses beside any that a query can ask for.
 _FAR_TAIL = 1e-25
+_LEAST_LOG_DENSITY = -700.0  # as low as float64 goes, for the furthest quantiles
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Univariate:
         result = np.empty(len(u))
         for some, z, _, family, terms in self._chunks(u, rows, self._log_amplitude):
             terms += family.log_falloff(z * z, 1, NUMPY)
-            result[some] = floored_exp(terms).sum(axis=0)
+            result[some] = floored_exp(terms, _LEAST_LOG_DENSITY).sum(axis=0)
         return result
 
     def between(self, low: Floats, high: Floats, rows: Ints) -> Floats:
