@@ -53,7 +53,13 @@ class Adaptation:
         """Take this scaling; by default, for good."""
         self._state.update(**scaling._asdict(), adapted=float(stage))
 
-    def observe(self, y: Array, weights: Array, scratch: Scratch) -> Array:
+    def observe(
+        self,
+        y: Array,
+        weights: Array,
+        scratch: Scratch,
+        is_new_epoch: Array,
+    ) -> Array:
         """Learn from a batch if the units are unknown or wrong.
 
         Args:
@@ -77,11 +83,15 @@ class Adaptation:
         memory = ops.exp(-ops.sum(counted) / _RECENT_ROWS)
         far_share = share + (scratch.far_share - share) * memory
         outgrown = far_share > _FAR_SHARE
-        learning = ops.logical_or(ops.equal(stage, LEARNING), outgrown)
+        shrunk = _has_shrunk(rows, scaling, scratch, is_new_epoch)
+        shrunk = ops.logical_and(shrunk, ops.equal(stage, LEARNED))
+        is_wrong = ops.logical_or(outgrown, shrunk)
+        learning = ops.logical_or(ops.equal(stage, LEARNING), is_wrong)
 
         def learn() -> tuple[Scaling, Array, Array]:
             goes = ops.arange(SAMPLE_ROWS)[:, None] % _ONE_STAYS_IN > 0
-            kept = ops.where(ops.logical_and(outgrown, goes), 0.0, sample)
+            goes = ops.logical_or(ops.logical_and(outgrown, goes), shrunk)
+            kept = ops.where(goes, 0.0, sample)
             return _refit(scaling, _extend(kept, rows))
 
         fitted, extended, new_stage = ops.cond(
@@ -116,6 +126,36 @@ def _are_far(latent: Array, scaling: Scaling) -> Array:
     offsets = ops.abs(latent[..., None] - scaling.start)
     distances = ops.min(offsets / (scaling.unit * scaling.reach), axis=-1)
     return ops.max(distances, axis=-1) > NEAR
+
+
+def _has_shrunk(
+    rows: Array,
+    scaling: Scaling,
+    scratch: Scratch,
+    is_new_epoch: Array,
+) -> Array:
+    """Whether a sample's worth of rows has filled only a sliver of some target's unit.
+
+    It takes whole epochs to tell, since any stretch of sorted data is narrow. The
+    batch's `rows` go into the span for next time.
+    """
+    low, high = ops.unstack(ops.copy(scratch.span))
+    count = ops.copy(scratch.span_rows)
+    is_sliver = ops.logical_and(low < high, NEAR * (high - low) < scaling.unit[:, 0])
+    is_narrow = ops.any(is_sliver)
+    is_enough = count >= SAMPLE_ROWS
+    is_settled = ops.logical_or(is_enough, ops.logical_not(is_narrow))
+    restarts = ops.logical_and(is_new_epoch, is_settled)
+
+    counted = rows[:, -1:] > 0
+    low, high = ops.where(restarts, math.inf, low), ops.where(restarts, -math.inf, high)
+    least = ops.min(ops.where(counted, rows[:, :-1], low), axis=0)
+    greatest = ops.max(ops.where(counted, rows[:, :-1], high), axis=0)
+    span = [ops.minimum(low, least), ops.maximum(high, greatest)]
+    scratch.span.assign(ops.stack(span))
+    new_rows = ops.sum(ops.cast(counted, count.dtype))
+    scratch.span_rows.assign(ops.where(restarts, 0.0, count) + new_rows)
+    return ops.logical_and(restarts, is_narrow)
 
 
 def _extend(sample: Array, rows: Array) -> Array:

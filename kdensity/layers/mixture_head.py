@@ -276,8 +276,8 @@ class MixtureHead(Head):
         # Whatever `adapt` has told, a training step needs no code to find out.
         self._learns_units = self.adaptation.stage != STATED
         if self.stated_rows is None:
-            shape = SAMPLE_ROWS if self._learns_units else 1, self.dim + 1
-            self.scratch = Scratch(shape, self.compute_dtype)
+            rows = SAMPLE_ROWS if self._learns_units else 1
+            self.scratch = Scratch(rows, self.dim, self.compute_dtype)
         self.state.build()
         self.form.build(self)
 
@@ -316,7 +316,8 @@ class MixtureHead(Head):
         self.form.observe(ops.divide_no_nan(ops.sum(weights), rows), epoch_rows)
         if self.scratch is None or not self._learns_units:
             return None
-        return self.adaptation.observe(y, weights, self.scratch)
+        is_new_epoch = ops.equal(epoch_rows, 0)
+        return self.adaptation.observe(y, weights, self.scratch, is_new_epoch)
 
     def check(self) -> None:
         if self.scratch is not None:

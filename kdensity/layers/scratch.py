@@ -19,14 +19,22 @@ class Scratch(keras.metrics.Metric):
         sample: Latent targets and then a weight, shape `(rows, d + 1)`.
         far_share: Of the latest rows, the share that lay far from every component.
         epoch_rows: How many rows this epoch has had so far.
+        span: The least and the greatest latent targets of the latest epochs, shape
+            `(2, d)`.
+        span_rows: How many rows those epochs have had.
     """
 
-    def __init__(self, sample_shape: tuple[int, int], dtype: str) -> None:
+    def __init__(self, sample_rows: int, dim: int, dtype: str) -> None:
         super().__init__(name="kdensity_scratch", dtype=dtype)
-        self.sample, self.far_share, self.epoch_rows = (
-            self.add_variable(shape, "zeros", dtype, aggregation="only_first_replica")
-            for shape in (sample_shape, (), ())
-        )
+
+        def zeros(*shape: int) -> keras.Variable:
+            return self.add_variable(shape, "zeros", dtype, "only_first_replica")
+
+        self.sample = zeros(sample_rows, dim + 1)
+        self.far_share = zeros()
+        self.epoch_rows = zeros()
+        self.span = zeros(2, dim)
+        self.span_rows = zeros()
 
     def count_rows(self, rows: Array) -> Array:
         """Add a batch's rows, and give the epoch's so far.

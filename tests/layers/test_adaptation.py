@@ -78,6 +78,22 @@ def test_targets_that_open_with_one_value_are_waited_for():
     assert np.max(starts(head)) > 100_000
 
 
+def test_units_are_learned_again_from_whole_epochs_of_far_narrower_targets():
+    model = frozen_model(head := kd.MixtureHead(3))
+
+    def unit_after(y, epochs=2):
+        model.fit(X[: len(y)], y, 100, epochs, shuffle=False, verbose=0)
+        return head.get_config()["scaling"]["unit"][0][0]
+
+    y = np.random.default_rng(0).normal(size=4000)
+    first = unit_after(y)
+    assert first == pytest.approx(1, rel=0.1)
+    mostly_flat = np.r_[y[:3000] / 1000, y[3000:]]
+    assert unit_after(mostly_flat) == unit_after(y[:400] / 1000) == first
+    assert unit_after(y[:400] / 1000, epochs=3) == pytest.approx(1e-3, rel=0.15)
+    assert unit_after(y / 1e9, epochs=3) == pytest.approx(1e-9, rel=0.1)
+
+
 def test_a_step_in_the_wrong_units_moves_no_weight():
     model = small_model(kd.MixtureHead(3))
     before = [to_numpy(variable) for variable in model.trainable_weights]
