@@ -22,11 +22,6 @@ on_tensorflow = pytest.mark.skipif(
 to_numpy = keras.ops.convert_to_numpy
 
 
-def extra(value):
-    """A case that `make test` leaves to `make test-extra`."""
-    return pytest.param(value, marks=pytest.mark.extra)
-
-
 def random_mixture(family="normal", n=20, k=5, dim=1, full=False, seed=0):
     """Overlapping components, some of them pruned."""
     rng = np.random.default_rng(seed)

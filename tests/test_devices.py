@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from tests.helpers import QUICKLY, extra, on_tensorflow, run_python, small_model
+from tests.helpers import QUICKLY, on_tensorflow, run_python, small_model
 
 pytestmark = on_tensorflow
 X, Y = kd.datasets.two_branches(128)
@@ -23,7 +23,8 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize("policy", [extra("float32"), "mixed_float16"])
+@pytest.mark.extra
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
 @pytest.mark.parametrize("name", HEADS)
 def test_a_training_step_compiles_whole_and_once(name, policy):
     import tensorflow as tf

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kdensity as kd
-from tests.helpers import ROOT, extra, on_tensorflow, run_python
+from tests.helpers import ROOT, on_tensorflow, run_python
 
 pytestmark = on_tensorflow
 SAVED = ROOT / "tests" / "saved"
@@ -76,7 +76,8 @@ assert np.isfinite(model.fit(x, [y[:, 0], y, y[:, 0]], verbose=0).history['loss'
 """
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", *map(extra, ["jax", "torch"])])
+@pytest.mark.extra
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
 def test_a_saved_model_predicts_the_same_and_trains_on(model, backend, tmp_path):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"{backend} is not installed")
@@ -112,6 +113,7 @@ RUNTIMES = {
 }
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("kind", RUNTIMES)
 def test_an_exported_model_predicts_the_same_without_kdensity(model, kind, tmp_path):
     module, name, script = RUNTIMES[kind]
@@ -122,6 +124,7 @@ def test_an_exported_model_predicts_the_same_without_kdensity(model, kind, tmp_p
     assert_same_predictions(run_and_load(script, tmp_path), model)
 
 
+@pytest.mark.extra
 def test_importing_needs_no_heavy_package():
     # Keras imports these itself where it finds them, so they are made to look absent.
     absent = ["tensorflow_probability", "matplotlib", "sklearn"]
@@ -146,6 +149,7 @@ def test_weights_of_format_1_predict_the_same_in_heads_with_a_prior(model):
     assert_same_predictions([outputs[f"arr_{i}"] for i in range(3)], model)
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("kind", RUNTIMES)
 def test_a_support_travels_with_an_exported_model(kind, tmp_path):
     module, name, script = RUNTIMES[kind]
