@@ -7,6 +7,7 @@ import numpy as np
 from kdensity.arrays import NUMPY, Array
 from kdensity.families import Family
 from kdensity.heads.scaling import COARSEST_RESOLUTION, NEAR, Scaling, require_range
+from kdensity.layers.extent import stretched
 from kdensity.layers.keras_compat import ops
 from kdensity.layers.scratch import Scratch
 from kdensity.layers.state import State
@@ -141,18 +142,16 @@ def _has_shrunk(
     """
     low, high = ops.unstack(ops.copy(scratch.span))
     count = ops.copy(scratch.span_rows)
-    is_sliver = ops.logical_and(low < high, NEAR * (high - low) < scaling.unit[:, 0])
+    is_sliver = ops.logical_and(low < high, NEAR * (high - low) < scaling.unit)
     is_narrow = ops.any(is_sliver)
     is_enough = count >= SAMPLE_ROWS
     is_settled = ops.logical_or(is_enough, ops.logical_not(is_narrow))
     restarts = ops.logical_and(is_new_epoch, is_settled)
 
-    counted = rows[:, -1:] > 0
-    low, high = ops.where(restarts, math.inf, low), ops.where(restarts, -math.inf, high)
-    least = ops.min(ops.where(counted, rows[:, :-1], low), axis=0)
-    greatest = ops.max(ops.where(counted, rows[:, :-1], high), axis=0)
-    span = [ops.minimum(low, least), ops.maximum(high, greatest)]
-    scratch.span.assign(ops.stack(span))
+    counted = rows[:, -1] > 0
+    span = [ops.where(restarts, math.inf, low), ops.where(restarts, -math.inf, high)]
+    latent = ops.transpose(rows[:, :-1])
+    scratch.span.assign(stretched(ops.stack(span), latent, counted))
     new_rows = ops.sum(ops.cast(counted, count.dtype))
     scratch.span_rows.assign(ops.where(restarts, 0.0, count) + new_rows)
     return ops.logical_and(restarts, is_narrow)

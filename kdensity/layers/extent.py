@@ -46,11 +46,7 @@ class Extent:
             return
         latent = ops.transpose(self._family.to_latent(y, ops))
         counted = ops.logical_and(ops.isfinite(latent), weights > 0)
-        least, greatest = ops.unstack(self._state["extent"])
-        low = ops.min(ops.where(counted, latent, least), axis=1, keepdims=True)
-        high = ops.max(ops.where(counted, latent, greatest), axis=1, keepdims=True)
-        ends = [ops.minimum(low, least), ops.maximum(high, greatest)]
-        self._state["extent"] = ops.stack(ends)
+        self._state["extent"] = stretched(self._state["extent"], latent, counted)
 
     def with_wide_tail(self, components: Components, training: bool) -> Components:
         """As for `FollowUp`."""
@@ -64,3 +60,15 @@ class Extent:
         if not self._family.is_logarithmic:
             return components
         return under_ceiling(components, self._state["extent"], ops)
+
+
+def stretched(ends: Array, values: Array, counted: Array) -> Array:
+    """The least and the greatest `ends`, `(2, d, 1)`, moved out over some `values`.
+
+    Args:
+        values: Shape `(d, n)`, of which only those that are `counted` matter.
+    """
+    least, greatest = ops.unstack(ends)
+    low = ops.min(ops.where(counted, values, least), axis=1, keepdims=True)
+    high = ops.max(ops.where(counted, values, greatest), axis=1, keepdims=True)
+    return ops.stack([ops.minimum(low, least), ops.maximum(high, greatest)])

@@ -20,7 +20,7 @@ class Scratch(keras.metrics.Metric):
         far_share: Of the latest rows, the share that lay far from every component.
         epoch_rows: How many rows this epoch has had so far.
         span: The least and the greatest latent targets of the latest epochs, shape
-            `(2, d)`.
+            `(2, d, 1)`.
         span_rows: How many rows those epochs have had.
     """
 
@@ -33,7 +33,7 @@ class Scratch(keras.metrics.Metric):
         self.sample = zeros(sample_rows, dim + 1)
         self.far_share = zeros()
         self.epoch_rows = zeros()
-        self.span = zeros(2, dim)
+        self.span = zeros(2, dim, 1)
         self.span_rows = zeros()
 
     def count_rows(self, rows: Array) -> Array:
