@@ -4,6 +4,8 @@ Run it with KERAS_BACKEND=jax. Keras's own loop would spend most of the time bet
 epochs, so each network is compiled once, and trains in rounds of 50 steps. The summary
 gives each change from the whole prior, on the same rows and seeds, with its standard
 error.
+
+With --kernel the head is a kernel head, whose whole prior is its bumps.
 """
 
 import contextlib
@@ -53,17 +55,21 @@ SETTINGS = {
 INPUTS, ROUND = 16, 50  # every table is padded with zeros to this many inputs
 
 
-def network(off: str, inputs: int, y: np.ndarray) -> keras.Model:
-    head = kd.MixtureHead(20, prior=None if off == "the whole prior" else "auto")
+def network(off: str, inputs: int, y: np.ndarray, centers: tuple | None) -> keras.Model:
+    form = None if off == "the whole prior" else "auto"
+    if centers:
+        head = kd.KernelMixtureHead(centers, (), (), prior=form)
+    else:
+        head = kd.MixtureHead(20, prior=form).adapt(y)
     hidden = [keras.layers.Dense(64, "gelu") for _ in range(2)]
-    return keras.Sequential([keras.Input((inputs,)), *hidden, head.adapt(y)])
+    return keras.Sequential([keras.Input((inputs,)), *hidden, head])
 
 
-@functools.cache
-def compiled(off: str):
+@functools.lru_cache(maxsize=1)
+def compiled(off: str, centers: tuple | None):
     """A model, and a function that makes a round of its training steps."""
-    model = network(off, INPUTS, np.arange(9.0))
-    model.compile("adam", kd.cec_nll())
+    model = network(off, INPUTS, np.arange(9.0), centers)
+    model.compile("adam", kd.kmn_nll(centers) if centers else kd.cec_nll())
     model.optimizer.build(model.trainable_variables)
 
     def step(state, batch):
@@ -76,11 +82,13 @@ def padded(x: np.ndarray) -> np.ndarray:
     return np.pad(x, [(0, 0), (0, INPUTS - x.shape[1])]).astype("float32")
 
 
-def train(off, x, y, batch, epochs, seed, best=None) -> keras.Model:
+def train(kernel, off, x, y, batch, epochs, seed, best=None) -> keras.Model:
     """With `"adam"`; or on batches of 128, with the cosine decay of `fit_reference`."""
-    model, run_round = compiled(off)
+    k = min(40, len(np.unique(y)))
+    centers = tuple(kd.make_centers(y, k)) if kernel else None
+    model, run_round = compiled(off, centers)
     keras.utils.set_random_seed(seed)
-    first, *others = network(off, x.shape[1], y).get_weights()
+    first, *others = network(off, x.shape[1], y, centers).get_weights()
     model.set_weights([padded(first.T).T, *others])
     for variable in model.optimizer.variables:
         variable.assign(np.zeros(variable.shape, variable.dtype))
@@ -116,7 +124,9 @@ def predict(model: keras.Model, x: np.ndarray) -> kd.Mixture:
     ]
 
 
-def count(off: str, setting: str, case: str, seed: int) -> dict[str, float]:
+def count(
+    kernel: bool, off: str, setting: str, case: str, seed: int
+) -> dict[str, float]:
     """What training alone reaches, pruned at the safe threshold."""
     shapes, rows, noise, batch, epochs = SETTINGS[setting]
     truth, rng = shapes[case], np.random.default_rng([seed, list(shapes).index(case)])
@@ -125,7 +135,8 @@ def count(off: str, setting: str, case: str, seed: int) -> dict[str, float]:
         np.c_[each, rng.uniform(-1, 1, (len(each), noise))] * 3**0.5
         for each in (x, x_test)
     )
-    dist = predict(train(off, x, y, batch, epochs, seed), inputs).prune(0.001)
+    model = train(kernel, off, x, y, batch, epochs, seed)
+    dist = predict(model, inputs).prune(0.001)
     right = dist.n_branches == truth.n_branches(x_test)
     return {
         "exact": right[truth.is_clear(x_test)].mean(),
@@ -134,14 +145,16 @@ def count(off: str, setting: str, case: str, seed: int) -> dict[str, float]:
     }
 
 
-def find_groups(folder: Path, off: str, setting: str, case: str, seed: int) -> dict:
+def find_groups(
+    folder: Path, kernel: bool, off: str, setting: str, case: str, seed: int
+) -> dict:
     """By the validated recipe with its refit; the last quarter gives the NLL."""
     X, y, hidden = groups.read(folder, case)
     x, end = scale(groups.as_numbers(X)), len(y) * 3 // 4
     cut = int(0.85 * end)
     validation = padded(x[cut:end]), y[cut:end]
     best = kd.KeepBest(validation)
-    model = train(off, x[:cut], y[:cut], 32, 300, seed, best)
+    model = train(kernel, off, x[:cut], y[:cut], 32, 300, seed, best)
     pruner = kd.ComponentPruner(validation_data=validation)
     model.fit(padded(x[:cut]), y[:cut], epochs=0, verbose=0, callbacks=[pruner])
     dist = predict(model, x)
@@ -178,18 +191,22 @@ if __name__ == "__main__":
     options.add_argument("--off", nargs="+", default=list(OFF), choices=OFF)
     options.add_argument("--settings", nargs="+", default=[*SETTINGS, "groups"])
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--kernel", action="store_true")
     args = options.parse_args()
-    folder, results, lines = args.data / "groups", Results(args.out, "ablation"), []
+    name = "kernel_ablation" if args.kernel else "ablation"
+    folder, results, lines = args.data / "groups", Results(args.out, name), []
     cases = {setting: list(shapes) for setting, (shapes, *_) in SETTINGS.items()}
     cases["groups"] = list(pd.read_csv(folder / "index.csv")["file"])
     for seed, off, setting in itertools.product(
         range(args.seeds), args.off, args.settings
     ):
-        measure = functools.partial(find_groups, folder)
+        measure = functools.partial(count, args.kernel)
+        if setting == "groups":
+            measure = functools.partial(find_groups, folder, args.kernel)
         with switched_off(off):
             lines += [
                 results.run(
-                    measure if setting == "groups" else count,
+                    measure,
                     off=off,
                     setting=setting,
                     case=case,
